@@ -1,0 +1,37 @@
+//! Parts of the language that not every device has.
+
+use std::fmt;
+
+/// An optional ability that a kernel needs from its device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Capability {
+    /// The type `f16`.
+    F16,
+    /// The type `f64`.
+    F64,
+    /// The types `i64` and `u64`.
+    Int64,
+    /// `atomic<i64>` and `atomic<u64>`.
+    AtomicInt64,
+    /// `atomic<f32>`.
+    AtomicF32,
+    /// Subgroup operations and built-in values.
+    Subgroups,
+    /// `subgroupBarrier`.
+    SubgroupBarrier,
+}
+
+impl fmt::Display for Capability {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::F16 => "f16",
+            Self::F64 => "f64",
+            Self::Int64 => "64-bit integers",
+            Self::AtomicInt64 => "64-bit atomics",
+            Self::AtomicF32 => "f32 atomics",
+            Self::Subgroups => "subgroup operations",
+            Self::SubgroupBarrier => "subgroup barriers",
+        })
+    }
+}

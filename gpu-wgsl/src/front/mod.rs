@@ -1,0 +1,123 @@
+//! From text to a validated naga module that holds one entry point and only what it uses.
+
+mod overrides;
+mod reflect;
+pub(crate) mod stack;
+mod survey;
+mod text;
+
+use naga::compact::{KeepUnused, compact};
+use naga::valid::{Capabilities, ModuleInfo, ValidationError, ValidationFlags, Validator};
+use naga::{EntryPoint, Module, ShaderStage, WithSpan};
+
+use crate::{Binding, Capability, Error, ErrorKind, Location};
+
+pub(crate) struct Checked {
+    pub source: String,
+    pub overrides: Vec<(String, f64)>,
+    pub bindings: Vec<Binding>,
+    pub capabilities: Vec<Capability>,
+    pub workgroup_memory: u32,
+    pub module: Module,
+    #[allow(dead_code, reason = "only the optional back ends read it")]
+    pub info: ModuleInfo,
+}
+
+impl Checked {
+    pub fn entry(&self) -> &EntryPoint {
+        &self.module.entry_points[0]
+    }
+}
+
+pub(crate) fn check(source: &str, entry: &str, values: &[(&str, f64)]) -> Result<Checked, Error> {
+    let source = text::prepare(source)?;
+    stack::on_compiler_stack(move || {
+        let mut module = parse(&source)?;
+        let info = validate(&source, &module)?;
+        let index = find_entry(&module, entry)?;
+        let bindings = reflect::bindings(&source, &module, info.get_entry_point(index))?;
+        let overrides = overrides::keyed(&source, &module, values)?;
+
+        module.entry_points = vec![module.entry_points.swap_remove(index)];
+        compact(&mut module, KeepUnused::No);
+        let info = validate(&source, &module)?;
+        let (module, info) = overrides::apply(&source, &module, &info, &overrides)?;
+
+        let survey::Needs {
+            capabilities,
+            workgroup_memory,
+        } = survey::survey(&source, &module, &info)?;
+        Ok(Checked {
+            source,
+            overrides,
+            bindings,
+            capabilities,
+            workgroup_memory,
+            module,
+            info,
+        })
+    })?
+}
+
+fn parse(source: &str) -> Result<Module, Error> {
+    naga::front::wgsl::parse_str(source).map_err(|cause| {
+        let error = Error::new(ErrorKind::Invalid, cause.message());
+        let error = cause.labels().fold(error, |error, (span, label)| {
+            error.label(Location::of(source, span), label)
+        });
+        cause.notes().fold(error, Error::help)
+    })
+}
+
+/// Allows all that naga knows, so that the survey can refuse a construct by its name.
+fn validate(source: &str, module: &Module) -> Result<ModuleInfo, Error> {
+    Validator::new(ValidationFlags::all(), Capabilities::all())
+        .validate(module)
+        .map_err(|cause| invalid(source, &cause))
+}
+
+fn invalid(source: &str, cause: &WithSpan<ValidationError>) -> Error {
+    let outermost: &dyn std::error::Error = cause.as_inner();
+    let chain: Vec<String> = std::iter::successors(Some(outermost), |cause| cause.source())
+        .map(ToString::to_string)
+        .collect();
+    // naga's spans run from the whole function inwards.
+    let innermost = cause
+        .spans()
+        .last()
+        .map(|(span, _)| *span)
+        .unwrap_or_default();
+    Error::new(ErrorKind::Invalid, chain.join(": ")).at(source, innermost)
+}
+
+fn find_entry(module: &Module, name: &str) -> Result<usize, Error> {
+    let is_compute = |entry: &&EntryPoint| entry.stage == ShaderStage::Compute;
+    let message = match module
+        .entry_points
+        .iter()
+        .enumerate()
+        .find(|(_, entry)| entry.name == name)
+    {
+        Some((index, entry)) if is_compute(&entry) => return Ok(index),
+        Some(_) => format!("entry point `{name}` is not a `@compute` function"),
+        None => format!("there is no entry point `{name}`"),
+    };
+    let names = module
+        .entry_points
+        .iter()
+        .filter(is_compute)
+        .map(|entry| entry.name.as_str());
+    Err(Error::new(ErrorKind::EntryPoint, message).help(format!(
+        "the source's `@compute` functions: {}",
+        list(names)
+    )))
+}
+
+fn list<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    let names: Vec<String> = names.map(|name| format!("`{name}`")).collect();
+    if names.is_empty() {
+        "none".into()
+    } else {
+        names.join(", ")
+    }
+}

@@ -1,0 +1,317 @@
+//! One walk over the kernel that refuses what is unsupported or too large, and finds what it needs.
+
+use std::collections::BTreeSet;
+
+use naga::proc::IndexableLength;
+use naga::valid::{FunctionInfo, ModuleInfo};
+use naga::{
+    AddressSpace, Barrier, Block, BuiltIn, Expression, Function, Module, Scalar, Span, Statement,
+    TypeInner,
+};
+
+use crate::{Capability, Error, ErrorKind, limits};
+
+pub(super) struct Needs {
+    pub capabilities: Vec<Capability>,
+    pub workgroup_memory: u32,
+}
+
+/// The size of a function once its calls are inlined, as every GPU compiler will.
+#[derive(Clone, Copy, Default)]
+struct Cost {
+    operations: u64,
+    depth: usize,
+}
+
+struct Survey<'a> {
+    source: &'a str,
+    module: &'a Module,
+    capabilities: BTreeSet<Capability>,
+    /// Callees precede their callers in the arena.
+    costs: Vec<Cost>,
+    private_bytes: u64,
+}
+
+pub(super) fn survey(source: &str, module: &Module, info: &ModuleInfo) -> Result<Needs, Error> {
+    let mut survey = Survey {
+        source,
+        module,
+        capabilities: BTreeSet::new(),
+        costs: Vec::new(),
+        private_bytes: 0,
+    };
+    let workgroup_memory = survey.globals()?;
+    for (handle, function) in module.functions.iter() {
+        let cost = survey.function(function, &info[handle])?;
+        survey.costs.push(cost);
+    }
+    let entry = &module.entry_points[0];
+    survey.function(&entry.function, info.get_entry_point(0))?;
+    for argument in &entry.function.arguments {
+        survey.built_in(argument.binding.as_ref());
+    }
+    for (handle, ty) in module.types.iter() {
+        survey.ty(&ty.inner, module.types.get_span(handle))?;
+    }
+    let invocations: u64 = entry
+        .workgroup_size
+        .iter()
+        .fold(1, |all, &axis| all.saturating_mul(axis.into()));
+    if invocations > limits::WORKGROUP_INVOCATIONS.into() {
+        let message = format!(
+            "a workgroup of `{}` has {invocations} invocations; the limit is {}",
+            entry.name,
+            limits::WORKGROUP_INVOCATIONS
+        );
+        return Err(Error::new(ErrorKind::Limit, message)
+            .help("lower `@workgroup_size` and launch more workgroups"));
+    }
+    Ok(Needs {
+        capabilities: survey.capabilities.into_iter().collect(),
+        workgroup_memory,
+    })
+}
+
+impl Survey<'_> {
+    fn unsupported(&self, what: &str, span: Span) -> Error {
+        Error::new(
+            ErrorKind::Unsupported,
+            format!("{what} are not supported in kernels"),
+        )
+        .at(self.source, span)
+    }
+
+    fn within(&self, amount: u64, limit: u64, what: &str, span: Span) -> Result<(), Error> {
+        if amount <= limit {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::Limit,
+            format!("{amount} {what}; the limit is {limit}"),
+        )
+        .at(self.source, span))
+    }
+
+    fn size(&self, ty: &TypeInner) -> u64 {
+        if let TypeInner::Array { size, stride, .. } = *ty
+            && let Ok(IndexableLength::Known(count)) = size.resolve(self.module.to_ctx())
+        {
+            return u64::from(count) * u64::from(stride);
+        }
+        ty.try_size(self.module.to_ctx())
+            .map_or(u64::MAX >> 1, u64::from)
+    }
+
+    fn private(&mut self, ty: &TypeInner, span: Span) -> Result<(), Error> {
+        self.private_bytes += self.size(ty);
+        self.within(
+            self.private_bytes,
+            limits::PRIVATE_BYTES.into(),
+            "bytes of private and function variables",
+            span,
+        )
+    }
+
+    fn globals(&mut self) -> Result<u32, Error> {
+        let mut workgroup = 0;
+        for (handle, variable) in self.module.global_variables.iter() {
+            let span = self.module.global_variables.get_span(handle);
+            let ty = &self.module.types[variable.ty].inner;
+            self.ty(ty, span)?;
+            if variable
+                .binding
+                .as_ref()
+                .is_some_and(|slot| slot.group != 0)
+            {
+                return Err(self
+                    .unsupported("bind groups other than 0", span)
+                    .help("move the variable to `@group(0)`"));
+            }
+            if !variable.memory_decorations.is_empty() {
+                return Err(self
+                    .unsupported("`@coherent` and `@volatile`", span)
+                    .help("use atomics"));
+            }
+            match variable.space {
+                AddressSpace::Storage { .. } | AddressSpace::Uniform => {}
+                AddressSpace::Private => self.private(ty, span)?,
+                AddressSpace::WorkGroup => {
+                    workgroup += self.size(ty).next_multiple_of(16);
+                    self.within(
+                        workgroup,
+                        limits::WORKGROUP_BYTES.into(),
+                        "bytes of workgroup variables",
+                        span,
+                    )?;
+                }
+                AddressSpace::Immediate => {
+                    return Err(self
+                        .unsupported("`immediate` variables", span)
+                        .help("use `var<uniform>`"));
+                }
+                _ => return Err(self.unsupported("variables in this address space", span)),
+            }
+        }
+        Ok(workgroup as u32)
+    }
+
+    fn built_in(&mut self, binding: Option<&naga::Binding>) {
+        use BuiltIn::{NumSubgroups, SubgroupId, SubgroupInvocationId, SubgroupSize};
+        if let Some(naga::Binding::BuiltIn(
+            NumSubgroups | SubgroupId | SubgroupSize | SubgroupInvocationId,
+        )) = binding
+        {
+            self.capabilities.insert(Capability::Subgroups);
+        }
+    }
+
+    fn ty(&mut self, ty: &TypeInner, span: Span) -> Result<(), Error> {
+        let scalar = match *ty {
+            TypeInner::Scalar(scalar)
+            | TypeInner::Vector { scalar, .. }
+            | TypeInner::Matrix { scalar, .. }
+            | TypeInner::ValuePointer { scalar, .. } => scalar,
+            TypeInner::Atomic(scalar) => {
+                self.capabilities.extend(match scalar {
+                    Scalar::F32 => Some(Capability::AtomicF32),
+                    Scalar::I64 | Scalar::U64 => Some(Capability::AtomicInt64),
+                    _ => None,
+                });
+                scalar
+            }
+            TypeInner::Struct { ref members, .. } => {
+                members
+                    .iter()
+                    .for_each(|member| self.built_in(member.binding.as_ref()));
+                return Ok(());
+            }
+            TypeInner::Pointer { .. } | TypeInner::Array { .. } => return Ok(()),
+            TypeInner::Image { .. } | TypeInner::Sampler { .. } => {
+                return Err(self
+                    .unsupported("textures and samplers", span)
+                    .help("pass the data in a storage buffer"));
+            }
+            TypeInner::BindingArray { .. } => return Err(self.unsupported("binding arrays", span)),
+            TypeInner::CooperativeMatrix { .. } => {
+                return Err(self.unsupported("cooperative matrices", span));
+            }
+            TypeInner::AccelerationStructure { .. }
+            | TypeInner::RayQuery { .. }
+            | TypeInner::HitObject => {
+                return Err(self.unsupported("ray queries", span));
+            }
+        };
+        self.capabilities.extend(match scalar {
+            Scalar::F16 => Some(Capability::F16),
+            Scalar::F64 => Some(Capability::F64),
+            Scalar::I64 | Scalar::U64 => Some(Capability::Int64),
+            Scalar::I16 | Scalar::U16 => return Err(self.unsupported("16-bit integers", span)),
+            _ => None,
+        });
+        Ok(())
+    }
+
+    fn function(&mut self, function: &Function, info: &FunctionInfo) -> Result<Cost, Error> {
+        let mut cost = Cost::default();
+        for (handle, variable) in function.local_variables.iter() {
+            let (ty, span) = (
+                &self.module.types[variable.ty].inner,
+                function.local_variables.get_span(handle),
+            );
+            self.ty(ty, span)?;
+            self.private(ty, span)?;
+        }
+        for (handle, expression) in function.expressions.iter() {
+            let span = function.expressions.get_span(handle);
+            let ty = info[handle].ty.inner_with(&self.module.types);
+            self.ty(ty, span)?;
+            let size = self.size(ty);
+            self.within(
+                size,
+                limits::PRIVATE_BYTES.into(),
+                "bytes in one value",
+                span,
+            )
+            .map_err(|error| error.help("work on its elements one at a time"))?;
+            // Naming a constant table costs nothing; loading or building one costs every scalar.
+            cost.operations += if matches!(expression, Expression::Constant(_)) {
+                1
+            } else {
+                size.div_ceil(4)
+            };
+            self.within(cost.operations, limits::OPERATIONS, "operations", span)?;
+        }
+        self.block(&function.body, 1, &mut cost)?;
+        Ok(cost)
+    }
+
+    fn block(&mut self, block: &Block, depth: usize, cost: &mut Cost) -> Result<(), Error> {
+        for (statement, &span) in block.span_iter() {
+            cost.operations += 1;
+            cost.depth = cost.depth.max(depth);
+            match statement {
+                Statement::Block(inner) => self.block(inner, depth + 1, cost)?,
+                Statement::If {
+                    accept: first,
+                    reject: second,
+                    ..
+                }
+                | Statement::Loop {
+                    body: first,
+                    continuing: second,
+                    ..
+                } => {
+                    self.block(first, depth + 1, cost)?;
+                    self.block(second, depth + 1, cost)?;
+                }
+                Statement::Switch { cases, .. } => {
+                    cases
+                        .iter()
+                        .try_for_each(|case| self.block(&case.body, depth + 1, cost))?;
+                }
+                Statement::Call { function, .. } => {
+                    let callee = self.costs[function.index()];
+                    cost.operations += callee.operations;
+                    cost.depth = cost.depth.max(depth + callee.depth);
+                    self.within(
+                        cost.operations,
+                        limits::OPERATIONS,
+                        "operations once calls are inlined",
+                        span,
+                    )?;
+                    self.within(
+                        cost.depth as u64,
+                        limits::CALL_DEPTH as u64,
+                        "nested blocks and calls",
+                        span,
+                    )?;
+                }
+                Statement::ControlBarrier(barrier) if barrier.contains(Barrier::TEXTURE) => {
+                    return Err(self.unsupported("texture barriers", span));
+                }
+                Statement::ControlBarrier(barrier) if barrier.contains(Barrier::SUB_GROUP) => {
+                    self.capabilities
+                        .extend([Capability::Subgroups, Capability::SubgroupBarrier]);
+                }
+                Statement::SubgroupBallot { .. }
+                | Statement::SubgroupGather { .. }
+                | Statement::SubgroupCollectiveOperation { .. } => {
+                    self.capabilities.insert(Capability::Subgroups);
+                }
+                Statement::Emit(_)
+                | Statement::Break
+                | Statement::Continue
+                | Statement::Return { .. }
+                | Statement::ControlBarrier(_)
+                | Statement::Store { .. }
+                | Statement::Atomic { .. }
+                | Statement::WorkGroupUniformLoad { .. } => {}
+                Statement::DebugPrintf { .. } => {
+                    return Err(self.unsupported("calls of `debugPrintf`", span));
+                }
+                _ => return Err(self.unsupported("statements of this kind", span)),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,4 @@
+//! The tests of `gpu-wgsl`, in one binary so that they link once.
+
+mod reflection;
+mod refusals;
