@@ -1,0 +1,127 @@
+use std::any::Any;
+use std::fmt::Debug;
+use std::time::Duration;
+
+use super::{Origin, Region, Stream};
+use crate::{NumberType, Reduce, Result};
+
+/// One rank of a communicator. Its `Drop` does not wait for other ranks.
+pub trait Collective: Any + Debug + Send + Sync {
+    /// Queues this rank's part of a call on `stream`, inside [`Backend::group`](super::Backend::group).
+    ///
+    /// The calls of one group may run in any order, or together.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Stream::submit`], and:
+    /// - `stream` is of this rank's device, and has waited for the rank's previous group;
+    /// - every rank that takes part submits a matching call.
+    unsafe fn submit(
+        &self,
+        stream: &dyn Stream,
+        call: &CollectiveCall<'_>,
+        origin: &Origin,
+    ) -> Result<()>;
+
+    /// The error that the communicator has run into by itself, if any. Never blocks.
+    fn health(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes this rank's unfinished calls stop, with any result, so that their streams go on.
+    /// May be called from any thread at any time.
+    fn abort(&self) {}
+}
+
+/// One rank's part in a collective call.
+///
+/// `send` and `receive` are either apart, or in place as NCCL defines it: the shorter one is this
+/// rank's own share of the longer one, and regions of equal length are the same.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct CollectiveCall<'a> {
+    /// The operation.
+    pub kind: CollectiveKind,
+    /// The elements' type. Operations that only move data use `U8`.
+    pub number: NumberType,
+    /// The elements of one share, never zero.
+    pub count: usize,
+    /// What this rank gives, if anything.
+    pub send: Option<Region<'a>>,
+    /// Where this rank's result goes, if it gets one.
+    pub receive: Option<Region<'a>>,
+}
+
+impl<'a> CollectiveCall<'a> {
+    /// A call with shares of `count` elements.
+    pub fn new(
+        kind: CollectiveKind,
+        number: NumberType,
+        count: usize,
+        send: Option<Region<'a>>,
+        receive: Option<Region<'a>>,
+    ) -> Self {
+        Self {
+            kind,
+            number,
+            count,
+            send,
+            receive,
+        }
+    }
+}
+
+/// A collective operation. A *share* is `count` elements; *n shares* are one for each rank, in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CollectiveKind {
+    /// Each rank sends a share and receives the reduction of all.
+    AllReduce(Reduce),
+    /// Each rank sends a share. The root receives their reduction.
+    Reduce(Reduce, usize),
+    /// The root sends a share. Each rank receives it, the root too.
+    Broadcast(usize),
+    /// Each rank sends a share and receives all n.
+    AllGather,
+    /// Each rank sends n shares. Rank r receives the reduction of the r-th ones.
+    ReduceScatter(Reduce),
+    /// Each rank sends a share. The root receives all n.
+    Gather(usize),
+    /// The root sends n shares. Rank r receives the r-th.
+    Scatter(usize),
+    /// Each rank sends n shares. Rank r receives the r-th ones. Never in place.
+    AllToAll,
+    /// Sends a share to this other rank, whose `Receive` calls match in order.
+    Send(usize),
+    /// Receives a share from this other rank.
+    Receive(usize),
+}
+
+/// The bytes by which ranks in several processes find one communicator.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CommunicatorId(pub Vec<u8>);
+
+/// The settings of a communicator. A backend ignores those that mean nothing to it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct CommunicatorOptions {
+    /// How long to wait for the other ranks, when joining and in each call.
+    pub timeout: Duration,
+    /// The network to use, such as NCCL's `IB` or `Socket`.
+    pub network: Option<String>,
+    /// The fewest channels (NCCL's CTAs) to use.
+    pub min_channels: Option<u32>,
+    /// The most channels to use.
+    pub max_channels: Option<u32>,
+}
+
+impl Default for CommunicatorOptions {
+    fn default() -> Self {
+        Self {
+            timeout: Duration::from_secs(600),
+            network: None,
+            min_channels: None,
+            max_channels: None,
+        }
+    }
+}

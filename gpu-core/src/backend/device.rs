@@ -1,0 +1,102 @@
+use std::any::Any;
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use super::{
+    Collective, CommunicatorId, CommunicatorOptions, DeviceInfo, KernelCode, Memory, Module,
+    Scheduler, Stream, StreamDescriptor, SystemScheduler,
+};
+use crate::Result;
+use crate::error::error;
+
+/// A family of devices that can share events and pinned memory.
+///
+/// [`Device::open`](crate::Device::open) turns one into safe handles.
+///
+/// # Safety
+///
+/// Safe code rests on everything that the backend hands out keeping to its trait's documentation.
+/// Above all:
+/// - an operation touches only its own regions, with the access that it states;
+/// - operations on a stream take effect in order, and after the events that it waited for;
+/// - an event is never reported complete before the work that it covers has stopped;
+/// - [`Memory::host_pointer`] is valid as documented.
+pub unsafe trait Backend: Any + Debug + Send + Sync {
+    /// A short lower-case name, as in `GPULANE_DEVICE`.
+    fn name(&self) -> &str;
+
+    /// The devices, best first. Called once. Listing a device should not yet claim its memory.
+    fn devices(&self) -> Result<Vec<Arc<dyn Device>>>;
+
+    /// How the core blocks, starts threads and tells time for these devices.
+    fn scheduler(&self) -> Arc<dyn Scheduler> {
+        Arc::new(SystemScheduler)
+    }
+
+    /// Starts a communicator that [`join`](Self::join) lets ranks into, in any process.
+    ///
+    /// `None` means that this backend's collectives do not reach across processes. The core then
+    /// moves the data through the host.
+    fn communicator_id(&self) -> Result<Option<CommunicatorId>> {
+        Ok(None)
+    }
+
+    /// Joins the communicator `id` as one of `size` ranks. The others do so at about the same time.
+    fn join(
+        &self,
+        id: &CommunicatorId,
+        device: &dyn Device,
+        rank: usize,
+        size: usize,
+        options: &CommunicatorOptions,
+    ) -> Result<Box<dyn Collective>> {
+        let _ = (id, device, rank, size, options);
+        Err(error!(
+            Unsupported,
+            "the {} backend has no collectives across processes",
+            self.name()
+        ))
+    }
+
+    /// One rank of a new communicator for each of `devices`, which are distinct, in their order.
+    ///
+    /// `None` means that this backend has no collectives. The core then moves the data through the
+    /// host.
+    fn connect(
+        &self,
+        devices: &[&dyn Device],
+        options: &CommunicatorOptions,
+    ) -> Result<Option<Vec<Box<dyn Collective>>>> {
+        let _ = (devices, options);
+        Ok(None)
+    }
+
+    /// Runs `submit`, in which the core submits one round of calls for all the ranks of a
+    /// communicator that are in this process. The calls must be on their streams when this returns.
+    fn group(&self, submit: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        submit()
+    }
+}
+
+/// One device of a [`Backend`].
+pub trait Device: Any + Debug + Send + Sync {
+    /// What the device is and can do. Called once.
+    fn info(&self) -> DeviceInfo;
+
+    /// A new stream, ordered with no other.
+    fn stream(&self, descriptor: &StreamDescriptor<'_>) -> Result<Box<dyn Stream>>;
+
+    /// At least `bytes` of device memory, with any contents. `bytes` is not zero.
+    ///
+    /// The core caches memory, so this may be slow. No room is `OutOfMemory`.
+    fn allocate(&self, bytes: usize) -> Result<Arc<dyn Memory>>;
+
+    /// At least `bytes` of host memory that every device of the backend can copy to and from.
+    fn allocate_pinned(&self, bytes: usize) -> Result<Arc<dyn Memory>>;
+
+    /// Makes a kernel ready to launch, or says why this device cannot run it.
+    ///
+    /// The core has checked it against the device's [`Limits`](super::Limits) and capabilities, and
+    /// keeps the result for as long as the kernel lives.
+    fn load(&self, kernel: &Arc<KernelCode>) -> Result<Arc<dyn Module>>;
+}

@@ -1,0 +1,116 @@
+use std::collections::BTreeSet;
+
+pub use gpu_wgsl::Capability as WgslFeature;
+
+/// What a device is and can do.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The product's name, such as `NVIDIA H100 80GB HBM3`.
+    pub name: String,
+    /// Whether it is real hardware.
+    pub kind: DeviceKind,
+    /// Its memory in bytes, if known.
+    pub memory: Option<u64>,
+    /// Identifies the card across backends, if known.
+    pub uuid: Option<[u8; 16]>,
+    /// Its PCI address as `domain:bus:device.function` in lower-case hexadecimal, if known.
+    pub pci_address: Option<String>,
+    /// The optional things that it can do.
+    pub capabilities: BTreeSet<Capability>,
+    /// The sizes that it can take.
+    pub limits: Limits,
+}
+
+impl DeviceInfo {
+    /// A device with no optional capability and no limit.
+    pub fn new(name: impl Into<String>, kind: DeviceKind) -> Self {
+        Self {
+            name: name.into(),
+            kind,
+            memory: None,
+            uuid: None,
+            pci_address: None,
+            capabilities: BTreeSet::new(),
+            limits: Limits::default(),
+        }
+    }
+
+    /// Whether the device has `capability`.
+    pub fn supports(&self, capability: Capability) -> bool {
+        self.capabilities.contains(&capability)
+    }
+}
+
+/// Whether a device is real hardware. The better kind sorts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum DeviceKind {
+    /// A GPU.
+    Gpu,
+    /// A driver that runs on the CPU, such as lavapipe.
+    Software,
+    /// A simulator, for tests.
+    Simulated,
+}
+
+/// Something that not every device can do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Capability {
+    /// Timed events.
+    Timestamps,
+    /// Streams of a higher priority are served first. Elsewhere priorities are ignored.
+    Priorities,
+    /// WGSL kernels.
+    Wgsl,
+    /// Native kernels, with no WGSL twin.
+    NativeKernels,
+    /// An optional part of WGSL, such as `f16` or subgroup operations.
+    WgslFeature(WgslFeature),
+    /// Copies from and to another device's memory. Elsewhere the core goes through the host.
+    PeerCopies,
+    /// Waits for another device's events. Elsewhere the core holds the stream until they complete.
+    PeerWaits,
+}
+
+/// The sizes that a device can take. The default is no limit at all.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The bytes of one buffer.
+    pub buffer_bytes: u64,
+    /// The bytes of one buffer argument of a kernel.
+    pub binding_bytes: u64,
+    /// The bytes of one value argument of a kernel.
+    pub value_bytes: u64,
+    /// The buffer arguments of one kernel.
+    pub bindings: u32,
+    /// The workgroups along each axis of a native kernel's grid. WGSL grids have no such limit.
+    pub native_groups: [u32; 3],
+    /// The threads along each axis of a workgroup.
+    pub group_size: [u32; 3],
+    /// The threads of a workgroup.
+    pub group_threads: u32,
+    /// The shared memory of a workgroup, in bytes.
+    pub shared_bytes: u32,
+    /// The largest host slice that is best sent as [`Op::Write`](super::Op::Write). The core stages
+    /// larger ones through pinned memory.
+    pub direct_write_bytes: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            buffer_bytes: u64::MAX,
+            binding_bytes: u64::MAX,
+            value_bytes: u64::MAX,
+            bindings: u32::MAX,
+            native_groups: [u32::MAX; 3],
+            group_size: [u32::MAX; 3],
+            group_threads: u32::MAX,
+            shared_bytes: u32::MAX,
+            direct_write_bytes: u64::MAX,
+        }
+    }
+}

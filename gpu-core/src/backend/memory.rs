@@ -1,0 +1,96 @@
+use std::any::Any;
+use std::fmt::Debug;
+use std::ops::Range;
+use std::panic::Location;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use crate::Result;
+
+/// The alignment of pinned memory, in bytes.
+pub const HOST_ALIGNMENT: usize = 256;
+
+/// One allocation of device or pinned memory. Dropping it frees it.
+///
+/// The core drops memory when the work that uses it is complete, or else when the last handle to
+/// the whole backend goes. A backend whose work can outlive that keeps a clone of the `Arc`.
+pub trait Memory: Any + Debug + Send + Sync {
+    /// Where the host sees pinned memory; `None` for device memory.
+    ///
+    /// The address is aligned to [`HOST_ALIGNMENT`] and never changes. All its bytes are
+    /// initialised, and can be read and written until the memory is dropped.
+    fn host_pointer(&self) -> Option<NonNull<u8>> {
+        None
+    }
+
+    /// For checkers: the host is about to touch these bytes of pinned memory. An error stops it.
+    fn host_access(&self, bytes: Range<usize>, access: Access) -> Result<()> {
+        let _ = (bytes, access);
+        Ok(())
+    }
+
+    /// For checkers: the pool has given this memory to a new buffer, for which it holds nothing
+    /// yet. All work of earlier buffers has been submitted, though some may not have run.
+    fn assigned(&self, owner: &Owner) {
+        let _ = owner;
+    }
+
+    /// For checkers and debuggers: the user has named the buffer that holds this memory.
+    fn named(&self, name: &str) {
+        let _ = name;
+    }
+}
+
+/// The buffer that the pool has given some [`Memory`] to.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Owner {
+    /// The buffer's size.
+    pub bytes: usize,
+    /// The size of one of its elements, in bytes.
+    pub element_size: usize,
+    /// The call that allocated it.
+    pub location: &'static Location<'static>,
+}
+
+/// How memory is used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Access {
+    /// It is only read.
+    Read,
+    /// It may be written, and read.
+    Write,
+}
+
+/// A run of bytes in one allocation, with any alignment.
+#[derive(Clone, Copy, Debug)]
+pub struct Region<'a> {
+    /// The allocation.
+    pub memory: &'a Arc<dyn Memory>,
+    /// Where the run starts.
+    pub offset: usize,
+    /// Its length.
+    pub len: usize,
+}
+
+impl<'a> Region<'a> {
+    /// The bytes `range` of `memory`.
+    pub fn new(memory: &'a Arc<dyn Memory>, range: Range<usize>) -> Self {
+        Self {
+            memory,
+            offset: range.start,
+            len: range.len(),
+        }
+    }
+
+    /// The run as a range of its allocation.
+    pub fn range(&self) -> Range<usize> {
+        self.offset..self.offset + self.len
+    }
+
+    /// The allocation as a backend's own type, if it is one.
+    #[inline]
+    pub fn downcast<M: Memory>(&self) -> Option<&'a M> {
+        (&**self.memory as &dyn Any).downcast_ref()
+    }
+}

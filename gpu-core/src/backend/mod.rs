@@ -1,0 +1,53 @@
+//! What a backend implements. Programs use the safe handles at the crate's root instead.
+//!
+//! These traits are small, dyn-safe and byte-oriented. A backend validates nothing and tracks
+//! nothing: the core has checked each operation, and has added every wait that it needs.
+//!
+//! # What the core promises
+//!
+//! - **Whatever a backend is handed can finish without anything that it is handed later.** An event
+//!   is recorded before it is waited for, and a collective is submitted only once all its ranks
+//!   have agreed on it. Work that depends on the host stays in the core until it is free to run.
+//!   So a backend may put all its streams on one queue, or run each operation on the spot.
+//! - Calls on one [`Stream`] never overlap, though they may come from any thread.
+//! - Regions lie inside their memory and are not empty, except as a kernel's arguments. What an
+//!   operation writes overlaps none of its other regions. Grids are not empty.
+//! - Conflicting accesses, the host's included, are ordered by stream order, [`Stream::wait`], or
+//!   an event that the host has seen complete.
+//! - The core holds no lock during a call, except in the `Drop` of an [`Event`].
+//!
+//! # Errors
+//!
+//! An error of the kind `KernelFault` or `DeviceLost`, from any call, loses the device. Any other
+//! error from a [`Stream`] fails that stream and what is ordered after it, so refuse what you can
+//! earlier: in [`Limits`], or in [`Device::load`]. Other errors go to the caller and change nothing.
+
+mod collective;
+mod device;
+mod info;
+mod kernel;
+mod memory;
+mod op;
+mod range;
+mod scheduler;
+mod stream;
+
+pub use collective::{
+    Collective, CollectiveCall, CollectiveKind, CommunicatorId, CommunicatorOptions,
+};
+pub use device::{Backend, Device};
+pub use info::{Capability, DeviceInfo, DeviceKind, Limits, WgslFeature};
+pub use kernel::{
+    KernelCode, Module, NativeCode, NativeSource, Parameter, ParameterKind, Simulate,
+};
+pub use memory::{Access, HOST_ALIGNMENT, Memory, Owner, Region};
+pub use op::{Arg, Launch, Op, Origin, OwnedOp};
+pub use range::{Range, RangeInfo, RangeProvider, RangeSubscription, subscribe_to_ranges};
+pub use scheduler::{Blocked, Job, Scheduler, SystemScheduler};
+pub use stream::{Event, Priority, Stream, StreamDescriptor};
+
+pub use crate::kernel::simulation::{HostArg, Touched};
+pub use crate::settings::{choice, setting};
+
+#[doc(no_inline)]
+pub use {gpu_wgsl as wgsl, inventory};

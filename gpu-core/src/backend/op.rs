@@ -1,0 +1,192 @@
+use std::panic::Location;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{Access, Memory, Module, Region};
+
+/// One piece of work for a [`Stream`](super::Stream).
+///
+/// Later releases send a new kind only to a device that claims a capability for it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Op<'a> {
+    /// Copies between regions of equal length, of which at most one is pinned memory.
+    Copy {
+        /// The source.
+        from: Region<'a>,
+        /// The destination, which may be in the same allocation.
+        to: Region<'a>,
+    },
+    /// Writes host bytes to device memory. `data` is gone when the call returns.
+    Write {
+        /// As many bytes as `to` has.
+        data: &'a [u8],
+        /// The destination.
+        to: Region<'a>,
+    },
+    /// Repeats a pattern over device memory.
+    Fill {
+        /// 1, 2 or 4 bytes. The region's offset and length are multiples of that.
+        pattern: &'a [u8],
+        /// The destination.
+        to: Region<'a>,
+    },
+    /// Runs a kernel.
+    Launch(Launch<'a>),
+}
+
+/// A run of a kernel.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Launch<'a> {
+    /// What this device's [`load`](super::Device::load) returned.
+    pub module: &'a Arc<dyn Module>,
+    /// The workgroups along each axis.
+    pub groups: [u32; 3],
+    /// One for each of the kernel's [`parameters`](super::KernelCode::parameters).
+    pub args: &'a [Arg<'a>],
+}
+
+impl<'a> Launch<'a> {
+    /// A launch of `module` over `groups` workgroups.
+    pub fn new(module: &'a Arc<dyn Module>, groups: [u32; 3], args: &'a [Arg<'a>]) -> Self {
+        Self {
+            module,
+            groups,
+            args,
+        }
+    }
+}
+
+/// An argument of a [`Launch`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Arg<'a> {
+    /// Device memory, with the access that the kernel's parameter has. The region may be empty. For
+    /// a WGSL kernel its offset is a multiple of the largest scalar in the binding's type.
+    Buffer(Region<'a>, Access),
+    /// The bytes of a value, exactly as many as the parameter has.
+    Value(&'a [u8]),
+}
+
+/// The call that some work stems from, for reports and traces.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Origin {
+    /// The user's source line.
+    pub location: &'static Location<'static>,
+    /// For a wait that the core inferred: the source line of the earlier, conflicting access.
+    pub inferred_after: Option<&'static Location<'static>>,
+}
+
+impl Origin {
+    /// The source line of the caller.
+    #[track_caller]
+    #[inline]
+    pub fn caller() -> Self {
+        Self::at(Location::caller())
+    }
+
+    /// The given source line.
+    #[inline]
+    pub fn at(location: &'static Location<'static>) -> Self {
+        Self {
+            location,
+            inferred_after: None,
+        }
+    }
+}
+
+/// An [`Op`] that owns what it refers to, for running it later.
+#[derive(Clone, Debug)]
+pub struct OwnedOp(Owned);
+
+#[derive(Clone, Debug)]
+enum Owned {
+    Copy(OwnedRegion, OwnedRegion),
+    Write(Box<[u8]>, OwnedRegion),
+    Fill(SmallVec<[u8; 4]>, OwnedRegion),
+    Launch(Arc<dyn Module>, [u32; 3], Box<[OwnedArg]>),
+}
+
+#[derive(Clone, Debug)]
+enum OwnedArg {
+    Buffer(OwnedRegion, Access),
+    Value(SmallVec<[u8; 16]>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct OwnedRegion {
+    memory: Arc<dyn Memory>,
+    offset: usize,
+    len: usize,
+}
+
+impl OwnedRegion {
+    pub(crate) fn borrow(&self) -> Region<'_> {
+        Region {
+            memory: &self.memory,
+            offset: self.offset,
+            len: self.len,
+        }
+    }
+}
+
+impl From<Region<'_>> for OwnedRegion {
+    fn from(region: Region<'_>) -> Self {
+        Self {
+            memory: region.memory.clone(),
+            offset: region.offset,
+            len: region.len,
+        }
+    }
+}
+
+impl From<&Op<'_>> for OwnedOp {
+    fn from(op: &Op<'_>) -> Self {
+        Self(match *op {
+            Op::Copy { from, to } => Owned::Copy(from.into(), to.into()),
+            Op::Write { data, to } => Owned::Write(data.into(), to.into()),
+            Op::Fill { pattern, to } => Owned::Fill(pattern.into(), to.into()),
+            Op::Launch(launch) => {
+                let args = launch.args.iter().map(|arg| match *arg {
+                    Arg::Buffer(region, access) => OwnedArg::Buffer(region.into(), access),
+                    Arg::Value(bytes) => OwnedArg::Value(bytes.into()),
+                });
+                Owned::Launch(launch.module.clone(), launch.groups, args.collect())
+            }
+        })
+    }
+}
+
+impl OwnedOp {
+    /// Lends the operation to `f`.
+    pub fn with<R>(&self, f: impl FnOnce(&Op<'_>) -> R) -> R {
+        match &self.0 {
+            Owned::Copy(from, to) => f(&Op::Copy {
+                from: from.borrow(),
+                to: to.borrow(),
+            }),
+            Owned::Write(data, to) => f(&Op::Write {
+                data,
+                to: to.borrow(),
+            }),
+            Owned::Fill(pattern, to) => f(&Op::Fill {
+                pattern,
+                to: to.borrow(),
+            }),
+            Owned::Launch(module, groups, args) => {
+                let args = args.iter().map(|arg| match arg {
+                    OwnedArg::Buffer(region, access) => Arg::Buffer(region.borrow(), *access),
+                    OwnedArg::Value(bytes) => Arg::Value(bytes),
+                });
+                f(&Op::Launch(Launch::new(
+                    module,
+                    *groups,
+                    &args.collect::<SmallVec<[_; 8]>>(),
+                )))
+            }
+        }
+    }
+}

@@ -1,0 +1,50 @@
+use std::sync::Arc;
+
+pub use crate::range::sinks::{RangeSubscription, subscribe_to_ranges};
+
+/// A tool that sees profiling ranges, such as NVTX.
+///
+/// On each thread, `push` and `pop` are balanced and properly nested, whatever the user's guards
+/// do. Ranges that a sink opens inside one of these calls are ignored.
+pub trait Range: Send + Sync + 'static {
+    /// Opens a range inside the calling thread's innermost one.
+    fn push(&self, range: &RangeInfo<'_>);
+
+    /// Closes the calling thread's innermost range.
+    fn pop(&self);
+
+    /// Opens a range that belongs to no thread, and returns a token for it.
+    fn start(&self, range: &RangeInfo<'_>) -> u64;
+
+    /// Closes the range that `start` gave `token` for, from any thread.
+    fn end(&self, token: u64);
+}
+
+/// A range that is being opened.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct RangeInfo<'a> {
+    /// Any text.
+    pub name: &'a str,
+    /// The same text, if it is a constant of the program. Only such names are safe to cache for ever.
+    pub constant: Option<&'static str>,
+    /// The colour as `0xRRGGBB`, if the user chose one.
+    pub color: Option<u32>,
+    /// A number that the user attached.
+    pub value: Option<i64>,
+}
+
+/// A sink that attaches itself before the program's first range, with no call by the user.
+///
+/// Register one with `inventory::submit! { RangeProvider::new(attach) }`.
+#[derive(Debug)]
+pub struct RangeProvider(pub(crate) fn() -> Option<Arc<dyn Range>>);
+
+impl RangeProvider {
+    /// `attach` runs once, and returns a sink if its tool is listening. It must not open a range.
+    pub const fn new(attach: fn() -> Option<Arc<dyn Range>>) -> Self {
+        Self(attach)
+    }
+}
+
+inventory::collect!(RangeProvider);

@@ -1,0 +1,5 @@
+//! Operations that several ranks do together.
+
+mod reduce;
+
+pub use reduce::Reduce;

@@ -1,0 +1,175 @@
+//! Devices.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use crate::backend::{self, Backend, Capability, DeviceInfo, Priority};
+use crate::error::error;
+use crate::memory::cache::Space;
+use crate::order::{Engine, OpenDevice};
+use crate::{BufferInfo, Pinned, Pool, Result, Stream, Waits};
+
+/// One GPU, real or simulated.
+///
+/// Handles to the same device are equal, whatever their [`Waits`].
+#[derive(Clone)]
+pub struct Device {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) index: usize,
+    waits: Waits,
+}
+
+impl Device {
+    /// The devices of `backend`. Programs get theirs from `gpulane::devices` or from the simulator.
+    ///
+    /// Each call makes a family of its own, which shares no buffers or events with any other.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if `GPULANE_WAITS` is mistyped, or the backend's own error.
+    pub fn open(backend: Arc<dyn Backend>) -> Result<Vec<Self>> {
+        let choices = [("inferred", Waits::Inferred), ("explicit", Waits::Explicit)];
+        let waits = backend::choice("GPULANE_WAITS", &choices)?.unwrap_or_default();
+        let engine = Engine::new(backend)?;
+        Ok((0..engine.devices.len())
+            .map(|index| Self {
+                engine: engine.clone(),
+                index,
+                waits,
+            })
+            .collect())
+    }
+
+    /// The name of the device's backend, such as `cuda`.
+    pub fn backend(&self) -> &str {
+        self.engine.backend.name()
+    }
+
+    /// The device's number within its backend.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// What the device is and can do.
+    #[inline]
+    pub fn info(&self) -> &DeviceInfo {
+        &self.opened().info
+    }
+
+    /// Whether the device has `capability`.
+    pub fn supports(&self, capability: Capability) -> bool {
+        self.info().supports(capability)
+    }
+
+    /// The policy of the streams that this handle makes.
+    #[inline]
+    pub fn waits(&self) -> Waits {
+        self.waits
+    }
+
+    /// A handle to the same device, whose new streams have the policy `waits`.
+    #[must_use]
+    pub fn with_waits(&self, waits: Waits) -> Self {
+        Self {
+            waits,
+            ..self.clone()
+        }
+    }
+
+    /// A new stream. `name` is any text, and shows in reports and profilers.
+    pub fn stream(&self, name: &str) -> Result<Stream> {
+        self.stream_with_priority(name, Priority::Normal)
+    }
+
+    /// A new stream whose work the device serves with `priority`, where it has priorities.
+    pub fn stream_with_priority(&self, name: &str, priority: Priority) -> Result<Stream> {
+        Stream::new(self, name, priority)
+    }
+
+    /// `len` zeroed elements of host memory that every device of this backend can copy to and from
+    /// at full speed.
+    #[track_caller]
+    pub fn pinned<T: Pod>(&self, len: usize) -> Result<Pinned<T>> {
+        Pinned::zeroed(self, len)
+    }
+
+    /// The pool that the device's buffers come from.
+    pub fn pool(&self) -> Pool {
+        Pool::new(self.clone(), Space::Device)
+    }
+
+    /// The pool that [`pinned`](Self::pinned) and the staging of host slices draw on.
+    pub fn pinned_pool(&self) -> Pool {
+        Pool::new(self.clone(), Space::Pinned)
+    }
+
+    /// The [`Buffer`](crate::Buffer)s and [`Pinned`]s of this device that have not been dropped,
+    /// largest first.
+    pub fn live_buffers(&self) -> Vec<BufferInfo> {
+        self.engine.lock().memory.live_buffers(self.index)
+    }
+
+    /// The backend's own device, which its crate may know how to downcast.
+    pub fn raw(&self) -> &Arc<dyn backend::Device> {
+        &self.opened().raw
+    }
+
+    #[inline]
+    pub(crate) fn opened(&self) -> &OpenDevice {
+        &self.engine.devices[self.index]
+    }
+
+    /// Passes on the outcome of a call of the backend, noting a fatal error.
+    pub(crate) fn reporting<T>(&self, outcome: Result<T>) -> Result<T> {
+        outcome.map_err(|error| self.engine.report(self.index, error))
+    }
+
+    /// Checks that `what`, which belongs to `other`, can be used with this device's backend.
+    #[inline]
+    pub(crate) fn check_family(&self, other: &Device, what: &str) -> Result<()> {
+        if Arc::ptr_eq(&self.engine, &other.engine) {
+            return Ok(());
+        }
+        Err(error!(
+            WrongDevice,
+            "{what} belongs to {other}, which shares nothing with {self}\n\
+             help: between backends, or two simulators, go through the host with `download` and `upload`"
+        ))
+    }
+}
+
+impl PartialEq for Device {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.engine, &other.engine) && self.index == other.index
+    }
+}
+
+impl Eq for Device {}
+
+impl Hash for Device {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.opened().ticket.0.hash(state);
+    }
+}
+
+/// Prints as `GPULANE_DEVICE` spells it, such as `cuda:1`.
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.backend(), self.index)
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "Device({self}, {:?}, {:?})",
+            self.info().name,
+            self.waits
+        )
+    }
+}

@@ -1,0 +1,141 @@
+//! What a launch can be given.
+
+use std::any::TypeId;
+
+use bytemuck::Pod;
+
+use crate::backend::Access;
+use crate::memory::slice::View;
+use crate::{Buffer, NumberType, Scalar, Slice, SliceMut};
+
+/// A Rust type, as a launch checks it.
+#[derive(Clone, Copy)]
+pub(crate) struct Type {
+    pub id: TypeId,
+    pub name: &'static str,
+    pub size: usize,
+    /// The one kind of number that it is made of, if that is known.
+    pub number: Option<NumberType>,
+}
+
+impl Type {
+    #[inline(always)]
+    pub fn element<T: Pod>() -> Self {
+        Self {
+            id: TypeId::of::<T>(),
+            name: std::any::type_name::<T>(),
+            size: size_of::<T>(),
+            number: NumberType::of::<T>(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn value<T: Scalar>() -> Self {
+        Self {
+            number: T::NUMBER,
+            ..Self::element::<T>()
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Data<'a> {
+    Value(&'a [u8]),
+    /// With the most that its borrow allows.
+    Buffer(View<'a>, Access),
+}
+
+/// An argument with its type erased. It is public only so that the sealed traits can name it.
+#[expect(missing_debug_implementations, reason = "users cannot reach it")]
+pub struct Passed<'a> {
+    pub(crate) data: Data<'a>,
+    pub(crate) ty: Type,
+}
+
+mod sealed {
+    use super::Passed;
+
+    pub trait Argument {
+        fn pass(&self) -> Passed<'_>;
+    }
+
+    pub trait Arguments {
+        fn with<R>(&self, launch: impl FnOnce(&[Passed<'_>]) -> R) -> R;
+    }
+}
+
+/// One argument of a launch: a [`Scalar`] value, `&` a [`Buffer`] or a [`Slice`] for the kernel to
+/// read, or `&mut` a buffer or a [`SliceMut`] that it may write.
+#[diagnostic::on_unimplemented(
+    note = "pass a fixed-width number, `&buffer`, `&mut buffer` or a slice of a buffer",
+    note = "a struct of your own needs `impl Scalar`; `usize` needs a cast; pinned memory needs a `copy` to the device"
+)]
+pub trait Argument: sealed::Argument {}
+
+/// All the arguments of a launch: a tuple of up to 16 [`Argument`]s, or for a number of them that
+/// is known only at run time, a `Vec<Box<dyn Argument>>`.
+#[diagnostic::on_unimplemented(note = "arguments are a tuple; for just one, write `(argument,)`")]
+pub trait Arguments: sealed::Arguments {}
+
+impl<T: Scalar> Argument for T {}
+impl<T: Scalar> sealed::Argument for T {
+    #[inline(always)]
+    fn pass(&self) -> Passed<'_> {
+        Passed {
+            data: Data::Value(bytemuck::bytes_of(self)),
+            ty: Type::value::<T>(),
+        }
+    }
+}
+
+macro_rules! buffer_arguments {
+    ($($ty:ty => $access:ident, |$this:ident| $view:expr;)*) => {$(
+        impl<T: Pod> Argument for $ty {}
+        impl<T: Pod> sealed::Argument for $ty {
+            #[inline(always)]
+            fn pass(&self) -> Passed<'_> {
+                let $this = self;
+                Passed { data: Data::Buffer($view, Access::$access), ty: Type::element::<T>() }
+            }
+        }
+    )*};
+}
+
+buffer_arguments! {
+    &Buffer<T> => Read, |buffer| buffer.view();
+    &mut Buffer<T> => Write, |buffer| buffer.view();
+    Slice<'_, T> => Read, |slice| slice.view;
+    &Slice<'_, T> => Read, |slice| slice.view;
+    &SliceMut<'_, T> => Read, |slice| slice.view;
+    SliceMut<'_, T> => Write, |slice| slice.view;
+    &mut SliceMut<'_, T> => Write, |slice| slice.view;
+}
+
+impl Arguments for Vec<Box<dyn Argument + '_>> {}
+impl sealed::Arguments for Vec<Box<dyn Argument + '_>> {
+    fn with<R>(&self, launch: impl FnOnce(&[Passed<'_>]) -> R) -> R {
+        launch(
+            &self
+                .iter()
+                .map(|argument| argument.pass())
+                .collect::<Vec<_>>(),
+        )
+    }
+}
+
+macro_rules! tuples {
+    ($($first:ident $($rest:ident)*)?) => {
+        impl<$($first: Argument, $($rest: Argument),*)?> Arguments for ($($first, $($rest),*)?) {}
+        impl<$($first: Argument, $($rest: Argument),*)?> sealed::Arguments for ($($first, $($rest),*)?) {
+            #[inline(always)]
+            #[allow(non_snake_case)]
+            fn with<R>(&self, launch: impl FnOnce(&[Passed<'_>]) -> R) -> R {
+                let ($($first, $($rest),*)?) = self;
+                launch(&[$($first.pass(), $($rest.pass()),*)?])
+            }
+        }
+        $(tuples!($($rest)*);)?
+    };
+}
+
+tuples!(A B C D E F G H I J K L M N O P);

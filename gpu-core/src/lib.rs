@@ -1,0 +1,42 @@
+//! The traits, safe handles and rules of gpulane. Most programs use them through the `gpulane` crate.
+//!
+//! There are two layers. A backend implements the small, unchecked traits in [`backend`]. Users hold
+//! the safe handles at this root, which have no backend type parameter. Validation, ordering, the
+//! memory pool, staging, mirroring and the checks on collectives lie between the two, so that every
+//! backend behaves alike.
+
+pub mod backend;
+mod collective;
+mod device;
+mod error;
+mod event;
+mod kernel;
+mod lock;
+mod memory;
+mod mirrored;
+mod number;
+mod order;
+mod range;
+mod settings;
+mod stream;
+mod table;
+mod threads;
+
+pub use backend::{Capability, DeviceInfo, DeviceKind, Limits, Priority, WgslFeature};
+pub use collective::*;
+pub use device::Device;
+pub use error::{Error, ErrorKind, Result};
+pub use event::{Event, Pending};
+pub use kernel::{Argument, Arguments, Grid, Kernel, LaunchArgs, NativeKernel, Simulation};
+pub use memory::{
+    AsSlice, AsSliceMut, Buffer, BufferInfo, DeviceMemory, Pinned, PinnedMemory, PinnedRead,
+    PinnedWrite, Pool, PoolStats, Slice, SliceMut,
+};
+pub use mirrored::{Mirrored, MirroredProduct};
+pub use number::{Number, NumberType, Scalar};
+pub use order::Waits;
+pub use range::{Label, Range, Span};
+pub use stream::{Hold, Stream};
+
+#[doc(no_inline)]
+pub use half::{bf16, f16};

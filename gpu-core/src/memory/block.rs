@@ -1,0 +1,105 @@
+//! The engine's record of one allocation.
+
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::cache::{PoolId, Space};
+use crate::backend::Memory;
+use crate::error::Bytes;
+use crate::order::{History, Point};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct BlockId(pub(super) usize);
+
+/// One allocation of the backend. It serves one buffer at a time, and is cached in between.
+pub(crate) struct Block {
+    pub(super) memory: Arc<dyn Memory>,
+    pub(super) pool: PoolId,
+    pub(super) capacity: usize,
+    /// The last uses by earlier buffers. They are waited for, but are never a race.
+    pub inherited: SmallVec<[Point; 2]>,
+
+    // The rest describes the buffer that it serves.
+    /// How many handles hold it. Zero while it is cached.
+    pub(super) holders: usize,
+    pub(super) bytes: usize,
+    pub element_size: usize,
+    pub(super) name: Option<Arc<str>>,
+    pub(super) location: &'static Location<'static>,
+    /// Whether the buffer is the library's own.
+    pub(super) staging: bool,
+    pub history: History,
+    /// How many more of its accesses get a mark right after them.
+    pub eager_marks: u8,
+}
+
+impl Block {
+    #[inline]
+    pub fn is_pinned(&self) -> bool {
+        self.pool.space == Space::Pinned
+    }
+
+    pub(super) fn info(&self) -> BufferInfo {
+        BufferInfo {
+            name: self.name.as_deref().map(str::to_owned),
+            bytes: self.bytes,
+            pinned: self.is_pinned(),
+            location: self.location,
+        }
+    }
+}
+
+/// Names the buffer as reports do.
+impl fmt::Display for Block {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.is_pinned() {
+            "pinned buffer"
+        } else {
+            "buffer"
+        };
+        match &self.name {
+            Some(name) => write!(f, "{kind} {name:?}"),
+            None => write!(
+                f,
+                "the {kind} allocated at {}:{}",
+                self.location.file(),
+                self.location.line()
+            ),
+        }
+    }
+}
+
+/// A buffer that is alive. See [`Device::live_buffers`](crate::Device::live_buffers).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BufferInfo {
+    /// The name that it was given, if any.
+    pub name: Option<String>,
+    /// Its size.
+    pub bytes: usize,
+    /// Whether it is pinned host memory.
+    pub pinned: bool,
+    /// The call that allocated it.
+    pub location: &'static Location<'static>,
+}
+
+impl fmt::Display for BufferInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", Bytes(self.bytes as u64))?;
+        if self.pinned {
+            f.write_str(" pinned")?;
+        }
+        if let Some(name) = &self.name {
+            write!(f, " {name:?}")?;
+        }
+        write!(
+            f,
+            " allocated at {}:{}",
+            self.location.file(),
+            self.location.line()
+        )
+    }
+}

@@ -1,0 +1,48 @@
+//! The user's view of a memory pool.
+
+use super::cache::{PoolId, Space};
+use crate::{Device, PoolStats};
+
+/// The cache of one device's memory, or of its pinned memory.
+///
+/// A dropped buffer's memory stays here, so a warm allocation makes no driver call. It goes to
+/// another stream only when the work that used it is complete or ordered before that stream.
+#[derive(Clone, Debug)]
+pub struct Pool {
+    device: Device,
+    id: PoolId,
+}
+
+impl Pool {
+    pub(crate) fn new(device: Device, space: Space) -> Self {
+        Self {
+            id: PoolId {
+                device: device.index,
+                space,
+            },
+            device,
+        }
+    }
+
+    /// The figures as they are now.
+    pub fn stats(&self) -> PoolStats {
+        self.device.engine.lock().memory.cache(self.id).stats
+    }
+
+    /// Gives the driver back the cached memory that no queued work uses, and returns how many bytes
+    /// that was. CUDA waits for the device when memory is freed, so keep this out of hot loops.
+    pub fn trim(&self) -> usize {
+        self.device.engine.trim(self.id)
+    }
+
+    /// Limits [`PoolStats::reserved`], or lifts the limit with `None`.
+    ///
+    /// An allocation that would pass the limit frees the cache first, and then fails with
+    /// `OutOfMemory`. Live buffers are not affected.
+    pub fn set_limit(&self, bytes: Option<usize>) {
+        self.device.engine.lock().memory.cache(self.id).stats.limit = bytes;
+        if bytes.is_some_and(|limit| self.stats().reserved > limit) {
+            self.trim();
+        }
+    }
+}

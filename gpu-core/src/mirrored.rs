@@ -1,0 +1,205 @@
+//! Data that lives on the host and is needed on every device.
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::task::Waker;
+use std::thread::{self, ThreadId};
+
+use crate::backend::{Blocked, Origin};
+use crate::error::error;
+use crate::lock::lock;
+use crate::table::Table;
+use crate::{Event, Result, Stream};
+
+/// Host data that knows how to put itself on a device. Wrap it in a [`Mirrored`].
+pub trait MirroredProduct: Send + Sync + 'static {
+    /// The device's copy: a buffer, or a struct of several.
+    type OnDevice: Send + Sync + 'static;
+
+    /// Queues the work that makes the copy on `stream`, which is private to this call. It need not
+    /// wait for that work, and may launch kernels and use other mirrored products.
+    fn to_device(&self, stream: &Stream) -> Result<Self::OnDevice>;
+}
+
+/// A [`MirroredProduct`], with one copy on each device that has asked for it.
+///
+/// Clones share the copies, which are freed when the last clone and its queued work are gone.
+pub struct Mirrored<P: MirroredProduct>(Arc<Shared<P>>);
+
+struct Shared<P: MirroredProduct> {
+    product: P,
+    replicas: Table<OnceLock<Box<Replica<P::OnDevice>>>>,
+}
+
+struct Replica<D> {
+    value: D,
+    ready: Event,
+    /// For each lane, the id of the last stream there that has waited for `ready`.
+    ordered: Table<AtomicU64>,
+}
+
+impl<P: MirroredProduct> Mirrored<P> {
+    /// Wraps `product`. Nothing is transferred yet.
+    pub fn new(product: P) -> Self {
+        Self(Arc::new(Shared {
+            product,
+            replicas: Table::default(),
+        }))
+    }
+
+    /// The product itself.
+    pub fn host(&self) -> &P {
+        &self.0.product
+    }
+
+    /// The copy on `stream`'s device, ready for the work that is queued on `stream` from now on.
+    ///
+    /// The first call for a device runs [`to_device`](MirroredProduct::to_device), and other threads
+    /// wait for that one. From a stream's second call on, this takes no lock.
+    ///
+    /// # Errors
+    ///
+    /// That of `to_device`, which the next call then runs again. `Deadlock` if the product needs
+    /// itself.
+    #[track_caller]
+    #[inline]
+    pub fn get(&self, stream: &Stream) -> Result<&P::OnDevice> {
+        let slot = self.0.replicas.get(stream.device().opened().ticket.0);
+        match slot.get() {
+            Some(replica)
+                if replica.ordered.get(stream.0.lane.0).load(Ordering::Acquire) == stream.0.id =>
+            {
+                Ok(&replica.value)
+            }
+            _ => self.prepare(slot, stream),
+        }
+    }
+
+    #[cold]
+    #[track_caller]
+    fn prepare<'a>(
+        &self,
+        slot: &'a OnceLock<Box<Replica<P::OnDevice>>>,
+        stream: &Stream,
+    ) -> Result<&'a P::OnDevice> {
+        let name = std::any::type_name::<P>();
+        let replica = if let Some(replica) = slot.get() {
+            replica
+        } else {
+            let _turn = Transfer::begin(
+                std::ptr::from_ref(slot).addr(),
+                name,
+                stream,
+                Origin::caller(),
+            )?;
+            if let Some(replica) = slot.get() {
+                replica
+            } else {
+                let private = stream.device().stream(&format!("mirror {name}"))?;
+                let value = self.host().to_device(&private)?;
+                let replica = Box::new(Replica {
+                    value,
+                    ready: private.record()?,
+                    ordered: Table::default(),
+                });
+                slot.get_or_init(|| replica)
+            }
+        };
+        stream.wait(&replica.ready)?;
+        replica
+            .ordered
+            .get(stream.0.lane.0)
+            .store(stream.0.id, Ordering::Release);
+        Ok(&replica.value)
+    }
+}
+
+impl<P: MirroredProduct> Clone for Mirrored<P> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<P: MirroredProduct> fmt::Debug for Mirrored<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Mirrored<{}>", std::any::type_name::<P>())
+    }
+}
+
+/// A `to_device` under way.
+struct Running {
+    /// The address of the slot that it fills.
+    slot: usize,
+    thread: ThreadId,
+    waiters: Vec<(ThreadId, Waker)>,
+}
+
+/// One list for all products, so that a cycle through several products and threads shows.
+static RUNNING: Mutex<Vec<Running>> = Mutex::new(Vec::new());
+
+/// A thread's sole right to fill one slot. It ends on drop, so also on an error or a panic.
+struct Transfer(usize);
+
+impl Transfer {
+    fn begin(slot: usize, name: &str, stream: &Stream, origin: Origin) -> Result<Self> {
+        let me = thread::current().id();
+        let mut cycle = false;
+        let explain = || format!("another thread's `to_device` of `{name}`");
+        let scheduler = &stream.device().engine.scheduler;
+        scheduler.checkpoint();
+        let outcome = scheduler.block(&Blocked::new(origin, &explain), &mut |waker| {
+            let mut running = lock(&RUNNING);
+            running
+                .iter_mut()
+                .for_each(|other| other.waiters.retain(|(thread, _)| *thread != me));
+            let Some(at) = running.iter().position(|other| other.slot == slot) else {
+                running.push(Running {
+                    slot,
+                    thread: me,
+                    waiters: Vec::new(),
+                });
+                return true;
+            };
+            let awaited_by = |waiter: &ThreadId| {
+                running
+                    .iter()
+                    .find(|other| other.waiters.iter().any(|(thread, _)| thread == waiter))
+                    .map(|other| other.thread)
+            };
+            cycle = std::iter::successors(Some(running[at].thread), awaited_by)
+                .any(|thread| thread == me);
+            if !cycle {
+                running[at].waiters.push((me, waker.clone()));
+            }
+            cycle
+        });
+        if let Err(error) = outcome {
+            lock(&RUNNING)
+                .iter_mut()
+                .for_each(|other| other.waiters.retain(|(thread, _)| *thread != me));
+            return Err(error);
+        }
+        if cycle {
+            return Err(error!(
+                Deadlock,
+                "`get` at {} asks for `{name}` while its own `to_device` is waiting for the answer\n\
+                 help: a product cannot depend on itself, directly or through others",
+                origin.location,
+            ));
+        }
+        Ok(Self(slot))
+    }
+}
+
+impl Drop for Transfer {
+    fn drop(&mut self) {
+        let ended: Vec<_> = lock(&RUNNING)
+            .extract_if(.., |other| other.slot == self.0)
+            .collect();
+        ended
+            .into_iter()
+            .flat_map(|ended| ended.waiters)
+            .for_each(|(_, waker)| waker.wake());
+    }
+}

@@ -1,0 +1,69 @@
+//! Points in a program's work, and vector clocks over them.
+
+use std::sync::Arc;
+
+/// A stream's place in the engine. A later stream of the same device may inherit it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct LaneId(pub usize);
+
+/// The moment just after a lane's `seq`-th command. Numbers start at 1 and are never used twice,
+/// even by the next stream on the lane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Point {
+    pub lane: LaneId,
+    pub seq: u64,
+}
+
+/// For each lane, the last command that is ordered before some moment. Clones share their storage.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Clock(Option<Arc<[u64]>>);
+
+impl Clock {
+    #[inline]
+    fn entries(&self) -> &[u64] {
+        self.0.as_deref().unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn covers(&self, point: Point) -> bool {
+        self.entries().get(point.lane.0).copied().unwrap_or(0) >= point.seq
+    }
+
+    /// The last covered point of each lane that has one.
+    pub fn points(&self) -> impl Iterator<Item = Point> + '_ {
+        let points = self.entries().iter().enumerate().map(|(lane, &seq)| Point {
+            lane: LaneId(lane),
+            seq,
+        });
+        points.filter(|point| point.seq > 0)
+    }
+
+    /// Comes to cover `point`, and `before`, which is what `point` was ordered after.
+    pub fn join(&mut self, point: Point, before: &Clock) {
+        if self.covers(point) {
+            return;
+        }
+        let (ours, theirs) = (self.entries(), before.entries());
+        let at = |entries: &[u64], lane| entries.get(lane).copied().unwrap_or(0);
+        let joined = (0..ours.len().max(theirs.len()).max(point.lane.0 + 1)).map(|lane| {
+            if lane == point.lane.0 {
+                point.seq
+            } else {
+                at(ours, lane).max(at(theirs, lane))
+            }
+        });
+        self.0 = Some(joined.collect());
+    }
+}
+
+/// Keeps in `latest` the last point of each lane.
+#[inline]
+pub(crate) fn keep_latest<const N: usize>(
+    latest: &mut smallvec::SmallVec<[Point; N]>,
+    point: Point,
+) {
+    match latest.iter_mut().find(|other| other.lane == point.lane) {
+        Some(other) => other.seq = other.seq.max(point.seq),
+        None => latest.push(point),
+    }
+}

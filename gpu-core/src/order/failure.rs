@@ -1,0 +1,143 @@
+//! Failed work and lost devices, and all that they take with them.
+
+use std::sync::Arc;
+
+use super::{Engine, LaneId, Point, State};
+use crate::{Error, ErrorKind, Result};
+
+/// The commands `from..=until` of a lane have failed or were ordered after a failure.
+pub(super) struct Failure {
+    from: u64,
+    /// `u64::MAX` until the lane goes to another stream.
+    pub until: u64,
+    error: Error,
+}
+
+pub(super) struct Loss {
+    /// The device's first fatal error, until a call has returned it.
+    unreported: Option<Error>,
+    /// What every later call returns.
+    lost: Error,
+}
+
+impl State {
+    /// Why the command at `point` has no result, if it has none.
+    #[inline]
+    pub(super) fn failure_at(&self, point: Point) -> Option<&Error> {
+        let failures = &self[point.lane].failures;
+        let failure =
+            failures.get(failures.partition_point(|failure| failure.until < point.seq))?;
+        (failure.from <= point.seq).then_some(&failure.error)
+    }
+
+    #[inline]
+    pub fn check_device(&mut self, device: usize) -> Result<()> {
+        match &mut self.devices[device].loss {
+            Some(loss) => Err(loss.unreported.take().unwrap_or_else(|| loss.lost.clone())),
+            None => Ok(()),
+        }
+    }
+
+    #[inline]
+    pub fn check_point(&mut self, point: Point) -> Result<()> {
+        if !self.any_failure {
+            return Ok(());
+        }
+        self.check_device(self[point.lane].device)?;
+        self.failure_at(point).cloned().map_or(Ok(()), Err)
+    }
+
+    /// Whether `lane` can take another command.
+    #[inline]
+    pub fn check_lane(&mut self, lane: LaneId) -> Result<()> {
+        self.check_point(Point {
+            lane,
+            seq: self[lane].queued + 1,
+        })
+    }
+
+    /// Fails the command at `point`, and everything that is ordered after it on any lane.
+    pub fn fail(&mut self, point: Point, error: &Error) {
+        self.any_failure = true;
+        for id in (0..self.lanes.len()).map(LaneId) {
+            let lane = &self[id];
+            let from = if id == point.lane {
+                point.seq
+            } else if lane.actual.covers(point) {
+                // Each wait has a mark before it, so this is where the lane came to depend on `point`.
+                let unaffected = lane
+                    .marks
+                    .iter()
+                    .take_while(|mark| !mark.actual.covers(point))
+                    .last();
+                unaffected.map_or(lane.completed, |mark| mark.point.seq) + 1
+            } else {
+                continue;
+            };
+            let lane = &mut self[id];
+            match lane
+                .failures
+                .last_mut()
+                .filter(|failure| failure.until == u64::MAX)
+            {
+                Some(failure) => failure.from = failure.from.min(from),
+                None => lane.failures.push(Failure {
+                    from,
+                    until: u64::MAX,
+                    error: error.clone(),
+                }),
+            }
+            let waiters = std::mem::take(&mut lane.waiters);
+            self.wake(waiters.into_values());
+        }
+    }
+
+    /// Takes in an error of the backend: a fatal one loses the device, any other fails `point`.
+    pub(super) fn backend_failed(&mut self, point: Point, error: &Error) {
+        if error.is_fatal() {
+            self.lose(self[point.lane].device, error);
+        } else {
+            self.fail(point, error);
+        }
+    }
+
+    pub(super) fn lose(&mut self, device: usize, cause: &Error) {
+        if self.devices[device].loss.is_some() {
+            return;
+        }
+        let lost = Error::caused_by(
+            ErrorKind::DeviceLost,
+            format_args!("device {device} was lost earlier"),
+            cause.clone(),
+        );
+        self.any_failure = true;
+        for lane in (0..self.lanes.len()).map(LaneId) {
+            if self[lane].device == device {
+                self.fail(
+                    Point {
+                        lane,
+                        seq: self[lane].completed + 1,
+                    },
+                    &lost,
+                );
+            }
+        }
+        self.devices[device].loss = Some(Loss {
+            unreported: Some(cause.clone()),
+            lost,
+        });
+    }
+}
+
+impl Engine {
+    /// Takes in an error of the backend that belongs to no command, and gives the one to return.
+    #[cold]
+    pub fn report(self: &Arc<Self>, device: usize, error: Error) -> Error {
+        if !error.is_fatal() {
+            return error;
+        }
+        let mut state = self.lock();
+        state.lose(device, &error);
+        state.check_device(device).err().unwrap_or(error)
+    }
+}

@@ -1,0 +1,310 @@
+//! Finds the earlier work that a call conflicts with, and orders the call after it.
+
+use std::ops::Range;
+use std::panic::Location;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::gate::PeerWait;
+use super::history::Record;
+use super::lane::Command;
+use super::{Clock, Engine, LaneId, Point, State};
+use crate::Result;
+use crate::backend::{Access, Capability, Origin};
+use crate::memory::block::BlockId;
+
+/// What a stream does about an access that nothing orders after a conflicting one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Waits {
+    /// It adds the missing wait.
+    #[default]
+    Inferred,
+    /// It refuses the call with [`Race`](crate::ErrorKind::Race), and names the wait to add.
+    Explicit,
+}
+
+/// For how many accesses a block gets marks of its own, after a wait for it took a later mark.
+const EAGER_MARKS: u8 = 8;
+
+/// Bytes that a call touches.
+#[derive(Clone, Debug)]
+pub(crate) struct Use {
+    pub block: BlockId,
+    pub range: Range<usize>,
+    pub access: Access,
+}
+
+/// A call that wants to be a lane's next command.
+pub(crate) struct Request<'a> {
+    pub lane: LaneId,
+    pub waits: Waits,
+    /// What it is, for reports.
+    pub what: &'static str,
+    pub origin: Origin,
+    pub uses: &'a [Use],
+    /// A point to come after that no buffer implies, and that hides no race.
+    pub after: Option<Point>,
+    /// Whether it runs long enough to be worth a mark on each side, so that nobody who needs only
+    /// its neighbours waits for it, nor the other way round.
+    pub long: bool,
+}
+
+/// A point with all that the program ordered before it: what a thread observes by waiting for it.
+#[derive(Clone, Debug)]
+pub(crate) struct Seen {
+    pub point: Point,
+    pub declared: Clock,
+}
+
+/// A wait that a request still lacks.
+pub(super) struct Need {
+    point: Point,
+    /// The conflicting access, unless the wait is for the library's own reasons.
+    conflict: Option<(BlockId, &'static Location<'static>)>,
+}
+
+pub(super) type Needs = SmallVec<[Need; 2]>;
+
+fn need(needs: &mut Needs, new: Need) {
+    match needs
+        .iter_mut()
+        .find(|other| other.point.lane == new.point.lane)
+    {
+        Some(other) if other.point.seq < new.point.seq => *other = new,
+        Some(_) => {}
+        None => needs.push(new),
+    }
+}
+
+impl State {
+    #[inline]
+    fn is_observed(&self, point: Point) -> bool {
+        self[point.lane].observed >= point.seq
+    }
+
+    /// Adds to `needs` the waits that `request` lacks, or refuses it. Changes nothing.
+    #[inline]
+    pub(super) fn examine(&mut self, request: &Request<'_>, needs: &mut Needs) -> Result<()> {
+        self.check_lane(request.lane)?;
+        let lane = request.lane;
+        let (mut failed, mut race) = (None, None);
+        for used in request.uses {
+            let block = &self.memory[used.block];
+            block
+                .history
+                .conflicts(&used.range, used.access, |earlier, how, common| {
+                    let point = earlier.point;
+                    if self.any_failure && self.failure_at(point).is_some() {
+                        failed = Some(point);
+                    } else if point.lane != lane {
+                        let declared = self[lane].declared.covers(point) || self.is_observed(point);
+                        if request.waits == Waits::Explicit && !declared && race.is_none() {
+                            race = Some(self.race(request, used, earlier, how, common));
+                        } else if !self.precedes(point, lane) {
+                            need(
+                                needs,
+                                Need {
+                                    point,
+                                    conflict: Some((used.block, earlier.location)),
+                                },
+                            );
+                        }
+                    }
+                });
+            for &point in &block.inherited {
+                if !self.precedes(point, lane) {
+                    need(
+                        needs,
+                        Need {
+                            point,
+                            conflict: None,
+                        },
+                    );
+                }
+            }
+        }
+        if let Some(point) = request.after.filter(|&point| !self.precedes(point, lane)) {
+            need(
+                needs,
+                Need {
+                    point,
+                    conflict: None,
+                },
+            );
+        }
+        if let Some(point) = failed {
+            self.check_point(point)?;
+        }
+        race.map_or(Ok(()), Err)
+    }
+
+    /// Makes an examined request the lane's next command. Says whether a mark should follow it.
+    #[inline]
+    pub(super) fn commit(&mut self, request: &Request<'_>) -> (Point, bool) {
+        let point = self.next_point(request.lane);
+        self[request.lane].last_work = point.seq;
+        let mut mark = request.long;
+        for used in request.uses {
+            let block = &mut self.memory[used.block];
+            let pinned = block.is_pinned();
+            let declared = if pinned {
+                self.lanes[request.lane.0].declared.clone()
+            } else {
+                Clock::default()
+            };
+            let record = Record {
+                point,
+                what: request.what,
+                location: request.origin.location,
+                declared,
+            };
+            block.history.add(&used.range, used.access, record);
+            if block.eager_marks > 0 && (pinned || used.access == Access::Write) {
+                block.eager_marks -= 1;
+                mark = true;
+            }
+            if block.history.is_overgrown() {
+                self.compact(used.block);
+            }
+        }
+        (point, mark)
+    }
+
+    #[cold]
+    fn compact(&mut self, block: BlockId) {
+        let mut history = std::mem::take(&mut self.memory[block].history);
+        history.compact(|point| self.is_observed(point) && self.failure_at(point).is_none());
+        self.memory[block].history = history;
+    }
+
+    /// Notes that someone is about to wait for an access to `block` at `point`.
+    fn expect_waits(&mut self, block: BlockId, point: Point) {
+        let overshoots = self
+            .mark_for(point)
+            .is_some_and(|mark| mark.point.seq > point.seq);
+        let block = &mut self.memory[block];
+        if overshoots || block.eager_marks > 0 {
+            block.eager_marks = EAGER_MARKS;
+        }
+    }
+
+    /// The end of `lane`, as an event there would cover it.
+    pub fn seen_at_end(&self, lane: LaneId) -> Seen {
+        Seen {
+            point: self.end_of(lane),
+            declared: self[lane].declared.clone(),
+        }
+    }
+
+    /// Notes that a host thread has seen this complete.
+    pub fn observe(&mut self, seen: &Seen) {
+        if !self.is_observed(seen.point) {
+            for point in seen.declared.points().chain([seen.point]) {
+                self[point.lane].observed = self[point.lane].observed.max(point.seq);
+            }
+        }
+    }
+}
+
+impl Engine {
+    /// Adds the waits that [`State::examine`] found missing.
+    pub(super) fn infer(&self, state: &mut State, request: &Request<'_>, needs: Needs) {
+        for Need { point, conflict } in needs {
+            if let Some((block, _)) = conflict {
+                state.expect_waits(block, point);
+            }
+            let origin = Origin {
+                inferred_after: conflict.map(|(_, location)| location),
+                ..request.origin
+            };
+            self.order_after(state, request.lane, point, origin);
+        }
+    }
+
+    /// Makes `lane` really wait for `point`, unless it already does.
+    fn order_after(&self, state: &mut State, lane: LaneId, point: Point, origin: Origin) {
+        if state.precedes(point, lane) {
+            return;
+        }
+        let Some(mark) = state.mark_for(point) else {
+            return;
+        };
+        // Without this mark, a later wait for the lane's earlier work would take this wait on too.
+        state.mark_work(lane);
+        state.next_point(lane);
+        state[lane].actual.join(mark.point, &mark.actual);
+        let device = state[lane].device;
+        if state[point.lane].device == device
+            || self.devices[device].info.supports(Capability::PeerWaits)
+        {
+            state.hold(lane, Command::Wait(mark, origin));
+        } else {
+            state.hold(
+                lane,
+                Command::Gate(Arc::new(PeerWait {
+                    point: mark.point,
+                    origin,
+                })),
+            );
+        }
+    }
+
+    /// The program's own wait of `lane` for an event.
+    pub fn wait_on_lane(
+        self: &Arc<Self>,
+        lane: LaneId,
+        event: &Seen,
+        origin: Origin,
+    ) -> Result<()> {
+        let mut state = self.take_turn(lane, origin)?;
+        state.check_lane(lane)?;
+        state.check_point(event.point)?;
+        let before = state[lane].queued;
+        self.order_after(&mut state, lane, event.point, origin);
+        if event.point.lane != lane
+            && !state[lane].declared.covers(event.point)
+            && !state.is_observed(event.point)
+        {
+            // A point stands for one clock, so a wait that the device does not need still takes a number.
+            if state[lane].queued == before {
+                state.next_point(lane);
+            }
+            state[lane].declared.join(event.point, &event.declared);
+        }
+        self.pump(state);
+        Ok(())
+    }
+
+    /// The work that the host must wait for before it makes this use of pinned memory.
+    pub fn host_conflicts(self: &Arc<Self>, used: &Use) -> SmallVec<[Seen; 2]> {
+        let mut latest = SmallVec::<[Seen; 2]>::new();
+        let mut state = self.lock();
+        state.memory[used.block]
+            .history
+            .conflicts(&used.range, used.access, |earlier, _, _| {
+                let point = earlier.point;
+                if state.is_observed(point) && state.failure_at(point).is_none() {
+                    return;
+                }
+                let seen = || Seen {
+                    point,
+                    declared: earlier.declared.clone(),
+                };
+                match latest
+                    .iter_mut()
+                    .find(|other| other.point.lane == point.lane)
+                {
+                    Some(other) if other.point.seq < point.seq => *other = seen(),
+                    Some(_) => {}
+                    None => latest.push(seen()),
+                }
+            });
+        latest
+            .iter()
+            .for_each(|seen| state.expect_waits(used.block, seen.point));
+        self.pump(state);
+        latest
+    }
+}

@@ -1,0 +1,192 @@
+//! Streams: their identity and their events. The other files add one kind of work each.
+
+mod copy;
+mod fill;
+mod host;
+mod launch;
+mod staging;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub use host::Hold;
+
+use crate::backend::{self, Capability, Op, Origin, Priority, StreamDescriptor};
+use crate::error::error;
+use crate::memory::slice::View;
+use crate::order::{LaneId, Point, Request, Use};
+use crate::{Device, Event, Result, Waits};
+
+/// A queue of work on one device. Work takes effect in the order queued, and calls return before it
+/// has run.
+///
+/// Clones are the same stream. Dropping the last one cancels nothing.
+#[derive(Clone)]
+pub struct Stream(pub(crate) Arc<Inner>);
+
+pub(crate) struct Inner {
+    pub device: Device,
+    pub lane: LaneId,
+    /// Never zero and never reused, unlike the lane.
+    pub id: u64,
+    pub raw: Arc<dyn backend::Stream>,
+    name: Arc<str>,
+    priority: Priority,
+}
+
+impl Stream {
+    pub(crate) fn new(device: &Device, name: &str, priority: Priority) -> Result<Self> {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        device.engine.lock().check_device(device.index)?;
+        let raw: Arc<dyn backend::Stream> = device
+            .reporting(device.raw().stream(&StreamDescriptor { name, priority }))?
+            .into();
+        let name = Arc::<str>::from(name);
+        let lane = device
+            .engine
+            .open_lane(device.index, name.clone(), raw.clone())?;
+        let id = MADE.fetch_add(1, Ordering::Relaxed) + 1;
+        Ok(Self(Arc::new(Inner {
+            device: device.clone(),
+            lane,
+            id,
+            raw,
+            name,
+            priority,
+        })))
+    }
+
+    /// The stream's device.
+    #[inline]
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// The name that it was given.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The priority that it was given.
+    pub fn priority(&self) -> Priority {
+        self.0.priority
+    }
+
+    /// What it does about a conflict that nothing orders.
+    #[inline]
+    pub fn waits(&self) -> Waits {
+        self.device().waits()
+    }
+
+    /// An event that covers all that is queued so far.
+    #[track_caller]
+    pub fn record(&self) -> Result<Event> {
+        self.event(false, Origin::caller())
+    }
+
+    /// Like [`record`](Self::record), for an event that [`Event::since`] can measure.
+    #[track_caller]
+    pub fn timestamp(&self) -> Result<Event> {
+        if !self.device().supports(Capability::Timestamps) {
+            return Err(error!(
+                Unsupported,
+                "{} has no timestamps; time the host around `sync` instead",
+                self.device()
+            ));
+        }
+        self.event(true, Origin::caller())
+    }
+
+    /// Makes this stream's later work wait for `event`, which may be of another device of the same
+    /// backend. The host does not wait.
+    #[track_caller]
+    pub fn wait(&self, event: &Event) -> Result<()> {
+        self.device().check_family(event.device(), "the event")?;
+        self.device()
+            .engine
+            .wait_on_lane(self.0.lane, &event.seen, Origin::caller())
+    }
+
+    /// Blocks until all that is queued so far is complete.
+    #[track_caller]
+    pub fn sync(&self) -> Result<()> {
+        self.record()?.wait()
+    }
+
+    fn event(&self, timed: bool, origin: Origin) -> Result<Event> {
+        let (engine, lane) = (&self.device().engine, self.0.lane);
+        let mut state = engine.take_turn(lane, origin)?;
+        state.check_lane(lane)?;
+        let timestamp = timed.then(|| state.add_timestamp(lane));
+        let seen = state.seen_at_end(lane);
+        state.mark_for(seen.point);
+        engine.pump(state);
+        Ok(Event {
+            device: self.device().clone(),
+            seen,
+            timestamp,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn request<'a>(
+        &self,
+        what: &'static str,
+        origin: Origin,
+        uses: &'a [Use],
+    ) -> Request<'a> {
+        Request {
+            lane: self.0.lane,
+            waits: self.waits(),
+            what,
+            origin,
+            uses,
+            after: None,
+            long: false,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Engine::submit`](crate::order::Engine::submit).
+    #[inline]
+    unsafe fn submit(&self, request: &Request<'_>, ops: &[Op<'_>]) -> Result<Point> {
+        // SAFETY: the caller's promise is the same, and `raw` is the stream of the request's lane.
+        unsafe { self.device().engine.submit(&*self.0.raw, request, ops) }
+    }
+
+    /// The outcome of a call that has nothing to do.
+    fn skip(&self) -> Result<()> {
+        self.device().engine.lock().check_lane(self.0.lane)
+    }
+
+    /// Checks that `view`, which is device memory, is on this stream's device.
+    #[inline]
+    pub(crate) fn check_local(&self, view: &View<'_>, what: &str) -> Result<()> {
+        let (owner, device) = (&view.allocation.device, self.device());
+        if owner == device {
+            return Ok(());
+        }
+        device.check_family(owner, "a buffer")?;
+        Err(error!(
+            WrongDevice,
+            "{what} on stream {:?} of {device} cannot use {}, which is on {owner}\n\
+             help: use a stream of {owner}, or `copy` the buffer over first",
+            self.name(),
+            view.allocation,
+        ))
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.device.engine.close_lane(self.lane);
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Stream({:?} on {})", self.name(), self.device())
+    }
+}

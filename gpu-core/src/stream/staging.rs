@@ -1,0 +1,249 @@
+//! Transfers from and to ordinary host memory.
+//!
+//! A device copies at full speed only from pinned memory, so large slices go through a few pinned
+//! chunks: the host fills or empties one on several threads while the device works on another.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+use bytemuck::Pod;
+
+use super::copy::check_lengths;
+use crate::backend::{Access, Op, Origin};
+use crate::error::{Bytes, error};
+use crate::lock::lock;
+use crate::memory::allocation::Allocation;
+use crate::memory::memcpy;
+use crate::memory::slice::View;
+use crate::order::Point;
+use crate::{AsSlice, AsSliceMut, Buffer, DeviceMemory, ErrorKind, Pending, Result, Stream};
+
+/// How many chunks one transfer keeps in flight.
+const CHUNKS: usize = 3;
+
+/// The most pinned memory that one download holds until its value is taken.
+const DOWNLOAD_BYTES: usize = 32 << 20;
+
+/// Small enough that most of a transfer overlaps, and large enough to share among threads.
+fn chunk_bytes(len: usize) -> usize {
+    (len / 8)
+        .next_power_of_two()
+        .clamp(1 << 20, 16 << 20)
+        .min(len)
+}
+
+impl Stream {
+    /// A new buffer that holds `data`. The call has finished with `data` when it returns.
+    #[track_caller]
+    pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
+        let buffer = self.empty(data.len())?;
+        self.write_bytes(
+            "upload",
+            bytemuck::cast_slice(data),
+            buffer.view(),
+            Origin::caller(),
+        )?;
+        Ok(buffer)
+    }
+
+    /// Writes `data` to `to`, which has the same length. The call has finished with `data` when it
+    /// returns; for more than a few MiB that can mean waiting for the stream's earlier work.
+    #[track_caller]
+    pub fn write<T: Pod>(
+        &self,
+        data: &[T],
+        mut to: impl AsSliceMut<Element = T, Memory = DeviceMemory>,
+    ) -> Result<()> {
+        let to = to.as_slice_mut();
+        check_lengths("write", data.len(), to.len())?;
+        self.write_bytes(
+            "write",
+            bytemuck::cast_slice(data),
+            to.view,
+            Origin::caller(),
+        )
+    }
+
+    /// Copies `from` into `to`, which has the same length, and blocks until it is there.
+    #[track_caller]
+    pub fn read<T: Pod>(
+        &self,
+        from: impl AsSlice<Element = T, Memory = DeviceMemory>,
+        to: &mut [T],
+    ) -> Result<()> {
+        let from = from.as_slice();
+        check_lengths("read", from.len(), to.len())?;
+        self.read_bytes(from.view, bytemuck::cast_slice_mut(to), Origin::caller())
+    }
+
+    /// What `from` holds at this point of the stream. The call does not wait for it.
+    #[track_caller]
+    pub fn download<T: Pod>(
+        &self,
+        from: impl AsSlice<Element = T, Memory = DeviceMemory>,
+    ) -> Result<Pending<Vec<T>>> {
+        let (from, origin) = (from.as_slice(), Origin::caller());
+        self.check_local(&from.view, "download")?;
+        let no_room = |()| {
+            error!(
+                OutOfMemory,
+                "the host has no room for a download of {}",
+                Bytes(from.view.len as u64)
+            )
+        };
+        let values = Arc::new(Mutex::new(Values(
+            bytemuck::try_zeroed_vec::<T>(from.len()).map_err(no_room)?,
+        )));
+        let from = from.view;
+        let chunk = Arc::new(Allocation::staging(
+            self.device(),
+            from.len.min(DOWNLOAD_BYTES),
+            origin,
+        )?);
+        let uses = [from.using(Access::Read), chunk.view().using(Access::Write)];
+        let empty_chunk = |at: usize, len: usize| {
+            let (chunk, values) = (chunk.clone(), values.clone());
+            move || {
+                // SAFETY: this runs after the copy into the chunk is complete, and before the next.
+                let bytes = unsafe { chunk.view().part(0, len).host() }?;
+                memcpy::copy(
+                    bytes,
+                    &mut bytemuck::cast_slice_mut(&mut lock(&values).0)[at..at + len],
+                );
+                Ok(())
+            }
+        };
+
+        let mut last = None;
+        for at in (0..from.len).step_by(DOWNLOAD_BYTES) {
+            let len = DOWNLOAD_BYTES.min(from.len - at);
+            if let Some(empty) = last.replace(empty_chunk(at, len)) {
+                self.on_host("download", origin, &uses[1..], move |_| empty())?;
+            }
+            // SAFETY: the copy is between equal, non-empty parts of the two uses, from this device
+            // to pinned memory.
+            unsafe {
+                self.submit_copy(
+                    "download",
+                    origin,
+                    &uses,
+                    from.part(at, len),
+                    chunk.view().part(0, len),
+                )
+            }?;
+        }
+        Ok(Pending::new(self.event(false, origin)?, move || {
+            last.map_or(Ok(()), |empty| empty())?;
+            Ok(std::mem::take(&mut lock(&values).0))
+        }))
+    }
+
+    fn write_bytes(
+        &self,
+        what: &'static str,
+        data: &[u8],
+        to: View<'_>,
+        origin: Origin,
+    ) -> Result<()> {
+        self.check_local(&to, what)?;
+        if data.is_empty() {
+            return self.skip();
+        }
+        // Each part claims all of `to`, so that a race refuses the call before any part is queued.
+        let target = to.using(Access::Write);
+        if data.len() as u64 <= self.device().info().limits.direct_write_bytes {
+            let op = Op::Write {
+                data,
+                to: to.region(),
+            };
+            // SAFETY: `to` is on this device, is as long as `data`, and is the one use.
+            return unsafe { self.submit(&self.request(what, origin, &[target]), &[op]) }.map(drop);
+        }
+
+        let size = chunk_bytes(data.len());
+        let mut in_flight = VecDeque::with_capacity(CHUNKS);
+        for (at, data) in (0..).step_by(size).zip(data.chunks(size)) {
+            let chunk = self.free_chunk(&mut in_flight, size, origin)?;
+            let staged = chunk.view().part(0, data.len());
+            // SAFETY: the chunk is this call's alone, and all work that used it is complete.
+            memcpy::copy(data, unsafe { staged.host_mut() }?);
+            let uses = [staged.using(Access::Read), target.clone()];
+            // SAFETY: the copy is between equal, non-empty parts of the two uses, from pinned memory
+            // to this device.
+            let point =
+                unsafe { self.submit_copy(what, origin, &uses, staged, to.part(at, data.len())) }?;
+            in_flight.push_back((point, chunk));
+        }
+        Ok(())
+    }
+
+    /// A chunk that no work uses: a new one, or the oldest in flight once its copy is complete.
+    fn free_chunk(
+        &self,
+        in_flight: &mut VecDeque<(Point, Allocation)>,
+        size: usize,
+        origin: Origin,
+    ) -> Result<Allocation> {
+        let engine = &self.device().engine;
+        let Some((oldest, chunk)) = in_flight.pop_front() else {
+            return Allocation::staging(self.device(), size, origin);
+        };
+        // A held copy may be waiting for this very thread, so it is waited for only as a last resort.
+        let grow = in_flight.len() + 1 < CHUNKS || !engine.lock().is_issued(oldest);
+        if grow && let Some(new) = self.spare_chunk(size, origin)? {
+            in_flight.push_front((oldest, chunk));
+            return Ok(new);
+        }
+        engine.wait_for(oldest, origin)?;
+        Ok(chunk)
+    }
+
+    /// Another chunk for a transfer that can do without it.
+    fn spare_chunk(&self, size: usize, origin: Origin) -> Result<Option<Allocation>> {
+        match Allocation::staging(self.device(), size, origin) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    fn read_bytes(&self, from: View<'_>, to: &mut [u8], origin: Origin) -> Result<()> {
+        self.check_local(&from, "read")?;
+        if to.is_empty() {
+            return self.event(false, origin)?.wait();
+        }
+        let size = chunk_bytes(to.len());
+        let mut chunks = vec![Allocation::staging(self.device(), size, origin)?];
+        for _ in 1..CHUNKS.min(to.len().div_ceil(size)) {
+            chunks.extend(self.spare_chunk(size, origin)?);
+        }
+
+        let mut in_flight = VecDeque::with_capacity(chunks.len());
+        let mut parts = (0..)
+            .step_by(size)
+            .zip(to.chunks_mut(size))
+            .zip(chunks.iter().cycle());
+        loop {
+            for ((at, to), chunk) in parts.by_ref().take(chunks.len() - in_flight.len()) {
+                let staged = chunk.view().part(0, to.len());
+                let uses = [from.using(Access::Read), staged.using(Access::Write)];
+                // SAFETY: the copy is between equal, non-empty parts of the two uses, from this
+                // device to pinned memory that the host has finished with.
+                unsafe {
+                    self.submit_copy("read", origin, &uses, from.part(at, to.len()), staged)
+                }?;
+                in_flight.push_back((self.event(false, origin)?, staged, to));
+            }
+            let Some((copied, staged, to)) = in_flight.pop_front() else {
+                return Ok(());
+            };
+            self.device().engine.observe(&copied.seen, origin)?;
+            // SAFETY: the chunk is this call's alone, and the copy into it is complete.
+            memcpy::copy(unsafe { staged.host() }?, to);
+        }
+    }
+}
+
+struct Values<T>(Vec<T>);
+
+// SAFETY: a `Pod` is nothing but its bytes, which safe code could send as `u8`s and cast back.
+unsafe impl<T: Pod> Send for Values<T> {}

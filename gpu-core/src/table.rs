@@ -1,0 +1,65 @@
+//! A table that grows with no lock, and dense numbers to index it with.
+
+use std::collections::BTreeSet;
+use std::sync::{Mutex, OnceLock};
+
+use crate::lock::lock;
+
+const FIRST: usize = 8;
+
+/// An endless array of `T::default()`, whose entries never move.
+pub(crate) struct Table<T>([OnceLock<Box<[T]>>; 24]);
+
+impl<T: Default> Table<T> {
+    /// Takes no lock, but for the first use of each doubling.
+    #[inline]
+    pub fn get(&self, index: usize) -> &T {
+        let shifted = index + FIRST;
+        let len = 1 << shifted.ilog2();
+        let bucket = &self.0[(shifted.ilog2() - FIRST.ilog2()) as usize];
+        &bucket.get_or_init(|| (0..len).map(|_| T::default()).collect())[shifted - len]
+    }
+}
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self([const { OnceLock::new() }; 24])
+    }
+}
+
+/// The smallest number that no other live ticket has.
+#[derive(Debug)]
+pub(crate) struct Ticket(pub usize);
+
+/// How many numbers have been handed out, and which of them have come back.
+static TICKETS: Mutex<(usize, BTreeSet<usize>)> = Mutex::new((0, BTreeSet::new()));
+
+impl Ticket {
+    pub fn new() -> Self {
+        let (count, free) = &mut *lock(&TICKETS);
+        Self(
+            free.pop_first()
+                .unwrap_or_else(|| std::mem::replace(count, *count + 1)),
+        )
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        lock(&TICKETS).1.insert(self.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[test]
+    fn each_index_has_an_entry_of_its_own() {
+        let table = Table::<Cell<usize>>::default();
+        (0..1000).for_each(|index| table.get(index).set(index + 1));
+        assert!((0..1000).all(|index| table.get(index).get() == index + 1));
+    }
+}
