@@ -29,9 +29,12 @@ mod binding;
 mod capability;
 mod error;
 mod front;
+#[cfg(feature = "interpreter")]
+pub mod interpreter;
 mod layout;
 pub mod limits;
 mod program;
+mod walk;
 
 pub use binding::{Binding, BindingKind};
 pub use capability::Capability;

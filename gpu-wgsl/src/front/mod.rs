@@ -21,11 +21,31 @@ pub(crate) struct Checked {
     pub module: Module,
     #[allow(dead_code, reason = "only the optional back ends read it")]
     pub info: ModuleInfo,
+    #[cfg(feature = "interpreter")]
+    pub code: std::sync::OnceLock<crate::interpreter::Code>,
 }
 
 impl Checked {
     pub fn entry(&self) -> &EntryPoint {
         &self.module.entry_points[0]
+    }
+
+    /// The position among the kernel's arguments of a storage or uniform variable.
+    #[cfg(any(feature = "cuda", feature = "interpreter"))]
+    pub fn argument(&self, variable: &naga::GlobalVariable) -> Option<usize> {
+        let number = variable.binding.as_ref()?.binding;
+        self.bindings
+            .iter()
+            .position(|binding| binding.number == number)
+    }
+
+    /// The length of an array, now that overrides are fixed; `None` if it is runtime-sized.
+    #[cfg(any(feature = "cuda", feature = "interpreter"))]
+    pub fn length(&self, size: naga::ArraySize) -> Option<u32> {
+        match size.resolve(self.module.to_ctx()) {
+            Ok(naga::proc::IndexableLength::Known(length)) => Some(length),
+            _ => None,
+        }
     }
 }
 
@@ -55,6 +75,8 @@ pub(crate) fn check(source: &str, entry: &str, values: &[(&str, f64)]) -> Result
             workgroup_memory,
             module,
             info,
+            #[cfg(feature = "interpreter")]
+            code: std::sync::OnceLock::new(),
         })
     })?
 }

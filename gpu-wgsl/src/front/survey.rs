@@ -1,15 +1,15 @@
 //! One walk over the kernel that refuses what is unsupported or too large, and finds what it needs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use naga::proc::IndexableLength;
 use naga::valid::{FunctionInfo, ModuleInfo};
 use naga::{
-    AddressSpace, Barrier, Block, BuiltIn, Expression, Function, Module, Scalar, Span, Statement,
-    TypeInner,
+    AddressSpace, Barrier, BinaryOperator, Block, BuiltIn, Expression, Function, Handle, Module,
+    Scalar, Span, Statement, TypeInner,
 };
 
-use crate::{Capability, Error, ErrorKind, limits};
+use crate::{Capability, Error, ErrorKind, limits, walk};
 
 pub(super) struct Needs {
     pub capabilities: Vec<Capability>,
@@ -225,6 +225,23 @@ impl Survey<'_> {
             let span = function.expressions.get_span(handle);
             let ty = info[handle].ty.inner_with(&self.module.types);
             self.ty(ty, span)?;
+            // naga lets `==` take any two values of one type; WGSL and the other compilers do not.
+            if let Expression::Binary {
+                op: BinaryOperator::Equal | BinaryOperator::NotEqual,
+                left,
+                ..
+            } = *expression
+                && info[left]
+                    .ty
+                    .inner_with(&self.module.types)
+                    .vector_size_and_scalar()
+                    .is_none()
+            {
+                return Err(self.unsupported(
+                    "comparisons of matrices, arrays, structs and pointers",
+                    span,
+                ));
+            }
             let size = self.size(ty);
             self.within(
                 size,
@@ -241,34 +258,63 @@ impl Survey<'_> {
             };
             self.within(cost.operations, limits::OPERATIONS, "operations", span)?;
         }
-        self.block(&function.body, 1, &mut cost)?;
+        self.block(function, &function.body, 1, &mut cost)?;
         Ok(cost)
     }
 
-    fn block(&mut self, block: &Block, depth: usize, cost: &mut Cost) -> Result<(), Error> {
+    /// WGSL forbids a `continue` to skip a declaration that `continuing` uses; naga does not check.
+    fn check_continuing(
+        &self,
+        function: &Function,
+        body: &Block,
+        continuing: &Block,
+        break_if: Option<Handle<Expression>>,
+    ) -> Result<(), Error> {
+        let skippable = body
+            .iter()
+            .skip_while(|statement| !walk::continues(statement));
+        let skipped: HashSet<_> = skippable.flat_map(walk::results).collect();
+        if skipped.is_empty() {
+            return Ok(());
+        }
+        let mut used = Vec::from_iter(break_if);
+        walk::each(continuing, &mut |statement| {
+            used.extend(walk::statement_operands(statement));
+            used.extend(
+                walk::results(statement)
+                    .flat_map(|result| walk::operands(&function.expressions[result])),
+            );
+        });
+        match used.into_iter().find(|value| skipped.contains(value)) {
+            None => Ok(()),
+            Some(value) => Err(Error::new(
+                ErrorKind::Invalid,
+                "a `continue` skips this value, which the `continuing` block uses",
+            )
+            .at(self.source, function.expressions.get_span(value))
+            .help("declare it before the `continue`")),
+        }
+    }
+
+    fn block(
+        &mut self,
+        function: &Function,
+        block: &Block,
+        depth: usize,
+        cost: &mut Cost,
+    ) -> Result<(), Error> {
         for (statement, &span) in block.span_iter() {
             cost.operations += 1;
             cost.depth = cost.depth.max(depth);
+            for inner in walk::blocks(statement) {
+                self.block(function, inner, depth + 1, cost)?;
+            }
             match statement {
-                Statement::Block(inner) => self.block(inner, depth + 1, cost)?,
-                Statement::If {
-                    accept: first,
-                    reject: second,
-                    ..
-                }
-                | Statement::Loop {
-                    body: first,
-                    continuing: second,
-                    ..
-                } => {
-                    self.block(first, depth + 1, cost)?;
-                    self.block(second, depth + 1, cost)?;
-                }
-                Statement::Switch { cases, .. } => {
-                    cases
-                        .iter()
-                        .try_for_each(|case| self.block(&case.body, depth + 1, cost))?;
-                }
+                Statement::Loop {
+                    body,
+                    continuing,
+                    break_if,
+                } => self.check_continuing(function, body, continuing, *break_if)?,
                 Statement::Call { function, .. } => {
                     let callee = self.costs[function.index()];
                     cost.operations += callee.operations;
@@ -299,6 +345,9 @@ impl Survey<'_> {
                     self.capabilities.insert(Capability::Subgroups);
                 }
                 Statement::Emit(_)
+                | Statement::Block(_)
+                | Statement::If { .. }
+                | Statement::Switch { .. }
                 | Statement::Break
                 | Statement::Continue
                 | Statement::Return { .. }

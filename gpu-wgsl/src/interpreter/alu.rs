@@ -1,0 +1,303 @@
+//! WGSL's scalar functions, each as a loop over invocations.
+//!
+//! All are total, since they also run on the stale values of inactive invocations. `f16` appears
+//! only in conversions: its arithmetic is done in `f32` and rounded. The elementary functions come
+//! from `libm`, so results are the same on every host.
+
+use half::f16;
+use naga::{BinaryOperator, MathFunction, UnaryOperator};
+
+use super::code::Type;
+
+/// The rows of one instruction, as low and high words, cut to the invocations that need it.
+pub(super) struct Rows<'a> {
+    /// The high row is empty for a narrow type.
+    pub result: [&'a mut [u32]; 2],
+    pub operands: [[&'a [u32]; 2]; 4],
+}
+
+pub(super) type Function = fn(Rows<'_>);
+
+trait Lane: Copy {
+    const WIDE: bool = size_of::<Self>() == 8;
+    fn from_lane(bits: u64) -> Self;
+    fn to_lane(self) -> u64;
+}
+
+macro_rules! lanes {
+    ($($ty:ty: $from:expr, $to:expr;)*) => {$(
+        impl Lane for $ty {
+            #[inline(always)]
+            fn from_lane(bits: u64) -> Self { ($from)(bits) }
+            #[inline(always)]
+            fn to_lane(self) -> u64 { ($to)(self) }
+        }
+    )*};
+}
+
+lanes! {
+    bool: |bits| bits as u32 != 0, u64::from;
+    u32: |bits| bits as u32, u64::from;
+    i32: |bits| bits as i32, |x| u64::from(x as u32);
+    u64: |bits| bits, |x| x;
+    i64: |bits| bits as i64, |x| x as u64;
+    f16: |bits| f16::from_bits(bits as u16), |x: f16| u64::from(x.to_bits());
+    f32: |bits| f32::from_bits(bits as u32), |x: f32| u64::from(x.to_bits());
+    f64: f64::from_bits, f64::to_bits;
+}
+
+#[inline(always)]
+fn read<T: Lane>([low, high]: [&[u32]; 2], lane: usize) -> T {
+    T::from_lane(
+        u64::from(low[lane])
+            | if T::WIDE {
+                u64::from(high[lane]) << 32
+            } else {
+                0
+            },
+    )
+}
+
+#[inline(always)]
+#[allow(
+    clippy::needless_range_loop,
+    reason = "one index for all rows lets the bounds checks go"
+)]
+fn write<T: Lane>([low, high]: [&mut [u32]; 2], value: impl Fn(usize) -> T) {
+    let count = low.len();
+    let high = &mut high[..if T::WIDE { count } else { 0 }];
+    for lane in 0..count {
+        let bits = value(lane).to_lane();
+        low[lane] = bits as u32;
+        if T::WIDE {
+            high[lane] = (bits >> 32) as u32;
+        }
+    }
+}
+
+/// Turns a closure over scalars into a [`Function`].
+macro_rules! function {
+    (|$($name:ident: $ty:ty),*| $body:expr) => {
+        (|rows: Rows<'_>| {
+            let count = rows.result[0].len();
+            let [$($name,)* ..] = rows.operands;
+            $(let $name = [&$name[0][..count], &$name[1][..count]];)*
+            write(rows.result, |lane| {
+                $(let $name: $ty = read($name, lane);)*
+                $body
+            });
+        }) as Function
+    };
+}
+
+/// Evaluates `$body` with `$t` naming the Rust type of `$ty`, if that is one of those listed.
+macro_rules! typed {
+    ($ty:expr, [$($variant:ident $rust:ty),*], $t:ident => $body:expr) => {
+        match $ty {
+            $(Type::$variant => {
+                type $t = $rust;
+                $body
+            })*
+            _ => None,
+        }
+    };
+    ($ty:expr, integer $t:ident => $body:expr) => { typed!($ty, [I32 i32, U32 u32, I64 i64, U64 u64], $t => $body) };
+    ($ty:expr, float $t:ident => $body:expr) => { typed!($ty, [F32 f32, F64 f64], $t => $body) };
+    ($ty:expr, number $t:ident => $body:expr) => {
+        typed!($ty, [I32 i32, U32 u32, I64 i64, U64 u64, F32 f32, F64 f64], $t => $body)
+    };
+}
+
+/// Applies a function of two operands to one pair of values.
+pub(super) fn apply(function: Function, left: u64, right: u64) -> u64 {
+    let words = |bits: u64| [[bits as u32], [(bits >> 32) as u32]];
+    let (left, right, [mut low, mut high]) = (words(left), words(right), words(0));
+    let (left, right) = ([&left[0][..], &left[1][..]], [&right[0][..], &right[1][..]]);
+    function(Rows {
+        result: [&mut low, &mut high],
+        operands: [left, right, left, right],
+    });
+    u64::from(high[0]) << 32 | u64::from(low[0])
+}
+
+pub(super) fn unary(op: UnaryOperator, ty: Type) -> Option<Function> {
+    match (op, ty) {
+        (UnaryOperator::Negate, Type::F32 | Type::F64) => {
+            typed!(ty, float T => Some(function!(|a: T| -a)))
+        }
+        (UnaryOperator::Negate, _) => {
+            typed!(ty, integer T => Some(function!(|a: T| a.wrapping_neg())))
+        }
+        (_, Type::Bool) => Some(function!(|a: bool| !a)),
+        _ => typed!(ty, integer T => Some(function!(|a: T| !a))),
+    }
+}
+
+pub(super) fn comparison(op: BinaryOperator, ty: Type) -> Option<Function> {
+    use BinaryOperator as B;
+    typed!(if ty == Type::Bool { Type::U32 } else { ty }, number T => Some(match op {
+        B::Equal => function!(|a: T, b: T| a == b),
+        B::NotEqual => function!(|a: T, b: T| a != b),
+        B::Less => function!(|a: T, b: T| a < b),
+        B::LessEqual => function!(|a: T, b: T| a <= b),
+        B::Greater => function!(|a: T, b: T| a > b),
+        B::GreaterEqual => function!(|a: T, b: T| a >= b),
+        _ => return None,
+    }))
+}
+
+pub(super) fn binary(op: BinaryOperator, ty: Type) -> Option<Function> {
+    use BinaryOperator as B;
+    let float = typed!(ty, float T => Some(match op {
+        B::Add => function!(|a: T, b: T| a + b),
+        B::Subtract => function!(|a: T, b: T| a - b),
+        B::Multiply => function!(|a: T, b: T| a * b),
+        B::Divide => function!(|a: T, b: T| a / b),
+        B::Modulo => function!(|a: T, b: T| a - b * (a / b).trunc()),
+        _ => return None,
+    }));
+    float.or_else(|| {
+        typed!(if ty == Type::Bool { Type::U32 } else { ty }, integer T => Some(match op {
+            B::Add => function!(|a: T, b: T| a.wrapping_add(b)),
+            B::Subtract => function!(|a: T, b: T| a.wrapping_sub(b)),
+            B::Multiply => function!(|a: T, b: T| a.wrapping_mul(b)),
+            B::Divide => function!(|a: T, b: T| a.checked_div(b).unwrap_or(a)),
+            B::Modulo => function!(|a: T, b: T| a.checked_rem(b).unwrap_or(0)),
+            B::And | B::LogicalAnd => function!(|a: T, b: T| a & b),
+            B::InclusiveOr | B::LogicalOr => function!(|a: T, b: T| a | b),
+            B::ExclusiveOr => function!(|a: T, b: T| a ^ b),
+            B::ShiftLeft => function!(|a: T, b: u32| a.wrapping_shl(b)),
+            B::ShiftRight => function!(|a: T, b: u32| a.wrapping_shr(b)),
+            _ => return None,
+        }))
+    })
+}
+
+/// Takes the condition, then the value if it holds, then the value if not.
+pub(super) fn select(ty: Type) -> Function {
+    match ty.words() {
+        1 => function!(|holds: bool, a: u32, b: u32| if holds { a } else { b }),
+        _ => function!(|holds: bool, a: u64, b: u64| if holds { a } else { b }),
+    }
+}
+
+/// Converts as Rust's `as` does. `f16` goes only to and from `f32`.
+#[allow(clippy::unnecessary_cast, reason = "the table of casts has a diagonal")]
+pub(super) fn convert(from: Type, to: Type) -> Option<Function> {
+    match (from, to) {
+        (Type::F16, Type::F32) => Some(function!(|a: f16| a.to_f32())),
+        (Type::F32, Type::F16) => Some(function!(|a: f32| f16::from_f32(a))),
+        (Type::Bool, _) => convert(Type::U32, to),
+        (_, Type::Bool) => typed!(from, number T => Some(function!(|a: T| a != 0 as T))),
+        _ => typed!(from, number T => typed!(to, number U => Some(function!(|a: T| a as U)))),
+    }
+}
+
+/// The built-ins that work on each component alone and are not defined by others.
+pub(super) fn math(function: MathFunction, ty: Type) -> Option<Function> {
+    match ty {
+        Type::F32 => elementary(function).or_else(|| float(function, ty)),
+        Type::F64 => float(function, ty),
+        _ => integer(function, ty),
+    }
+}
+
+fn elementary(function: MathFunction) -> Option<Function> {
+    use MathFunction as M;
+    Some(match function {
+        M::Sin => function!(|a: f32| libm::sinf(a)),
+        M::Cos => function!(|a: f32| libm::cosf(a)),
+        M::Tan => function!(|a: f32| libm::tanf(a)),
+        M::Sinh => function!(|a: f32| libm::sinhf(a)),
+        M::Cosh => function!(|a: f32| libm::coshf(a)),
+        M::Tanh => function!(|a: f32| libm::tanhf(a)),
+        M::Asin => function!(|a: f32| libm::asinf(a)),
+        M::Acos => function!(|a: f32| libm::acosf(a)),
+        M::Atan => function!(|a: f32| libm::atanf(a)),
+        M::Atan2 => function!(|a: f32, b: f32| libm::atan2f(a, b)),
+        M::Asinh => function!(|a: f32| libm::asinhf(a)),
+        M::Acosh => function!(|a: f32| libm::acoshf(a)),
+        M::Atanh => function!(|a: f32| libm::atanhf(a)),
+        M::Exp => function!(|a: f32| libm::expf(a)),
+        M::Exp2 => function!(|a: f32| libm::exp2f(a)),
+        M::Log => function!(|a: f32| libm::logf(a)),
+        M::Log2 => function!(|a: f32| libm::log2f(a)),
+        M::Pow => function!(|a: f32, b: f32| libm::powf(a, b)),
+        M::Radians => function!(|a: f32| a.to_radians()),
+        M::Degrees => function!(|a: f32| a.to_degrees()),
+        _ => return None,
+    })
+}
+
+#[allow(
+    clippy::unnecessary_cast,
+    clippy::useless_conversion,
+    reason = "one body serves f32 and f64"
+)]
+fn float(function: MathFunction, ty: Type) -> Option<Function> {
+    use MathFunction as M;
+    typed!(ty, float T => Some(match function {
+        M::Abs => function!(|a: T| a.abs()),
+        M::Min => function!(|a: T, b: T| a.min(b)),
+        M::Max => function!(|a: T, b: T| a.max(b)),
+        M::Sign => function!(|a: T| T::from(i8::from(a > 0.0) - i8::from(a < 0.0))),
+        M::Step => function!(|edge: T, x: T| T::from(u8::from(edge <= x))),
+        M::Ceil => function!(|a: T| a.ceil()),
+        M::Floor => function!(|a: T| a.floor()),
+        M::Round => function!(|a: T| a.round_ties_even()),
+        M::Trunc => function!(|a: T| a.trunc()),
+        M::Sqrt => function!(|a: T| a.sqrt()),
+        M::InverseSqrt => function!(|a: T| 1.0 / a.sqrt()),
+        M::Fma => function!(|a: T, b: T, c: T| a.mul_add(b, c)),
+        M::Ldexp => function!(|a: T, exponent: i32| libm::ldexp(a.into(), exponent) as T),
+        M::Frexp => function!(|a: T| libm::frexp(a.into()).0 as T),
+        _ => return None,
+    }))
+}
+
+/// The second half of `frexp`.
+pub(super) fn exponent(ty: Type) -> Option<Function> {
+    match ty {
+        Type::F32 => Some(function!(|a: f32| libm::frexpf(a).1)),
+        Type::F64 => Some(function!(|a: f64| libm::frexp(a).1)),
+        _ => None,
+    }
+}
+
+#[allow(
+    clippy::unnecessary_cast,
+    clippy::absurd_extreme_comparisons,
+    unused_comparisons,
+    reason = "one body serves all four types"
+)]
+fn integer(function: MathFunction, ty: Type) -> Option<Function> {
+    use MathFunction as M;
+    /// WGSL cuts a bit field to fit the word.
+    fn field(bits: u32, offset: u32, count: u32) -> (u32, u32) {
+        (offset.min(bits), count.min(bits - offset.min(bits)))
+    }
+    typed!(ty, integer T => Some(match function {
+        M::Abs => function!(|a: T| if a < 0 { a.wrapping_neg() } else { a }),
+        M::Min => function!(|a: T, b: T| a.min(b)),
+        M::Max => function!(|a: T, b: T| a.max(b)),
+        M::Sign => function!(|a: T| T::from(a > 0).wrapping_sub(T::from(a < 0))),
+        M::CountLeadingZeros => function!(|a: T| a.leading_zeros() as T),
+        M::CountTrailingZeros => function!(|a: T| a.trailing_zeros() as T),
+        M::CountOneBits => function!(|a: T| a.count_ones() as T),
+        M::ReverseBits => function!(|a: T| a.reverse_bits()),
+        M::FirstTrailingBit => function!(|a: T| if a == 0 { !0 } else { a.trailing_zeros() as T }),
+        M::FirstLeadingBit => function!(|a: T| (if a < 0 { !a } else { a }).checked_ilog2().map_or(!0, |bit| bit as T)),
+        M::ExtractBits => function!(|a: T, offset: u32, count: u32| match field(T::BITS, offset, count) {
+            (_, 0) => 0,
+            (offset, count) => a << (T::BITS - offset - count) >> (T::BITS - count),
+        }),
+        M::InsertBits => function!(|a: T, new: T, offset: u32, count: u32| match field(T::BITS, offset, count) {
+            (_, 0) => a,
+            (offset, count) => {
+                let mask = (u64::MAX >> (64 - count) << offset) as T;
+                a & !mask | new << offset & mask
+            }
+        }),
+        _ => return None,
+    }))
+}

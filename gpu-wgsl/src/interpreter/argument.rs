@@ -1,0 +1,74 @@
+//! The memory that a run is given.
+
+use std::fmt;
+
+use super::{Fault, FaultKind};
+use crate::{Binding, BindingKind};
+
+/// The bytes of one binding, at any alignment, with an optional record of which were ever written.
+///
+/// That record, `written`, is as long as the bytes: zero for a byte that nothing has written, and
+/// anything else for one that holds a value. Reading a scalar with an unwritten byte is
+/// [`FaultKind::Uninitialized`], and a store sets its bytes' entries to 1. Padding is neither
+/// read nor written. With no record, every byte counts as written.
+pub struct Argument<'a>(pub(super) Access<'a>);
+
+pub(super) enum Access<'a> {
+    Read(&'a [u8], Option<&'a [u8]>),
+    ReadWrite(&'a mut [u8], Option<&'a mut [u8]>),
+}
+
+impl<'a> Argument<'a> {
+    /// For a uniform, or for a storage binding that is only read.
+    pub fn read(bytes: &'a [u8], written: Option<&'a [u8]>) -> Self {
+        Self(Access::Read(bytes, written))
+    }
+
+    /// For any binding.
+    pub fn read_write(bytes: &'a mut [u8], written: Option<&'a mut [u8]>) -> Self {
+        Self(Access::ReadWrite(bytes, written))
+    }
+
+    pub(super) fn view(&self) -> (&[u8], Option<&[u8]>) {
+        match &self.0 {
+            Access::Read(bytes, written) => (bytes, *written),
+            Access::ReadWrite(bytes, written) => (bytes, written.as_deref()),
+        }
+    }
+
+    /// Checks this against its binding, and gives the length of the runtime-sized array.
+    pub(super) fn array_length(&self, binding: &Binding) -> Result<u32, Fault> {
+        // A register holds an offset as a count of two-byte units.
+        const LARGEST: u64 = 8 << 30;
+        let (bytes, written) = self.view();
+        let (name, layout, size) = (binding.name(), binding.layout(), bytes.len() as u64);
+        let invalid = |message| Fault::new(FaultKind::InvalidArgument, message);
+        if binding.kind() == BindingKind::ReadWrite && matches!(self.0, Access::Read(..)) {
+            return Err(invalid(format!(
+                "`{name}` is `read_write`, but its argument is read-only"
+            )));
+        }
+        if written.is_some_and(|written| written.len() != bytes.len()) {
+            return Err(invalid(format!(
+                "the record of written bytes for `{name}` is not as long as its {size} bytes"
+            )));
+        }
+        if size >= LARGEST {
+            let message =
+                format!("`{name}` has {size} bytes; the interpreter takes less than {LARGEST}");
+            return Err(Fault::new(FaultKind::Unsupported, message));
+        }
+        layout.array_length(size).ok_or_else(|| {
+            invalid(format!(
+                "`{name}` has {size} bytes, but `{layout}` needs {}",
+                layout.size()
+            ))
+        })
+    }
+}
+
+impl fmt::Debug for Argument<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Argument({} bytes)", self.view().0.len())
+    }
+}

@@ -1,0 +1,225 @@
+//! The interpreter's instructions: flat, scalar, and with every call inlined.
+
+use naga::{AtomicFunction, Barrier, BuiltIn, CollectiveOperation, Span};
+
+use super::alu::Function;
+
+/// One 32-bit word for each invocation. A 64-bit scalar also takes the next register.
+///
+/// Constants are negative. They are filled once for a run, while the others are reused as a stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Register(pub i32);
+
+impl Register {
+    pub fn plus(self, words: u32) -> Self {
+        Self(self.0 + words as i32)
+    }
+}
+
+/// A `bool` is 0 or 1, and an `f16` is its bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Type {
+    Bool,
+    I32,
+    U32,
+    I64,
+    U64,
+    F16,
+    F32,
+    F64,
+}
+
+impl Type {
+    pub fn of(scalar: naga::Scalar) -> Self {
+        match scalar {
+            naga::Scalar::I32 => Self::I32,
+            naga::Scalar::U32 => Self::U32,
+            naga::Scalar::I64 => Self::I64,
+            naga::Scalar::U64 => Self::U64,
+            naga::Scalar::F16 => Self::F16,
+            naga::Scalar::F32 => Self::F32,
+            naga::Scalar::F64 => Self::F64,
+            // The front end has refused every other.
+            _ => Self::Bool,
+        }
+    }
+
+    pub fn bytes(self) -> u32 {
+        match self {
+            Self::F16 => 2,
+            Self::Bool | Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::U64 | Self::F64 => 8,
+        }
+    }
+
+    pub fn words(self) -> u32 {
+        self.bytes().div_ceil(4)
+    }
+}
+
+/// A scalar in a register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Scalar {
+    pub register: Register,
+    pub ty: Type,
+}
+
+/// Memory that invocations share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Space {
+    Workgroup,
+    Argument(usize),
+}
+
+/// The address of a scalar in shared memory.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Address {
+    pub space: Space,
+    pub offset: u32,
+    /// More offset for each invocation, in units of two bytes.
+    pub dynamic: Option<Register>,
+    pub atomic: bool,
+    /// The variable, as an index of [`Code::variables`].
+    pub variable: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Bound {
+    Fixed(u32),
+    ArrayOf(usize),
+}
+
+/// How invocations move between the active mask and a saved one.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Flow {
+    /// Saves the active invocations for which the register is `bool`.
+    ParkIf(Register, bool),
+    /// Saves all active invocations.
+    Park,
+    /// Activates the saved invocations for which the register is true.
+    ResumeIf(Register),
+    /// Activates all saved invocations.
+    Resume,
+    Swap,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Source {
+    First,
+    Lane(Register),
+    Down(Register),
+    Up(Register),
+    Xor(Register),
+    Quad(Register),
+}
+
+/// Operations to add to the counts for each active invocation.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Work(pub Type, pub u8);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Op {
+    /// A total function, which may run on inactive invocations too.
+    Compute {
+        function: Function,
+        result: Scalar,
+        operands: [Option<Scalar>; 4],
+        work: Work,
+    },
+    Input {
+        result: Register,
+        built_in: BuiltIn,
+        axis: usize,
+    },
+    ArrayLength {
+        result: Register,
+        argument: usize,
+    },
+    /// `result = base + index * stride`, or a fault.
+    Index {
+        result: Register,
+        base: Option<Register>,
+        index: Scalar,
+        stride: u32,
+        bound: Bound,
+        variable: Option<usize>,
+    },
+    /// `result = registers[first + offset]`.
+    Get {
+        result: Register,
+        first: Register,
+        offset: Option<Register>,
+    },
+    /// `registers[first + offset] = value`, for active invocations only.
+    Set {
+        first: Register,
+        offset: Option<Register>,
+        value: Register,
+    },
+    Load {
+        result: Scalar,
+        address: Address,
+    },
+    Store {
+        address: Address,
+        value: Scalar,
+    },
+    Atomic {
+        result: Scalar,
+        address: Address,
+        function: AtomicFunction,
+        value: Scalar,
+        compare: Option<Scalar>,
+    },
+    Barrier(Barrier),
+    Ballot {
+        result: Register,
+        predicate: Register,
+    },
+    Shuffle {
+        result: Register,
+        value: Register,
+        source: Source,
+    },
+    Collective {
+        result: Scalar,
+        value: Scalar,
+        function: Function,
+        kind: CollectiveOperation,
+        identity: u64,
+    },
+    /// Changes the active mask, then jumps to a label if nothing is active.
+    Flow {
+        flow: Flow,
+        saved: usize,
+        if_idle: usize,
+    },
+    /// The jump to the top of a loop.
+    Repeat {
+        label: usize,
+    },
+}
+
+#[derive(Debug)]
+pub(super) struct Variable {
+    pub name: String,
+    /// Where it starts in its space.
+    pub offset: u32,
+    /// Bytes between its elements, if it has elements.
+    pub stride: Option<u32>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Code {
+    pub(super) ops: Vec<Op>,
+    /// The source of each instruction.
+    pub(super) spans: Vec<Span>,
+    /// The instruction that each label stands before.
+    pub(super) labels: Vec<usize>,
+    /// The values of registers −1, −2 and so on.
+    pub(super) constants: Vec<u32>,
+    pub(super) registers: u32,
+    pub(super) masks: usize,
+    pub(super) variables: Vec<Variable>,
+    pub(super) workgroup_bytes: u32,
+}
