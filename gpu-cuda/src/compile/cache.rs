@@ -1,0 +1,190 @@
+//! Compiled kernels on disk.
+//!
+//! An entry is a checksum, then its key, symbol and image, each after its length. It is written
+//! beside its place and renamed, so readers never see half of one. Whatever does not match in full
+//! is a miss, and is replaced.
+
+use std::hash::{BuildHasher, DefaultHasher, Hasher, RandomState};
+use std::path::PathBuf;
+use std::{fs, io};
+
+use gpu_core::backend::setting;
+
+use super::Compiled;
+
+/// Past this many entries, the oldest half goes.
+const ENTRIES: usize = 4096;
+
+/// An entry's extension, which changes with its layout.
+const EXTENSION: &str = "kernel1";
+
+pub(super) struct DiskCache {
+    folder: PathBuf,
+}
+
+/// A toolchain with another `DefaultHasher` just misses.
+fn hash(bytes: &[u8]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(bytes);
+    hasher.finish()
+}
+
+impl DiskCache {
+    pub fn from_settings() -> Option<Self> {
+        let folder = match setting("GPULANE_CACHE_DIR") {
+            Some(off) if off.eq_ignore_ascii_case("off") => return None,
+            Some(folder) => PathBuf::from(folder),
+            None => {
+                let caches = setting("XDG_CACHE_HOME")
+                    .or_else(|| setting("LOCALAPPDATA"))
+                    .map(PathBuf::from);
+                caches
+                    .or_else(|| std::env::home_dir().map(|home| home.join(".cache")))?
+                    .join("gpulane")
+            }
+        };
+        Some(Self { folder })
+    }
+
+    fn path(&self, key: &str) -> PathBuf {
+        self.folder
+            .join(format!("{:016x}.{EXTENSION}", hash(key.as_bytes())))
+    }
+
+    pub fn get(&self, key: &str) -> Option<Compiled> {
+        let file = fs::read(self.path(key)).ok()?;
+        let (checksum, mut rest) = file.split_first_chunk()?;
+        if u64::from_le_bytes(*checksum) != hash(rest) {
+            return None;
+        }
+        let mut field = || {
+            let (len, tail) = rest.split_first_chunk()?;
+            let field;
+            (field, rest) = tail.split_at_checked(u64::from_le_bytes(*len).try_into().ok()?)?;
+            Some(field)
+        };
+        let (stored_key, symbol, image) = (field()?, field()?, field()?);
+        let symbol = String::from_utf8(symbol.to_vec()).ok()?;
+        (stored_key == key.as_bytes()).then(|| Compiled {
+            image: image.to_vec(),
+            symbol,
+            cached: true,
+        })
+    }
+
+    pub fn put(&self, key: &str, compiled: &Compiled) -> io::Result<()> {
+        let mut body = Vec::new();
+        for field in [key.as_bytes(), compiled.symbol.as_bytes(), &compiled.image] {
+            body.extend((field.len() as u64).to_le_bytes());
+            body.extend(field);
+        }
+        fs::create_dir_all(&self.folder)?;
+        self.make_room(ENTRIES)?;
+        // Random, because the hosts that share a home folder have the same process ids.
+        let unfinished = self.folder.join(format!(
+            "{:016x}.unfinished.{EXTENSION}",
+            RandomState::new().hash_one(std::process::id())
+        ));
+        let written = fs::write(
+            &unfinished,
+            [&hash(&body).to_le_bytes()[..], &body].concat(),
+        );
+        written
+            .and_then(|()| fs::rename(&unfinished, self.path(key)))
+            .inspect_err(|_| drop(fs::remove_file(&unfinished)))
+    }
+
+    fn make_room(&self, most: usize) -> io::Result<()> {
+        let files = self.folder.read_dir()?.flatten().map(|entry| entry.path());
+        let mut entries: Vec<_> = files
+            .filter(|path| {
+                path.extension()
+                    .is_some_and(|extension| extension == EXTENSION)
+            })
+            .collect();
+        if entries.len() >= most {
+            entries.sort_by_cached_key(|path| {
+                path.metadata()
+                    .and_then(|metadata| metadata.modified())
+                    .ok()
+            });
+            entries[..entries.len() / 2]
+                .iter()
+                .for_each(|path| drop(fs::remove_file(path)));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn entry(byte: u8) -> Compiled {
+        Compiled {
+            image: vec![byte; 300],
+            symbol: "_Z1fv".into(),
+            cached: true,
+        }
+    }
+
+    fn cache() -> (tempfile::TempDir, DiskCache) {
+        let root = tempfile::tempdir().unwrap();
+        let folder = root.path().join("made/on/demand");
+        (root, DiskCache { folder })
+    }
+
+    #[test]
+    fn any_damage_is_a_miss_and_the_next_write_mends_it() {
+        let (_root, cache) = cache();
+        cache.put("key", &entry(7)).unwrap();
+        let good = fs::read(cache.path("key")).unwrap();
+        for at in 0..good.len() {
+            let mut flipped = good.clone();
+            flipped[at] ^= 1;
+            for damaged in [&flipped[..], &good[..at]] {
+                fs::write(cache.path("key"), damaged).unwrap();
+                assert_eq!(cache.get("key"), None);
+            }
+        }
+        cache.put("key", &entry(7)).unwrap();
+        assert_eq!(cache.get("key"), Some(entry(7)));
+    }
+
+    #[test]
+    fn another_keys_entry_under_the_same_name_is_a_miss() {
+        let (_root, cache) = cache();
+        cache.put("one", &entry(1)).unwrap();
+        fs::rename(cache.path("one"), cache.path("two")).unwrap();
+        assert_eq!(cache.get("two"), None);
+    }
+
+    #[test]
+    fn concurrent_writers_never_show_a_reader_a_broken_entry() {
+        let (_root, cache) = cache();
+        cache.put("key", &entry(0)).unwrap();
+        std::thread::scope(|scope| {
+            for writer in 0..4 {
+                let cache = &cache;
+                scope.spawn(move || {
+                    for _ in 0..50 {
+                        cache.put("key", &entry(writer)).unwrap();
+                        let read = cache.get("key").expect("there is always a whole entry");
+                        assert_eq!(read, entry(read.image[0]));
+                    }
+                });
+            }
+        });
+        assert_eq!(cache.folder.read_dir().unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_full_cache_drops_half_its_entries_and_no_other_file() {
+        let (_root, cache) = cache();
+        (0..6).for_each(|key| cache.put(&key.to_string(), &entry(key)).unwrap());
+        fs::write(cache.folder.join("notes.txt"), "mine").unwrap();
+        cache.make_room(6).unwrap();
+        assert_eq!(cache.folder.read_dir().unwrap().count(), 4);
+        assert!(cache.folder.join("notes.txt").exists());
+    }
+}

@@ -1,0 +1,184 @@
+//! The backend and its devices.
+
+use std::any::Any;
+use std::ffi::CStr;
+use std::sync::Arc;
+
+use cudarc::driver::sys::CUdevice_attribute::*;
+use cudarc::driver::sys::CUuuid;
+use gpu_core::backend::{
+    self, Backend, Capability, Collective, CommunicatorId, CommunicatorOptions, DeviceInfo,
+    DeviceKind, KernelCode, Memory, Module, StreamDescriptor,
+};
+use gpu_core::{Error, ErrorKind, Result};
+
+use crate::context::{Context, foreign};
+use crate::driver::{Status, call};
+use crate::memory::Allocation;
+use crate::stream::Stream;
+use crate::{kernel, nccl, wgsl};
+
+#[derive(Debug)]
+pub(crate) struct Cuda {
+    contexts: &'static [Context],
+}
+
+impl Cuda {
+    pub fn new() -> Result<Self> {
+        let contexts = Context::all()?;
+        if contexts.is_empty() {
+            return Err(Error::new(
+                ErrorKind::Unavailable,
+                "the CUDA driver sees no device; check `nvidia-smi` and CUDA_VISIBLE_DEVICES",
+            ));
+        }
+        Ok(Self { contexts })
+    }
+}
+
+fn context_of(device: &dyn backend::Device) -> Result<&'static Context> {
+    (device as &dyn Any)
+        .downcast_ref::<Device>()
+        .map(|device| device.context)
+        .ok_or_else(|| foreign("a device"))
+}
+
+// SAFETY: each operation maps to the driver's stream-ordered call of the same meaning, on
+// non-blocking streams. Events are the driver's own, and pinned memory lives until it is dropped.
+unsafe impl Backend for Cuda {
+    fn name(&self) -> &str {
+        "cuda"
+    }
+
+    fn devices(&self) -> Result<Vec<Arc<dyn backend::Device>>> {
+        self.contexts
+            .iter()
+            .map(|context| {
+                Ok(Arc::new(Device {
+                    context,
+                    info: describe(context)?,
+                }) as _)
+            })
+            .collect()
+    }
+
+    fn communicator_id(&self) -> Result<Option<CommunicatorId>> {
+        nccl::new_id().map(Some)
+    }
+
+    fn join(
+        &self,
+        id: &CommunicatorId,
+        device: &dyn backend::Device,
+        rank: usize,
+        size: usize,
+        options: &CommunicatorOptions,
+    ) -> Result<Box<dyn Collective>> {
+        Ok(nccl::join(id, &[(context_of(device)?, rank)], size, options)?.remove(0))
+    }
+
+    fn connect(
+        &self,
+        devices: &[&dyn backend::Device],
+        options: &CommunicatorOptions,
+    ) -> Result<Option<Vec<Box<dyn Collective>>>> {
+        let ranks = devices
+            .iter()
+            .enumerate()
+            .map(|(rank, &device)| Ok((context_of(device)?, rank)))
+            .collect::<Result<Vec<_>>>()?;
+        nccl::join(&nccl::new_id()?, &ranks, ranks.len(), options).map(Some)
+    }
+
+    fn group(&self, submit: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        nccl::group(submit)
+    }
+}
+
+#[derive(Debug)]
+struct Device {
+    context: &'static Context,
+    info: DeviceInfo,
+}
+
+impl backend::Device for Device {
+    fn info(&self) -> DeviceInfo {
+        self.info.clone()
+    }
+
+    fn stream(&self, descriptor: &StreamDescriptor<'_>) -> Result<Box<dyn backend::Stream>> {
+        Ok(Box::new(Stream::new(self.context, descriptor)?))
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
+        Ok(Arc::new(Allocation::on_device(self.context, bytes)?))
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
+        Ok(Arc::new(Allocation::pinned(self.context, bytes)?))
+    }
+
+    fn load(&self, kernel: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {
+        kernel::load(self.context, kernel)
+    }
+}
+
+fn describe(context: &Context) -> Result<DeviceInfo> {
+    let (driver, device) = (context.driver, context.device);
+    let (mut name, mut memory) = ([0u8; 256], 0);
+    // SAFETY: the device is valid, and each output has the room that its call is told of.
+    unsafe {
+        call!(
+            driver,
+            cuDeviceGetName(name.as_mut_ptr().cast(), 255, device)
+        )?;
+        call!(driver, cuDeviceTotalMem_v2(&mut memory, device))?;
+    }
+    let name = CStr::from_bytes_until_nul(&name)
+        .unwrap_or_default()
+        .to_string_lossy();
+    let mut info = DeviceInfo::new(name, DeviceKind::Gpu);
+    info.memory = Some(memory as u64);
+    info.uuid = driver.optional.cuDeviceGetUuid.and_then(|get| {
+        let mut uuid = CUuuid { bytes: [0; 16] };
+        // SAFETY: the device is valid, and `uuid` outlives the call.
+        (unsafe { get(&mut uuid, device) } == Status::SUCCESS)
+            .then(|| uuid.bytes.map(|byte| byte.to_ne_bytes()[0]))
+    });
+    let attribute = |attribute| context.attribute(attribute);
+    let axes = |x, y, z| Ok::<_, Error>([attribute(x)?, attribute(y)?, attribute(z)?]);
+    let [domain, bus, slot] = axes(
+        CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID,
+        CU_DEVICE_ATTRIBUTE_PCI_BUS_ID,
+        CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID,
+    )?;
+    info.pci_address = Some(format!("{domain:04x}:{bus:02x}:{slot:02x}.0"));
+
+    let always = [
+        Capability::Timestamps,
+        Capability::Priorities,
+        Capability::NativeKernels,
+        Capability::PeerCopies,
+        Capability::PeerWaits,
+    ];
+    info.capabilities.extend(always);
+    info.capabilities
+        .extend(wgsl::capabilities(context.architecture()?));
+
+    let limits = &mut info.limits;
+    limits.native_groups = axes(
+        CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X,
+        CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y,
+        CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z,
+    )?;
+    limits.group_size = axes(
+        CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X,
+        CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y,
+        CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z,
+    )?;
+    limits.group_threads = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
+    limits.shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
+    // The driver puts a copy of up to this size into the stream's own commands, and does not block.
+    limits.direct_write_bytes = 64 << 10;
+    Ok(info)
+}

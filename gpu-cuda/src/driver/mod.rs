@@ -1,0 +1,171 @@
+//! The loaded CUDA driver, and its errors as ours.
+
+mod api;
+
+use std::ffi::{CStr, c_char};
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use cudarc::driver::sys::CUresult;
+use gpu_core::{Error, ErrorKind, Result};
+
+use crate::libraries::{Library, Wanted};
+
+/// A `CUresult`, which may be one that is newer than the bindings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+#[must_use]
+pub(crate) struct Status(pub u32);
+
+impl Status {
+    pub const SUCCESS: Self = Self::of(CUresult::CUDA_SUCCESS);
+    pub const NOT_READY: Self = Self::of(CUresult::CUDA_ERROR_NOT_READY);
+
+    pub const fn of(result: CUresult) -> Self {
+        Self(result as u32)
+    }
+
+    fn kind(self) -> ErrorKind {
+        match self.0 {
+            2 => ErrorKind::OutOfMemory,
+            // A stub library, a busy or missing device, or a driver that does not match the kernel's.
+            34 | 46 | 100 | 101 | 802..=804 => ErrorKind::Unavailable,
+            // A bad image or PTX, or a missing entry.
+            200 | 209 | 218 | 221 | 222 | 300 | 500 => ErrorKind::Compile,
+            701 | 801 => ErrorKind::Unsupported,
+            // These and the next stick to the context until the process ends.
+            700 | 702 | 710 | 714..=719 | 721 => ErrorKind::KernelFault,
+            4 | 214 | 220 | 226 | 709 | 911 | 999 => ErrorKind::DeviceLost,
+            _ => ErrorKind::Other,
+        }
+    }
+}
+
+pub(crate) struct Driver {
+    pub api: api::Api,
+    pub optional: api::Optional,
+    pub library: Library,
+    pub path: PathBuf,
+    /// 1000 × major + 10 × minor.
+    pub version: i32,
+}
+
+/// Calls a function of the driver, and gives a `Result` that names it.
+macro_rules! call {
+    ($driver:expr, $function:ident($($arg:expr),* $(,)?)) => {
+        $driver.check(($driver.api.$function)($($arg),*), stringify!($function))
+    };
+}
+pub(crate) use call;
+
+/// The driver, loaded and initialised.
+pub(crate) fn get() -> Result<&'static Driver> {
+    static DRIVER: OnceLock<Result<Driver>> = OnceLock::new();
+    check_not_forked()?;
+    DRIVER
+        .get_or_init(Driver::load)
+        .as_ref()
+        .map_err(Clone::clone)
+}
+
+impl Driver {
+    fn load() -> Result<Self> {
+        let library = Library::find(&Wanted {
+            what: "the CUDA driver",
+            setting: "GPULANE_LIBCUDA",
+            // Plain `libcuda.so` is often the toolkit's stub, so it comes last.
+            names: if cfg!(windows) {
+                &["nvcuda.dll"]
+            } else {
+                &["libcuda.so.1", "libcuda.so"]
+            },
+            in_toolkits: false,
+            install: "install an NVIDIA driver for CUDA 12 or later (in a container, pass `--gpus all`)",
+        })?;
+        let (api, optional) = api::load(&library)?;
+        let mut driver = Self {
+            api,
+            optional,
+            path: library.path("cuInit"),
+            library,
+            version: 0,
+        };
+        let mut version = 0;
+        // SAFETY: neither call has a precondition, and `version` outlives its call.
+        let started = unsafe {
+            call!(driver, cuInit(0)).and_then(|()| call!(driver, cuDriverGetVersion(&mut version)))
+        };
+        started.map_err(|cause| {
+            let message = format!(
+                "the CUDA driver ({}) cannot start: {cause}; check `nvidia-smi` and CUDA_VISIBLE_DEVICES",
+                driver.path.display()
+            );
+            Error::new(ErrorKind::Unavailable, message)
+        })?;
+        driver.version = version;
+        watch_for_forks();
+        Ok(driver)
+    }
+
+    #[inline]
+    pub fn check(&self, status: Status, function: &'static str) -> Result<()> {
+        if status == Status::SUCCESS {
+            Ok(())
+        } else {
+            Err(self.error(status, function))
+        }
+    }
+
+    #[cold]
+    fn error(&self, status: Status, function: &str) -> Error {
+        let describe = |describe: unsafe extern "C" fn(CUresult, *mut *const c_char) -> Status| {
+            let mut text = std::ptr::null();
+            // SAFETY: `CUresult` and `Status` are both passed as a C `int`, and the driver refuses a
+            // value that it does not know. On success `text` is a static string.
+            unsafe {
+                let describe: unsafe extern "C" fn(Status, *mut *const c_char) -> Status =
+                    std::mem::transmute(describe);
+                (describe(status, &mut text) == Status::SUCCESS && !text.is_null())
+                    .then(|| CStr::from_ptr(text).to_string_lossy())
+            }
+        };
+        let name = describe(self.api.cuGetErrorName)
+            .unwrap_or_else(|| format!("error {}", status.0).into());
+        let text = describe(self.api.cuGetErrorString).unwrap_or("unknown error".into());
+        let help = match status.kind() {
+            ErrorKind::KernelFault => {
+                "\nhelp: an earlier kernel faulted, and CUDA cannot recover in this process; \
+                 find it on the simulator or under `compute-sanitizer`"
+            }
+            _ => "",
+        };
+        Error::new(
+            status.kind(),
+            format_args!("{function} returned {name} ({text}){help}"),
+        )
+    }
+}
+
+static FORKED: AtomicBool = AtomicBool::new(false);
+
+fn watch_for_forks() {
+    #[cfg(unix)]
+    {
+        extern "C" fn in_child() {
+            FORKED.store(true, Ordering::Relaxed);
+        }
+        // SAFETY: the handler only stores to an atomic, which is allowed between `fork` and `exec`.
+        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    }
+}
+
+#[inline]
+pub(crate) fn check_not_forked() -> Result<()> {
+    if FORKED.load(Ordering::Relaxed) {
+        let message = "this process is a fork of one that had opened CUDA, and the driver does not survive a fork; \
+                       fork before opening a device, or start a new process";
+        return Err(Error::new(ErrorKind::Unavailable, message));
+    }
+    Ok(())
+}

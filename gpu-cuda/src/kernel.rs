@@ -1,0 +1,338 @@
+//! Loading and launching kernels.
+
+use std::any::Any;
+use std::ffi::{CStr, CString, c_void};
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys::CUfunction_attribute::{self, *};
+use cudarc::driver::sys::{CUfunction, CUjit_option};
+use gpu_core::backend::{Arg, KernelCode, Launch, Module, NativeCode, NativeSource, ParameterKind};
+use gpu_core::{Error, ErrorKind, Result};
+use smallvec::SmallVec;
+
+use crate::compile::compile;
+use crate::context::{Context, Handle, foreign, lock};
+use crate::driver::{Status, call};
+use crate::memory::Allocation;
+use crate::stream::Stream;
+
+/// All that decides what a loaded function is.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct FunctionKey {
+    pub source: NativeSource,
+    pub entry: Arc<str>,
+    pub options: Vec<String>,
+    /// The dynamic shared memory that its launches have.
+    pub shared_bytes: u32,
+}
+
+/// A kernel in a context. It stays loaded for as long as the process lives.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Function {
+    raw: Handle<CUfunction>,
+    shared_bytes: u32,
+}
+
+impl Function {
+    /// Compiles and loads the function if that has not been done, and checks that it can run in
+    /// blocks of `group_size`.
+    pub fn get(context: &Context, key: &FunctionKey, group_size: [u32; 3]) -> Result<Self> {
+        let _entered = context.enter()?;
+        let known = lock(&context.functions).get(key).copied();
+        let function = known.map_or_else(|| Self::load(context, key), Ok)?;
+        if known.is_none() {
+            lock(&context.functions).insert(key.clone(), function);
+        }
+        // Asking also ends lazy loading here, where it cannot get stuck behind a running kernel.
+        let (most, threads) = (
+            function.attribute(context, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
+            group_size.iter().product::<u32>(),
+        );
+        if threads > most {
+            let message = format!(
+                "kernel `{}` has blocks of {threads} threads, but its registers or launch bounds set a limit of {most}",
+                key.entry
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        Ok(function)
+    }
+
+    fn load(context: &Context, key: &FunctionKey) -> Result<Self> {
+        let (driver, entry) = (context.driver, &*key.entry);
+        let failed = |what: &str, cause: Error| match cause.kind() {
+            ErrorKind::Compile | ErrorKind::Other => Error::caused_by(
+                ErrorKind::Compile,
+                format_args!("kernel `{entry}` {what}"),
+                cause,
+            ),
+            _ => cause,
+        };
+        let compiled;
+        let (image, symbol): (&[u8], &str) = match &key.source {
+            NativeSource::Cuda(source) => {
+                compiled = compile(source, entry, &key.options, context.architecture()?)?;
+                (&compiled.image, &compiled.symbol)
+            }
+            NativeSource::Ptx(text) => (text.trim_start_matches('\u{feff}').as_bytes(), entry),
+            NativeSource::Cubin(image) => (image, entry),
+            _ => {
+                return Err(Error::new(
+                    ErrorKind::Unsupported,
+                    format_args!("kernel `{entry}` is not in a form that CUDA loads"),
+                ));
+            }
+        };
+        // The driver wants ELF headers aligned, and text ended by a zero.
+        let mut aligned = vec![0u64; image.len() / 8 + 8];
+        for (word, bytes) in aligned.iter_mut().zip(image.chunks(8)) {
+            *word = u64::from_ne_bytes(std::array::from_fn(|at| {
+                bytes.get(at).copied().unwrap_or(0)
+            }));
+        }
+
+        let mut log = vec![0u8; 16 << 10];
+        let mut options = [
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+        ];
+        let mut values = [
+            log.as_mut_ptr().cast::<c_void>(),
+            std::ptr::without_provenance_mut(log.len() - 1),
+        ];
+        let (mut module, mut raw) = (null_mut(), null_mut());
+        // SAFETY: the image is NVRTC's, or one that the kernel's author vouched for. There are two
+        // options with two values, and the log has the room that they state.
+        let loaded = unsafe {
+            call!(
+                driver,
+                cuModuleLoadDataEx(
+                    &mut module,
+                    aligned.as_ptr().cast(),
+                    2,
+                    options.as_mut_ptr(),
+                    values.as_mut_ptr()
+                )
+            )
+        };
+        loaded.map_err(|cause| {
+            let log = CStr::from_bytes_until_nul(&log)
+                .unwrap_or_default()
+                .to_string_lossy();
+            failed(format!("does not load\n{log}").trim_end(), cause)
+        })?;
+        let symbol = CString::new(symbol).unwrap_or_default();
+        // SAFETY: the module is loaded, and both pointers outlive the call.
+        unsafe {
+            call!(
+                driver,
+                cuModuleGetFunction(&mut raw, module, symbol.as_ptr())
+            )
+        }
+        .map_err(|cause| {
+            failed(
+                "is not in its module; give the mangled name, or declare it `extern \"C\"`",
+                cause,
+            )
+        })?;
+
+        let function = Self {
+            raw: Handle(raw),
+            shared_bytes: key.shared_bytes,
+        };
+        if key.shared_bytes
+            > function.attribute(context, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)?
+        {
+            // SAFETY: the function is loaded, and nobody else has it yet.
+            unsafe { call!(driver, cuFuncSetAttribute(raw, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, key.shared_bytes.cast_signed())) }
+                .map_err(|cause| {
+                    let message = format!("kernel `{entry}` needs more static and dynamic shared memory than a block can have");
+                    Error::caused_by(ErrorKind::Unsupported, message, cause)
+                })?;
+        }
+        Ok(function)
+    }
+
+    fn attribute(self, context: &Context, attribute: CUfunction_attribute) -> Result<u32> {
+        let mut value = 0;
+        // SAFETY: the function is loaded, and `value` outlives the call.
+        unsafe {
+            call!(
+                context.driver,
+                cuFuncGetAttribute(&mut value, attribute, self.raw.0)
+            )
+        }?;
+        Ok(value.max(0).cast_unsigned())
+    }
+
+    /// The size of each parameter, if the driver is new enough to tell.
+    fn parameter_sizes(self, context: &Context) -> Result<Option<Vec<usize>>> {
+        let Some(info) = context.driver.optional.cuFuncGetParamInfo else {
+            return Ok(None);
+        };
+        let _entered = context.enter()?;
+        let size = |index| {
+            let (mut offset, mut size) = (0, 0);
+            // SAFETY: the function is loaded, both outputs outlive the call, and an index past the
+            // last is refused.
+            (unsafe { info(self.raw.0, index, &mut offset, &mut size) } == Status::SUCCESS)
+                .then_some(size)
+        };
+        Ok(Some((0..).map_while(size).collect()))
+    }
+
+    /// # Safety
+    ///
+    /// The function's context is current and is the stream's, `parameters` point to a value for each
+    /// of its parameters, and with those it touches only memory that it may.
+    #[inline]
+    pub unsafe fn launch(
+        self,
+        stream: &Stream,
+        [gx, gy, gz]: [u32; 3],
+        [bx, by, bz]: [u32; 3],
+        parameters: &mut [*mut c_void],
+    ) -> Result<()> {
+        let (function, shared, parameters) =
+            (self.raw.0, self.shared_bytes, parameters.as_mut_ptr());
+        // SAFETY: this is what the caller promises. The driver copies the values before it returns.
+        unsafe {
+            call!(
+                stream.context.driver,
+                cuLaunchKernel(
+                    function,
+                    gx,
+                    gy,
+                    gz,
+                    bx,
+                    by,
+                    bz,
+                    shared,
+                    stream.raw.0,
+                    parameters,
+                    null_mut()
+                )
+            )
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Native {
+    function: Function,
+    code: Arc<KernelCode>,
+}
+
+impl Module for Native {}
+
+pub(crate) fn load(context: &'static Context, code: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {
+    let Some(native) = &code.native else {
+        return Err(Error::new(
+            ErrorKind::Unsupported,
+            format_args!("kernel `{}` has no native code", code.name),
+        ));
+    };
+    Ok(Arc::new(Native::load(context, code, native)?))
+}
+
+/// # Safety
+///
+/// As for `Stream::submit`, with the stream's context current.
+#[inline]
+pub(crate) unsafe fn launch(stream: &Stream, launch: &Launch<'_>) -> Result<()> {
+    let module = &**launch.module as &dyn Any;
+    // SAFETY: this is what the caller promises.
+    unsafe {
+        module
+            .downcast_ref::<Native>()
+            .ok_or_else(|| foreign("a kernel"))?
+            .launch(stream, launch)
+    }
+}
+
+impl Native {
+    fn load(context: &Context, code: &Arc<KernelCode>, native: &NativeCode) -> Result<Self> {
+        let NativeCode {
+            source,
+            options,
+            shared_bytes,
+            ..
+        } = native.clone();
+        let key = FunctionKey {
+            source,
+            entry: code.name.clone(),
+            options,
+            shared_bytes,
+        };
+        let function = Function::get(context, &key, code.group_size)?;
+
+        let sizes = code.parameters.iter().flat_map(|parameter| {
+            let size = if parameter.kind == ParameterKind::Value {
+                parameter.size
+            } else {
+                size_of::<u64>()
+            };
+            [
+                Some(size),
+                parameter.with_length.then_some(size_of::<u64>()),
+            ]
+        });
+        let declared: Vec<_> = sizes.flatten().collect();
+        if let Some(actual) = function
+            .parameter_sizes(context)?
+            .filter(|actual| *actual != declared)
+        {
+            let message = format!(
+                "kernel `{}` is declared with parameters of {declared:?} bytes, but its code has {actual:?}\n\
+                 help: list them in the code's order; a buffer is a pointer, and `with_length` a `size_t`",
+                code.name
+            );
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
+        Ok(Self {
+            function,
+            code: code.clone(),
+        })
+    }
+
+    /// # Safety
+    ///
+    /// As for `Stream::submit`, with the stream's context current.
+    #[inline]
+    unsafe fn launch(&self, stream: &Stream, launch: &Launch<'_>) -> Result<()> {
+        // A pointer and a length for each argument. It does not grow once it is pointed into.
+        let mut words = SmallVec::<[[u64; 2]; 8]>::from_elem([0; 2], launch.args.len());
+        let mut parameters = SmallVec::<[*mut c_void; 16]>::new();
+        for ((arg, parameter), [address, length]) in launch
+            .args
+            .iter()
+            .zip(&self.code.parameters)
+            .zip(&mut words)
+        {
+            match arg {
+                Arg::Value(bytes) => parameters.push(bytes.as_ptr().cast_mut().cast()),
+                Arg::Buffer(region, _) => {
+                    *address = Allocation::address(region)?;
+                    parameters.push((&raw mut *address).cast());
+                    if parameter.with_length {
+                        let (bytes, size) = (region.len, parameter.size);
+                        *length = if size.is_power_of_two() {
+                            bytes >> size.ilog2()
+                        } else {
+                            bytes / size
+                        } as u64;
+                        parameters.push((&raw mut *length).cast());
+                    }
+                }
+                _ => return Err(foreign("an argument")),
+            }
+        }
+        // SAFETY: there is one pointer for each declared parameter, which the kernel's author
+        // vouched are the code's. The driver only reads through them.
+        unsafe {
+            self.function
+                .launch(stream, launch.groups, self.code.group_size, &mut parameters)
+        }
+    }
+}

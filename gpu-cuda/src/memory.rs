@@ -1,0 +1,99 @@
+//! Device and pinned allocations.
+
+use std::ffi::c_void;
+use std::ptr::{NonNull, null_mut};
+
+use cudarc::driver::sys::{CU_MEMHOSTALLOC_PORTABLE, CUdeviceptr};
+use gpu_core::backend::{HOST_ALIGNMENT, Memory, Region};
+use gpu_core::{Error, Result};
+
+use crate::context::{Context, Handle, foreign};
+use crate::driver::call;
+
+#[derive(Debug)]
+pub(crate) struct Allocation {
+    pub context: &'static Context,
+    pub place: Place,
+}
+
+/// An address in one kind of memory.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Place {
+    Device(CUdeviceptr),
+    Host(Handle<*mut c_void>),
+}
+
+impl Allocation {
+    pub fn on_device(context: &'static Context, bytes: usize) -> Result<Self> {
+        let (_entered, mut address) = (context.enter()?, 0);
+        // SAFETY: a context is current, and `address` outlives the call.
+        unsafe { call!(context.driver, cuMemAlloc_v2(&mut address, bytes)) }?;
+        Ok(Self {
+            context,
+            place: Place::Device(address),
+        })
+    }
+
+    pub fn pinned(context: &'static Context, bytes: usize) -> Result<Self> {
+        let (_entered, mut address) = (context.enter()?, null_mut());
+        // SAFETY: a context is current, and `address` outlives the call.
+        unsafe {
+            call!(
+                context.driver,
+                cuMemHostAlloc(&mut address, bytes, CU_MEMHOSTALLOC_PORTABLE)
+            )
+        }?;
+        let allocation = Self {
+            context,
+            place: Place::Host(Handle(address)),
+        };
+        if !address.addr().is_multiple_of(HOST_ALIGNMENT) {
+            return Err(Error::other(
+                "the CUDA driver gave pinned memory that is not aligned",
+            ));
+        }
+        Ok(allocation)
+    }
+
+    /// Where `region` starts, and the context that owns it.
+    #[inline]
+    pub fn locate(region: &Region<'_>) -> Result<(Place, &'static Context)> {
+        let allocation = region.downcast::<Self>().ok_or_else(|| foreign("memory"))?;
+        let place = match allocation.place {
+            Place::Device(address) => Place::Device(address + region.offset as u64),
+            Place::Host(address) => Place::Host(Handle(address.0.wrapping_byte_add(region.offset))),
+        };
+        Ok((place, allocation.context))
+    }
+
+    /// The address by which a device reaches `region`. Pinned memory has the host's own.
+    #[inline]
+    pub fn address(region: &Region<'_>) -> Result<CUdeviceptr> {
+        Ok(match Self::locate(region)?.0 {
+            Place::Device(address) => address,
+            Place::Host(address) => address.0.expose_provenance() as u64,
+        })
+    }
+}
+
+impl Memory for Allocation {
+    fn host_pointer(&self) -> Option<NonNull<u8>> {
+        match self.place {
+            Place::Device(_) => None,
+            Place::Host(address) => NonNull::new(address.0.cast()),
+        }
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: the address came from the matching call and is freed once. The driver waits for
+        // work that still uses it.
+        self.context.release(|driver| unsafe {
+            match self.place {
+                Place::Device(address) => call!(driver, cuMemFree_v2(address)),
+                Place::Host(address) => call!(driver, cuMemFreeHost(address.0)),
+            }
+        });
+    }
+}

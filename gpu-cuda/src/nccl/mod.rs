@@ -1,0 +1,157 @@
+//! Collectives through NCCL.
+//!
+//! Communicators are non-blocking, because only those can be aborted safely while a call is stuck.
+
+pub(crate) mod api;
+mod calls;
+mod communicator;
+
+use std::cell::RefCell;
+use std::ffi::{CString, c_int};
+use std::sync::Arc;
+use std::time::Instant;
+
+use api::{Config, OLDEST, UniqueId};
+use communicator::Communicator;
+use gpu_core::backend::{
+    self, Collective, CollectiveCall, CommunicatorId, CommunicatorOptions, Origin,
+};
+use gpu_core::{Error, ErrorKind, Result};
+
+use crate::context::Context;
+use crate::stream::Stream;
+
+thread_local! {
+    /// The communicators that have calls in this thread's open group.
+    static GROUP: RefCell<Vec<Arc<Communicator>>> = const { RefCell::new(Vec::new()) };
+}
+
+pub(crate) fn new_id() -> Result<CommunicatorId> {
+    let nccl = api::get()?;
+    let mut id = UniqueId([0; 128]);
+    // SAFETY: `id` outlives the call.
+    nccl.check(
+        unsafe { (nccl.api.ncclGetUniqueId)(&mut id) },
+        "ncclGetUniqueId",
+    )?;
+    Ok(CommunicatorId(id.0.to_vec()))
+}
+
+/// Joins the communicator `id` of `size` ranks as each of `ranks`.
+pub(crate) fn join(
+    id: &CommunicatorId,
+    ranks: &[(&'static Context, usize)],
+    size: usize,
+    options: &CommunicatorOptions,
+) -> Result<Vec<Box<dyn Collective>>> {
+    const UNSET: c_int = c_int::MIN;
+    let invalid = |what| Error::new(ErrorKind::InvalidArgument, what);
+    let nccl = api::get()?;
+    let id = UniqueId(
+        id.0.as_slice()
+            .try_into()
+            .map_err(|_| invalid("the communicator's id is not NCCL's; do all ranks use CUDA?"))?,
+    );
+    let network = options
+        .network
+        .as_deref()
+        .map(CString::new)
+        .transpose()
+        .map_err(|_| invalid("the network's name holds a zero byte"))?;
+    let channels =
+        |count: Option<u32>| count.map_or(UNSET, |count| count.try_into().unwrap_or(c_int::MAX));
+
+    // Each call returns at once, so one thread can start all its ranks with no group.
+    let start = |&(context, rank): &(&'static Context, usize)| {
+        let _entered = context.enter()?;
+        let mut config = Config {
+            size: size_of::<Config>(),
+            magic: 0xcafe_beef,
+            version: OLDEST.cast_unsigned(),
+            blocking: 0,
+            cga_cluster_size: UNSET,
+            min_ctas: channels(options.min_channels),
+            max_ctas: channels(options.max_channels),
+            net_name: network
+                .as_ref()
+                .map_or(std::ptr::null(), |name| name.as_ptr()),
+            split_share: UNSET,
+        };
+        let mut raw = std::ptr::null_mut();
+        // SAFETY: the rank's context is current, and `config` is a valid one of its stated version.
+        let status = unsafe {
+            (nccl.api.ncclCommInitRankConfig)(
+                &mut raw,
+                size as c_int,
+                id,
+                rank as c_int,
+                &mut config,
+            )
+        };
+        nccl.check(status, "ncclCommInitRankConfig")?;
+        Ok(Rank(Arc::new(Communicator::new(
+            nccl, context, raw, rank, size,
+        ))))
+    };
+    let ranks = ranks.iter().map(start).collect::<Result<Vec<_>>>()?;
+    let deadline = Instant::now().checked_add(options.timeout);
+    ranks
+        .iter()
+        .try_for_each(|rank| rank.0.settle(deadline))
+        .inspect_err(|_| ranks.iter().for_each(|rank| rank.0.abort()))?;
+    Ok(ranks.into_iter().map(|rank| Box::new(rank) as _).collect())
+}
+
+pub(crate) fn group(submit: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+    let nccl = api::get()?;
+    // SAFETY: the call has no precondition, and the group is ended below on every path.
+    nccl.check(unsafe { (nccl.api.ncclGroupStart)() }, "ncclGroupStart")?;
+    let submitted = submit();
+    let members = GROUP.take();
+    // NCCL sets the runtime's device, which replaces the context on top of the thread's stack.
+    let entered = members.first().map(|member| member.context.enter_anew());
+    // SAFETY: a group is open, and none of its communicators can be torn down before `leave_group`.
+    let ended = nccl.check(unsafe { (nccl.api.ncclGroupEnd)() }, "ncclGroupEnd");
+    drop(entered);
+    members.iter().for_each(|member| member.leave_group());
+    // The core's deadline ends this wait, through `abort`.
+    let settled = members.iter().try_for_each(|member| member.settle(None));
+    submitted.and(ended).and(settled)
+}
+
+#[derive(Debug)]
+struct Rank(Arc<Communicator>);
+
+impl Collective for Rank {
+    unsafe fn submit(
+        &self,
+        stream: &dyn backend::Stream,
+        call: &CollectiveCall<'_>,
+        _: &Origin,
+    ) -> Result<()> {
+        let stream = Stream::of(stream)?;
+        let _entered = self.0.context.enter_anew()?;
+        let raw = self.0.enter_group()?;
+        GROUP.with_borrow_mut(|members| {
+            if !members.iter().any(|member| Arc::ptr_eq(member, &self.0)) {
+                members.push(self.0.clone());
+            }
+        });
+        // SAFETY: `raw` stays alive while it is in the group, and the caller promises the rest.
+        unsafe { calls::submit(&self.0, raw, stream, call) }
+    }
+
+    fn health(&self) -> Result<()> {
+        self.0.is_settled().map(drop)
+    }
+
+    fn abort(&self) {
+        self.0.abort();
+    }
+}
+
+impl Drop for Rank {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}

@@ -1,0 +1,210 @@
+//! Streams, and the driver call for each operation.
+
+use std::any::Any;
+use std::ptr::null_mut;
+
+use cudarc::driver::sys::{CUpointer_attribute, CUstream, CUstream_flags};
+use gpu_core::backend::{self, Op, Origin, Priority, Region, StreamDescriptor};
+use gpu_core::{Error, ErrorKind, Result};
+
+use crate::context::{Context, Handle, foreign};
+use crate::driver::call;
+use crate::event::Event;
+use crate::memory::{Allocation, Place};
+use crate::{kernel, nvtx};
+
+#[derive(Debug)]
+pub(crate) struct Stream {
+    pub context: &'static Context,
+    pub raw: Handle<CUstream>,
+}
+
+impl Stream {
+    pub fn new(context: &'static Context, descriptor: &StreamDescriptor<'_>) -> Result<Self> {
+        let (_entered, driver) = (context.enter()?, context.driver);
+        let (mut least, mut greatest, mut raw) = (0, 0, null_mut());
+        // SAFETY: a context is current, and both outputs outlive the call.
+        unsafe {
+            call!(
+                driver,
+                cuCtxGetStreamPriorityRange(&mut least, &mut greatest)
+            )
+        }?;
+        // Greater priorities are smaller numbers.
+        let priority = match descriptor.priority {
+            Priority::Highest => greatest,
+            Priority::High => (least + greatest).div_euclid(2),
+            _ => least,
+        };
+        // A blocking stream would be ordered with other libraries' use of the default stream.
+        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        // SAFETY: a context is current, and `raw` outlives the call.
+        unsafe {
+            call!(
+                driver,
+                cuStreamCreateWithPriority(&mut raw, flags, priority)
+            )
+        }?;
+        let stream = Self {
+            context,
+            raw: Handle(raw),
+        };
+        nvtx::name_stream(&stream, descriptor.name);
+        Ok(stream)
+    }
+
+    pub fn of(stream: &dyn backend::Stream) -> Result<&Self> {
+        (stream as &dyn Any)
+            .downcast_ref()
+            .ok_or_else(|| foreign("a stream"))
+    }
+
+    /// # Safety
+    ///
+    /// As for `submit`, with the stream's context current.
+    unsafe fn copy(&self, from: &Region<'_>, to: &Region<'_>) -> Result<()> {
+        let (driver, stream, bytes) = (self.context.driver, self.raw.0, from.len);
+        let ((from, source), (to, target)) = (Allocation::locate(from)?, Allocation::locate(to)?);
+        // SAFETY: the caller vouches that both regions have `bytes` bytes and outlive the copy.
+        unsafe {
+            match (from, to) {
+                (Place::Host(from), Place::Device(to)) => {
+                    call!(driver, cuMemcpyHtoDAsync_v2(to, from.0, bytes, stream))
+                }
+                (Place::Device(from), Place::Host(to)) => {
+                    call!(driver, cuMemcpyDtoHAsync_v2(to.0, from, bytes, stream))
+                }
+                (Place::Device(from), Place::Device(to)) if source.device == target.device => {
+                    call!(driver, cuMemcpyDtoDAsync_v2(to, from, bytes, stream))
+                }
+                (Place::Device(from), Place::Device(to)) => {
+                    source.connect_to(target)?;
+                    target.connect_to(source)?;
+                    call!(
+                        driver,
+                        cuMemcpyPeerAsync(to, target.raw()?, from, source.raw()?, bytes, stream)
+                    )
+                }
+                (Place::Host(_), Place::Host(_)) => {
+                    Err(unsupported("a copy between two regions of pinned memory"))
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for `submit`, with the stream's context current.
+    unsafe fn write(&self, data: &[u8], to: &Region<'_>) -> Result<()> {
+        let driver = self.context.driver;
+        let (mut attribute, mut memory_type) =
+            (CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 0u32);
+        let mut output = (&raw mut memory_type).cast();
+        // SAFETY: the call takes any address, and writes one `unsigned int`: zero for pageable memory.
+        unsafe {
+            call!(
+                driver,
+                cuPointerGetAttributes(1, &mut attribute, &mut output, data.as_ptr().addr() as u64)
+            )
+        }?;
+        // The driver has finished with pageable memory when it returns. A slice of pinned memory
+        // looks the same to Rust, but would be read later.
+        let pageable = (memory_type != 0).then(|| data.to_vec());
+        let data = pageable.as_deref().unwrap_or(data);
+        // SAFETY: `data` is pageable and as long as the region, which the caller vouches for.
+        unsafe {
+            call!(
+                driver,
+                cuMemcpyHtoDAsync_v2(
+                    Allocation::address(to)?,
+                    data.as_ptr().cast(),
+                    data.len(),
+                    self.raw.0
+                )
+            )
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for `submit`, with the stream's context current.
+    unsafe fn fill(&self, pattern: &[u8], to: &Region<'_>) -> Result<()> {
+        let (driver, stream, address) = (self.context.driver, self.raw.0, Allocation::address(to)?);
+        // SAFETY: the caller vouches for the region, whose offset and length the pattern divides.
+        unsafe {
+            match *pattern {
+                [a] => call!(driver, cuMemsetD8Async(address, a, to.len, stream)),
+                [a, b] => call!(
+                    driver,
+                    cuMemsetD16Async(address, u16::from_le_bytes([a, b]), to.len / 2, stream)
+                ),
+                [a, b, c, d] => call!(
+                    driver,
+                    cuMemsetD32Async(
+                        address,
+                        u32::from_le_bytes([a, b, c, d]),
+                        to.len / 4,
+                        stream
+                    )
+                ),
+                _ => Err(unsupported("a fill with a pattern of this length")),
+            }
+        }
+    }
+}
+
+fn unsupported(what: &str) -> Error {
+    Error::new(
+        ErrorKind::Unsupported,
+        format_args!("the CUDA backend cannot do {what}"),
+    )
+}
+
+impl backend::Stream for Stream {
+    unsafe fn submit(&self, op: &Op<'_>, _: &Origin) -> Result<()> {
+        let _entered = self.context.enter()?;
+        // SAFETY: the context is current, and the caller promises the rest.
+        unsafe {
+            match op {
+                Op::Launch(launch) => kernel::launch(self, launch),
+                Op::Copy { from, to } => self.copy(from, to),
+                Op::Write { data, to } => self.write(data, to),
+                Op::Fill { pattern, to } => self.fill(pattern, to),
+                _ => Err(unsupported("this operation")),
+            }
+        }
+    }
+
+    fn record(&self) -> Result<Box<dyn backend::Event>> {
+        // SAFETY: the stream is alive and of its own context.
+        Ok(Box::new(unsafe {
+            Event::record(self.context, self.raw.0, false)
+        }?))
+    }
+
+    fn timestamp(&self) -> Result<Box<dyn backend::Event>> {
+        // SAFETY: the stream is alive and of its own context.
+        Ok(Box::new(unsafe {
+            Event::record(self.context, self.raw.0, true)
+        }?))
+    }
+
+    fn wait(&self, event: &dyn backend::Event, _: &Origin) -> Result<()> {
+        let _entered = self.context.enter()?;
+        // SAFETY: both are alive, and the event may be of any context.
+        unsafe {
+            call!(
+                self.context.driver,
+                cuStreamWaitEvent(self.raw.0, Event::of(event)?.raw.0, 0)
+            )
+        }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: the stream is destroyed once. The call does not block, and queued work still runs.
+        self.context
+            .release(|driver| unsafe { call!(driver, cuStreamDestroy_v2(self.raw.0)) });
+    }
+}
