@@ -27,6 +27,8 @@
 
 mod binding;
 mod capability;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 mod error;
 mod front;
 #[cfg(feature = "interpreter")]

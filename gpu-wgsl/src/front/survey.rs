@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use naga::proc::IndexableLength;
 use naga::valid::{FunctionInfo, ModuleInfo};
 use naga::{
-    AddressSpace, Barrier, BinaryOperator, Block, BuiltIn, Expression, Function, Handle, Module,
+    AddressSpace, Barrier, Block, BuiltIn, Expression, Function, Handle, MathFunction, Module,
     Scalar, Span, Statement, TypeInner,
 };
 
@@ -223,25 +223,20 @@ impl Survey<'_> {
         }
         for (handle, expression) in function.expressions.iter() {
             let span = function.expressions.get_span(handle);
-            let ty = info[handle].ty.inner_with(&self.module.types);
-            self.ty(ty, span)?;
-            // naga lets `==` take any two values of one type; WGSL and the other compilers do not.
-            if let Expression::Binary {
-                op: BinaryOperator::Equal | BinaryOperator::NotEqual,
-                left,
+            // naga gives this a 16-bit exponent, which no backend could then use.
+            if let Expression::Math {
+                fun: MathFunction::Frexp,
+                arg,
                 ..
             } = *expression
-                && info[left]
-                    .ty
-                    .inner_with(&self.module.types)
-                    .vector_size_and_scalar()
-                    .is_none()
+                && info[arg].ty.inner_with(&self.module.types).scalar() == Some(Scalar::F16)
             {
-                return Err(self.unsupported(
-                    "comparisons of matrices, arrays, structs and pointers",
-                    span,
-                ));
+                return Err(self
+                    .unsupported("calls of `frexp` on `f16`", span)
+                    .help("convert the argument to `f32`"));
             }
+            let ty = info[handle].ty.inner_with(&self.module.types);
+            self.ty(ty, span)?;
             let size = self.size(ty);
             self.within(
                 size,

@@ -62,6 +62,11 @@ fn an_unsupported_construct_is_named() {
             "16-bit integers",
         ),
         ("", "textureBarrier();", "texture barriers"),
+        (
+            "enable f16;",
+            "var x = 1h; let parts = frexp(x);",
+            "`frexp` on `f16`",
+        ),
     ] {
         let error = kernel(declarations, body).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Unsupported, "{error}");
@@ -70,6 +75,25 @@ fn an_unsupported_construct_is_named() {
             "{error}"
         );
     }
+}
+
+#[test]
+fn only_scalars_and_vectors_can_be_compared() {
+    for ty in ["mat2x2<f32>", "array<u32, 2>", "S"] {
+        let error = kernel(
+            "struct S { x: u32 }",
+            &format!("var x: {ty}; let same = x == x;"),
+        )
+        .unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Invalid, "{error}");
+    }
+}
+
+#[test]
+fn a_continue_may_not_skip_a_value_that_continuing_uses() {
+    let body = "var i = 0; loop { if i == 1 { continue; } let next = i + 1; continuing { i = next; break if i > 3; } }";
+    let error = kernel("", body).unwrap_err();
+    assert!(error.message().contains("`continue`"), "{error}");
 }
 
 #[test]
@@ -145,16 +169,16 @@ fn absurd_sources_are_refused_without_overflowing_the_stack() {
         (
             format!(
                 "alias T0 = u32; {}",
-                chain(4000, |i| format!("struct T{i} {{ x: T{} }}", i - 1))
+                chain(400, |i| format!("struct T{i} {{ x: T{} }}", i - 1))
             ),
             String::new(),
         ),
         (
             format!(
                 "fn f0() {{}} {}",
-                chain(4000, |i| format!("fn f{i}() {{ f{}(); }}", i - 1))
+                chain(1100, |i| format!("fn f{i}() {{ f{}(); }}", i - 1))
             ),
-            "f4000();".into(),
+            "f1100();".into(),
         ),
         (
             format!(

@@ -59,13 +59,19 @@ impl Builder {
             }
             M::Frexp => {
                 let fraction = self.zip(&[a], |builder, x| builder.math(M::Frexp, x))?;
-                [
-                    fraction,
-                    self.zip(&[a], |builder, x| {
-                        builder.apply(alu::exponent, x, Some(Type::I32), 0)
-                    })?,
-                ]
-                .concat()
+                let exponent = self.zip(&[a], |builder, x| {
+                    let exponent = builder.apply(alu::exponent, x, Some(Type::I32), 0)?;
+                    // naga makes the exponent as wide as the fraction.
+                    builder.cast(
+                        exponent,
+                        if ty == Type::F64 {
+                            Type::I64
+                        } else {
+                            Type::I32
+                        },
+                    )
+                })?;
+                [fraction, exponent].concat()
             }
             M::Dot4I8Packed | M::Dot4U8Packed => {
                 let ty = if function == M::Dot4I8Packed {

@@ -110,6 +110,9 @@ impl<'a> Lowering<'a> {
                 let index = self.value(frame, index)?[0];
                 self.access(frame, handle, base, Index::Dynamic(index))?
             }
+            Expression::Constant(constant) => {
+                Operand::Value(self.constant(self.program.module.constants[constant].init)?)
+            }
             Expression::Load { pointer } => {
                 let (place, ty) = self.pointer(frame, pointer)?;
                 Operand::Value(self.load(place, &ty))
@@ -136,7 +139,17 @@ impl<'a> Lowering<'a> {
                     .iter()
                     .map(|&operand| self.type_of(frame, operand))
                     .collect();
-                Operand::Value(self.compute(expression, &values, &types)?)
+                let value = self.compute(expression, &values, &types)?;
+                // Should naga ever type an operation in another way, refuse it rather than go wrong.
+                let declared = self.leaves(self.type_of(frame, handle));
+                if !value
+                    .iter()
+                    .map(|scalar| scalar.ty)
+                    .eq(declared.iter().map(|leaf| leaf.ty))
+                {
+                    return Err(Unknown);
+                }
+                Operand::Value(value)
             }
         })
     }

@@ -1,0 +1,216 @@
+//! One WGSL function as a method of `Invocation`.
+
+use std::collections::HashSet;
+
+use naga::valid::FunctionInfo;
+use naga::{AddressSpace, Expression, Function, Handle, Statement, TypeInner};
+
+use super::expression::Written;
+use super::kernel::Unit;
+use super::names::Names;
+use super::subgroup;
+use super::text::{Lines, Text, list};
+use super::uses::Uses;
+use crate::walk;
+
+pub(super) struct FunctionWriter<'a> {
+    pub unit: &'a Unit<'a>,
+    pub function: &'a Function,
+    pub info: &'a FunctionInfo,
+    pub out: &'a mut Lines,
+    /// Sections of the prelude that are used through operators.
+    pub operators: &'a mut HashSet<&'static str>,
+    pub names: Names<'a>,
+    pub arguments: Vec<String>,
+    pub locals: Vec<String>,
+    pub uses: Uses,
+    /// How to refer to each value that is in scope.
+    pub values: Vec<Option<Written>>,
+    /// Whether the function keeps `active` up to date.
+    pub cooperative: bool,
+    /// Where `continue` jumps to, if C++'s own will not do.
+    pub continue_label: Option<String>,
+    serial: u32,
+    /// How many variables `define` has made.
+    pub definitions: u32,
+    /// The top-level statement before which workgroup memory must be zero for all threads.
+    fence: Option<usize>,
+}
+
+/// The barrier after clearing workgroup memory comes as late as it can, so that the first loads
+/// from storage are already under way.
+fn needs_cleared_memory(
+    unit: &Unit<'_>,
+    function: &Function,
+    info: &FunctionInfo,
+    statement: &Statement,
+) -> bool {
+    let in_workgroup = |value: Handle<Expression>| {
+        info[value]
+            .ty
+            .inner_with(&unit.program.module.types)
+            .pointer_space()
+            == Some(AddressSpace::WorkGroup)
+    };
+    let loads = |value| matches!(function.expressions[value], Expression::Load { pointer } if in_workgroup(pointer));
+    matches!(
+        statement,
+        Statement::Return { .. } | Statement::Call { .. } | Statement::ControlBarrier(_)
+    ) || walk::results(statement).any(loads)
+        || walk::statement_operands(statement)
+            .into_iter()
+            .any(in_workgroup)
+        || walk::blocks(statement)
+            .into_iter()
+            .flatten()
+            .any(|inner| needs_cleared_memory(unit, function, info, inner))
+}
+
+impl<'a> FunctionWriter<'a> {
+    pub fn new(
+        unit: &'a Unit<'a>,
+        function: &'a Function,
+        info: &'a FunctionInfo,
+        is_entry: bool,
+        out: &'a mut Lines,
+        operators: &'a mut HashSet<&'static str>,
+    ) -> Self {
+        let mut names = unit.names.inner();
+        let arguments = function
+            .arguments
+            .iter()
+            .map(|argument| names.take(argument.name.as_deref()))
+            .collect();
+        let locals = function
+            .local_variables
+            .iter()
+            .map(|(_, local)| names.take(local.name.as_deref()))
+            .collect();
+        let clears = is_entry && unit.program.workgroup_memory > 0;
+        let fence = function
+            .body
+            .iter()
+            .position(|statement| clears && needs_cleared_memory(unit, function, info, statement));
+        Self {
+            unit,
+            function,
+            info,
+            out,
+            operators,
+            names,
+            arguments,
+            locals,
+            uses: Uses::new(&unit.program.module, function, info, fence),
+            values: vec![None; function.expressions.len()],
+            cooperative: subgroup::is_cooperative(function, &unit.cooperative),
+            continue_label: None,
+            serial: 0,
+            definitions: 0,
+            fence,
+        }
+    }
+
+    pub fn write(mut self, name: &str) {
+        let (function, types) = (self.function, &self.unit.types);
+        let result = function
+            .result
+            .as_ref()
+            .map_or("void".into(), |result| types.name(result.ty));
+        let arguments = function
+            .arguments
+            .iter()
+            .zip(&self.arguments)
+            .map(|(argument, name)| format!("{} {name}", types.name(argument.ty)));
+        let parameters = list(
+            self.cooperative
+                .then(|| "u32 active".to_owned())
+                .into_iter()
+                .chain(arguments),
+        );
+        self.out.line("");
+        self.out
+            .open(format_args!("FN {result} {name}({parameters})"));
+        for (handle, local) in function.local_variables.iter() {
+            let value = local
+                .init
+                .map_or(Text::postfix("{}"), |init| self.value(init));
+            self.out.line(format_args!(
+                "{} {} = {value};",
+                types.name(local.ty),
+                self.locals[handle.index()]
+            ));
+        }
+        let body = match &function.body[..] {
+            [body @ .., Statement::Return { value: None }] if function.result.is_none() => body,
+            body => body,
+        };
+        for (index, statement) in body.iter().enumerate() {
+            if self.fence == Some(index) {
+                self.out.line("barrier(); // Workgroup memory is now zero.");
+            }
+            self.statement(statement);
+        }
+        if function.result.is_some() && !matches!(body.last(), Some(Statement::Return { .. })) {
+            self.out.line("return {}; // Not reached.");
+        }
+        self.out.close("");
+    }
+
+    pub fn ty(&self, value: Handle<Expression>) -> &'a TypeInner {
+        self.info[value]
+            .ty
+            .inner_with(&self.unit.program.module.types)
+    }
+
+    pub fn type_name(&self, value: Handle<Expression>) -> String {
+        self.unit.types.resolved(&self.info[value].ty)
+    }
+
+    pub fn made_up_name(&mut self, stem: &str) -> String {
+        self.serial += 1;
+        format!("{stem}{}", self.serial)
+    }
+
+    /// Evaluates `text` here, and makes `value` refer to the result.
+    pub fn define(&mut self, value: Handle<Expression>, text: Text) {
+        let name = match self.function.named_expressions.get(&value) {
+            Some(name) => self.names.take(Some(name)),
+            None => self.made_up_name("t"),
+        };
+        let ty = self.type_name(value);
+        self.definitions += 1;
+        self.out.line(format_args!("const {ty} {name} = {text};"));
+        self.values[value.index()] = Some(Written {
+            text: Text::postfix(name),
+            reads_memory: false,
+        });
+    }
+
+    /// Runs `text` for its effect, and keeps its result if that is wanted.
+    pub fn perform(&mut self, result: Option<Handle<Expression>>, text: Text) {
+        match result {
+            Some(result) if self.uses.count(result) > 0 => self.define(result, text),
+            _ => self.out.line(format_args!("{text};")),
+        }
+    }
+
+    /// Evaluates an expression at its place in the program, or arranges for its users to.
+    pub fn emit(&mut self, value: Handle<Expression>) {
+        if self.ty(value).pointer_space().is_some() {
+            return;
+        }
+        let written = self.expression(value);
+        let Written { text, reads_memory } = &written;
+        let late = self.uses.outlives_its_period(value);
+        let inline = if text.is_simple() {
+            !(late && *reads_memory)
+        } else {
+            !late && self.uses.count(value) <= 1
+        };
+        if inline && !text.is_long() && !self.function.named_expressions.contains_key(&value) {
+            self.values[value.index()] = Some(written);
+        } else {
+            self.define(value, written.text);
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Writes a [`Program`] as CUDA C++ that keeps WGSL's guarantees and that NVRTC compiles alone.
+//!
+//! The source needs C++17, which is NVRTC's default, and compute capability 7.0.
+//!
+//! # Launching
+//!
+//! A block has [`Source::threads`] threads along x, whatever the workgroup's shape, and
+//! [`Source::dynamic_shared_bytes`] of dynamic shared memory. Launch once for each of the
+//! [`parts`] of the grid. The kernel's parameters are, for each binding that
+//! [is used](crate::Binding::is_used), in order:
+//!
+//! | Binding | Parameters |
+//! |---|---|
+//! | storage | the device address, a `u64`; then [`Layout::array_length`], a `u32` |
+//! | uniform | the value: [`Layout::size`] bytes |
+//!
+//! and last the [`Part`], by value.
+//!
+//! Whatever the data, the kernel then touches nothing outside its bindings, provided that
+//!
+//! - each storage binding holds the fixed part of its type and that many elements;
+//! - each suits the source's [`Variant`];
+//! - no writable binding overlaps another binding.
+
+mod expression;
+mod function;
+mod kernel;
+mod names;
+mod prelude;
+mod statement;
+mod subgroup;
+mod text;
+mod types;
+mod uses;
+
+use std::fmt;
+
+use crate::{Error, Layout, Program, on_compiler_stack};
+
+/// What a source assumes about its storage bindings. Nearly every launch can use the fast one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Variant {
+    /// Each is aligned to its widest scalar, as a slice that starts at any element is.
+    General,
+    /// Each is aligned as WGSL aligns its type, up to 16 bytes, and no runtime-sized array is
+    /// empty. A vector then moves in one instruction, and a bounds check on a load has no branch.
+    Fast,
+}
+
+impl Variant {
+    /// The best variant for a binding at `address` whose [`Layout::array_length`] is `length`;
+    /// `None` if no variant can take it. A launch uses the least of its bindings'.
+    #[inline]
+    pub fn of(layout: &Layout, address: u64, length: u32) -> Option<Self> {
+        let is_multiple = |alignment: u32| address & u64::from(alignment - 1) == 0;
+        if is_multiple(layout.alignment().min(16))
+            && (length > 0 || layout.runtime_array().is_none())
+        {
+            Some(Self::Fast)
+        } else {
+            is_multiple(layout.scalar_alignment()).then_some(Self::General)
+        }
+    }
+}
+
+/// A kernel in CUDA C++. It displays as its text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    text: String,
+    symbol: String,
+    threads: u32,
+    dynamic_shared_bytes: u32,
+}
+
+impl Source {
+    /// Writes `program`. The text depends on nothing else, so it can key a cache.
+    ///
+    /// It fails if the uniforms do not fit in a CUDA kernel's parameters.
+    pub fn new(program: &Program, variant: Variant) -> Result<Self, Error> {
+        on_compiler_stack(|| kernel::write(&program.0, variant))?
+    }
+
+    /// The translation unit, in ASCII.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The name of the `extern "C"` kernel.
+    pub fn symbol(&self) -> &str {
+        &self.symbol
+    }
+
+    /// Threads in a block, all along x.
+    pub fn threads(&self) -> u32 {
+        self.threads
+    }
+
+    /// Dynamic shared memory for a launch: zero, unless the workgroup's is past CUDA's static
+    /// 48 KiB. Then the function's `MAX_DYNAMIC_SHARED_SIZE_BYTES` must be raised to it.
+    pub fn dynamic_shared_bytes(&self) -> u32 {
+        self.dynamic_shared_bytes
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+/// A box of workgroups that one CUDA launch can cover. It is the kernel's last parameter, from
+/// which `workgroup_id`, `global_invocation_id` and `num_workgroups` keep their meaning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Part {
+    first: [u32; 3],
+    groups: [u32; 3],
+}
+
+/// CUDA's largest grid, on every device.
+const MOST_BLOCKS: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
+
+impl Part {
+    /// The launch's grid dimensions.
+    pub fn blocks(&self) -> [u32; 3] {
+        std::array::from_fn(|axis| (self.groups[axis] - self.first[axis]).min(MOST_BLOCKS[axis]))
+    }
+}
+
+/// Cuts a grid of workgroups into launches: none if it is empty, and nearly always one.
+pub fn parts(groups: [u32; 3]) -> impl Iterator<Item = Part> {
+    let first = (!groups.contains(&0)).then_some(Part {
+        first: [0; 3],
+        groups,
+    });
+    std::iter::successors(first, move |part| {
+        let axis = (0..3).find(|&axis| groups[axis] - part.first[axis] > MOST_BLOCKS[axis])?;
+        let mut first = part.first;
+        first[..axis].fill(0);
+        first[axis] += MOST_BLOCKS[axis];
+        Some(Part { first, groups })
+    })
+}

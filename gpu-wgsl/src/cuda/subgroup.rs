@@ -1,0 +1,172 @@
+//! Subgroup operations on warps.
+//!
+//! Each works on the invocations that reach it together. CUDA wants those named in a mask, and
+//! `__activemask` gives only the ones that happen to be converged. So a function with subgroup
+//! operations takes the mask as `active`, and wraps its branches in the prelude's `Region`.
+
+use naga::{
+    Barrier, CollectiveOperation, Function, GatherMode, Scalar, Statement, SubgroupOperation,
+    SwitchCase, TypeInner,
+};
+
+use super::function::FunctionWriter;
+use super::statement::case_label;
+use super::text::Text;
+use crate::walk;
+
+/// `callees` tells the same of the functions before this one.
+pub(super) fn is_cooperative(function: &Function, callees: &[bool]) -> bool {
+    function
+        .body
+        .iter()
+        .any(|statement| cooperates(statement, callees))
+}
+
+fn cooperates(statement: &Statement, callees: &[bool]) -> bool {
+    match statement {
+        Statement::SubgroupBallot { .. }
+        | Statement::SubgroupGather { .. }
+        | Statement::SubgroupCollectiveOperation { .. } => true,
+        Statement::ControlBarrier(barrier) => barrier.contains(Barrier::SUB_GROUP),
+        Statement::Call { function, .. } => callees[function.index()],
+        _ => walk::blocks(statement)
+            .into_iter()
+            .flatten()
+            .any(|inner| cooperates(inner, callees)),
+    }
+}
+
+fn jumps(statement: &Statement) -> bool {
+    statement.is_terminator() || walk::blocks(statement).into_iter().flatten().any(jumps)
+}
+
+impl FunctionWriter<'_> {
+    /// Whether `active` matters inside a branching statement, or may be different after it.
+    pub fn diverges(&self, statement: &Statement) -> bool {
+        self.cooperative && (cooperates(statement, &self.unit.cooperative) || jumps(statement))
+    }
+
+    /// Runs `write` inside a `Region`, whose name it gets, if one is `needed`.
+    pub fn region(&mut self, needed: bool, write: impl FnOnce(&mut Self, Option<&str>)) {
+        if !needed {
+            return write(self, None);
+        }
+        let name = self.made_up_name("region");
+        self.out.open("");
+        self.out.line(format_args!("Region {name}{{active}};"));
+        write(self, Some(&name));
+        self.out.line(format_args!("{name}.stays = true;"));
+        self.out.close("");
+    }
+
+    /// Groups threads by the body that they will run, which several selectors may share.
+    pub fn choose_arm(&mut self, region: &str, selector: &Text, cases: &[SwitchCase]) {
+        let (mut arm, mut default, mut choice) = (0, 0, String::new());
+        for case in cases {
+            match case_label(case) {
+                Some(value) => {
+                    choice += &format!("{} ? {arm} : ", Text::infix(selector, "==", &value))
+                }
+                None => default = arm,
+            }
+            arm += u32::from(!case.fall_through);
+        }
+        self.out
+            .line(format_args!("{region}.choose({choice}{default});"));
+    }
+
+    pub fn subgroup_operation(&mut self, statement: &Statement) {
+        let active = Text::postfix("active");
+        match *statement {
+            Statement::SubgroupBallot { result, predicate } => {
+                let predicate =
+                    predicate.map_or(Text::postfix("true"), |predicate| self.value(predicate));
+                self.define(
+                    result,
+                    Text::postfix(format!("{{__ballot_sync(active, {predicate}), 0, 0, 0}}")),
+                );
+            }
+            Statement::SubgroupGather {
+                mode,
+                argument,
+                result,
+            } => {
+                let lane = Text::postfix("lane_id()");
+                let from = match mode {
+                    GatherMode::BroadcastFirst => Text::postfix("__ffs(active) - 1"),
+                    GatherMode::Broadcast(id) | GatherMode::Shuffle(id) => self.value(id),
+                    GatherMode::ShuffleDown(delta) => Text::infix(&lane, "+", &self.value(delta)),
+                    GatherMode::ShuffleUp(delta) => Text::infix(&lane, "-", &self.value(delta)),
+                    GatherMode::ShuffleXor(mask) => Text::infix(&lane, "^", &self.value(mask)),
+                    GatherMode::QuadBroadcast(member) => Text::infix(
+                        &Text::postfix("(lane_id() & ~3u)"),
+                        "+",
+                        &self.value(member),
+                    ),
+                    GatherMode::QuadSwap(direction) => {
+                        Text::postfix(format!("lane_id() ^ {}", direction as u32 + 1))
+                    }
+                };
+                let value = self.value(argument);
+                self.define(result, Text::call("shuffle", &[active, value, from]));
+            }
+            Statement::SubgroupCollectiveOperation {
+                op,
+                collective_op,
+                argument,
+                result,
+            } => {
+                let (ty, value) = (self.ty(argument), self.value(argument));
+                let half = ty.scalar() == Some(Scalar::F16);
+                let value = if half {
+                    self.convert(value, Scalar::F32)
+                } else {
+                    value
+                };
+                let total = collective(op, collective_op, ty, active, value);
+                let total = if half {
+                    self.convert(total, Scalar::F16)
+                } else {
+                    total
+                };
+                self.define(result, total);
+            }
+            _ => unreachable!("the front end refuses every other statement"),
+        }
+    }
+}
+
+fn collective(
+    op: SubgroupOperation,
+    kind: CollectiveOperation,
+    ty: &TypeInner,
+    active: Text,
+    value: Text,
+) -> Text {
+    let function = match op {
+        SubgroupOperation::All => return Text::call("__all_sync", &[active, value]),
+        SubgroupOperation::Any => return Text::call("__any_sync", &[active, value]),
+        SubgroupOperation::Add => "add",
+        SubgroupOperation::Mul => "mul",
+        SubgroupOperation::Min => "min",
+        SubgroupOperation::Max => "max",
+        SubgroupOperation::And => "bit_and",
+        SubgroupOperation::Or => "bit_or",
+        SubgroupOperation::Xor => "bit_xor",
+    };
+    let combine = Text::postfix(format!("[](auto a, auto b) {{ return {function}(a, b); }}"));
+    let components = ty.components().unwrap_or(1) as usize;
+    let identity = Text::postfix(format!(
+        "{{{}}}",
+        super::text::list(vec![u8::from(op == SubgroupOperation::Mul); components])
+    ));
+    match kind {
+        CollectiveOperation::Reduce => Text::call("reduce", &[active, value, combine]),
+        CollectiveOperation::InclusiveScan => {
+            Text::call("inclusive_scan", &[active, value, identity, combine])
+        }
+        CollectiveOperation::ExclusiveScan => {
+            Text::call("exclusive_scan", &[active, value, identity, combine])
+        }
+    }
+}

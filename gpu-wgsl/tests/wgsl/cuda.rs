@@ -1,0 +1,94 @@
+//! The launch interface of the CUDA writer. What it writes is tested in `agreement`.
+
+use gpu_wgsl::cuda::{Source, Variant, parts};
+use gpu_wgsl::{ErrorKind, Program};
+
+fn program(declarations: &str, body: &str) -> Program {
+    Program::new(
+        &format!("{declarations} @compute @workgroup_size(2, 3, 100) fn main() {{ {body} }}"),
+        "main",
+    )
+    .unwrap()
+}
+
+fn source(declarations: &str, body: &str) -> Source {
+    Source::new(&program(declarations, body), Variant::Fast).unwrap()
+}
+
+#[test]
+fn parts_cover_a_grid_exactly_within_cudas_caps() {
+    let blocks = |groups| parts(groups).map(|part| part.blocks()).collect::<Vec<_>>();
+    assert_eq!(blocks([7, 0, 7]), [[0; 3]; 0]);
+    assert_eq!(blocks([1 << 30, 65_535, 3]), [[1 << 30, 65_535, 3]]);
+    assert_eq!(blocks([2, 65_536, 1]), [[2, 65_535, 1], [2, 1, 1]]);
+    let groups = [u32::MAX, 131_071, 65_536];
+    let volume = |size: [u32; 3]| size.map(u128::from).iter().product::<u128>();
+    assert_eq!(blocks(groups).len(), 3 * 3 * 2);
+    assert_eq!(
+        blocks(groups).into_iter().map(volume).sum::<u128>(),
+        volume(groups)
+    );
+}
+
+#[test]
+fn only_an_aligned_binding_with_elements_gets_the_fast_variant() {
+    let program = program(
+        "@group(0) @binding(0) var<storage> x: array<vec4<f32>>;",
+        "",
+    );
+    let variants = [(32, 1), (32, 0), (36, 1), (34, 1)]
+        .map(|(address, length)| Variant::of(program.bindings()[0].layout(), address, length));
+    assert_eq!(
+        variants,
+        [
+            Some(Variant::Fast),
+            Some(Variant::General),
+            Some(Variant::General),
+            None
+        ]
+    );
+}
+
+#[test]
+fn workgroup_memory_past_the_static_limit_is_dynamic() {
+    let bytes = |words: u32| {
+        source(
+            &format!("var<workgroup> x: array<u32, {words}>;"),
+            "x[0] = 1;",
+        )
+        .dynamic_shared_bytes()
+    };
+    assert_eq!([12_288, 12_289].map(bytes), [0, 49_168]);
+}
+
+#[test]
+fn uniforms_that_do_not_fit_in_parameters_are_refused_with_the_limit() {
+    let program = program(
+        "@group(0) @binding(0) var<uniform> x: array<vec4<u32>, 2048>;",
+        "var y = x[0];",
+    );
+    let error = Source::new(&program, Variant::Fast).unwrap_err();
+    assert!(
+        error.kind() == ErrorKind::Limit && error.message().contains("32764"),
+        "{error}"
+    );
+}
+
+#[test]
+fn the_source_is_ascii_repeatable_and_holds_only_what_the_kernel_needs() {
+    let write = || {
+        source(
+            "struct Ä { ö: f32 } var<private> ü: Ä;",
+            "ü.ö = floor(ü.ö); // */ #error \\\n",
+        )
+    };
+    let (text, threads) = (write().to_string(), write().threads());
+    assert!(
+        text.is_ascii()
+            && text.contains("floorf")
+            && !text.contains("sinf")
+            && !text.contains("#error"),
+        "{text}"
+    );
+    assert_eq!((text, threads), (write().to_string(), 600));
+}
