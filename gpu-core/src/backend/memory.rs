@@ -29,6 +29,13 @@ pub trait Memory: Any + Debug + Send + Sync {
         Ok(())
     }
 
+    /// For fault injection: the pool is about to give this memory to a new buffer. An error refuses
+    /// that allocation, and the memory goes back to the cache.
+    fn admit(&self, owner: &Owner) -> Result<()> {
+        let _ = owner;
+        Ok(())
+    }
+
     /// For checkers: the pool has given this memory to a new buffer, for which it holds nothing
     /// yet. All work of earlier buffers has been submitted, though some may not have run.
     fn assigned(&self, owner: &Owner) {

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
+use std::ops::{Bound, Range, RangeBounds};
 
 use bytemuck::Pod;
 
@@ -41,7 +42,11 @@ pub struct Simulation<'a> {
     args: RefCell<Vec<Option<HostArg<'a>>>>,
     lengths: Vec<usize>,
     touched: Vec<Cell<Touched>>,
+    check: Option<&'a ReadCheck<'a>>,
 }
+
+/// Is given a parameter's position and the bytes of it that a closure is about to read.
+type ReadCheck<'a> = dyn Fn(usize, Range<usize>) -> Result<()> + 'a;
 
 impl<'a> Simulation<'a> {
     /// For simulators: a launch of `code` with one of `args` for each parameter.
@@ -66,6 +71,16 @@ impl<'a> Simulation<'a> {
             args: RefCell::new(args),
             lengths,
             touched,
+            check: None,
+        }
+    }
+
+    /// For simulators: has `check` approve each read, by the parameter's position and its bytes.
+    #[must_use]
+    pub fn checking_reads(self, check: &'a ReadCheck<'a>) -> Self {
+        Self {
+            check: Some(check),
+            ..self
         }
     }
 
@@ -103,6 +118,11 @@ impl<'a> Simulation<'a> {
 
     /// The buffer `name`, all of which must have been written before.
     pub fn read<T: Pod>(&self, name: &str) -> Result<&'a [T]> {
+        self.read_part(name, ..)
+    }
+
+    /// Some elements of the buffer `name`. Only these must have been written before.
+    pub fn read_part<T: Pod>(&self, name: &str, part: impl RangeBounds<usize>) -> Result<&'a [T]> {
         let at = self.position(name)?;
         let mut args = self.args.borrow_mut();
         let bytes = match args[at].take() {
@@ -121,17 +141,61 @@ impl<'a> Simulation<'a> {
             read: true,
             written: false,
         });
-        bytemuck::try_cast_slice(bytes).map_err(|_| self.wrong_type::<T>(name))
+        let all = bytemuck::try_cast_slice(bytes).map_err(|_| self.wrong_type::<T>(name))?;
+        Ok(&all[self.readable(name, all, part)?])
     }
 
     /// The buffer `name`, to write with no regard for what it holds. It can be asked for once.
+    /// Elements that the closure leaves alone stay as they were, written or not.
     pub fn write<T: Pod>(&self, name: &str) -> Result<&'a mut [T]> {
         self.lend(name, false)
     }
 
     /// The buffer `name`, to read and write. All of it must have been written before.
     pub fn update<T: Pod>(&self, name: &str) -> Result<&'a mut [T]> {
-        self.lend(name, true)
+        self.update_part(name, ..)
+    }
+
+    /// Some elements of the buffer `name`, to read and write. Only these must have been written before.
+    pub fn update_part<T: Pod>(
+        &self,
+        name: &str,
+        part: impl RangeBounds<usize>,
+    ) -> Result<&'a mut [T]> {
+        let all = self.lend(name, true)?;
+        let part = self.readable(name, all, part)?;
+        Ok(&mut all[part])
+    }
+
+    fn readable<T>(
+        &self,
+        name: &str,
+        all: &[T],
+        part: impl RangeBounds<usize>,
+    ) -> Result<Range<usize>> {
+        let start = match part.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match part.end_bound() {
+            Bound::Included(&last) => last.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => all.len(),
+        };
+        if start > end || end > all.len() {
+            return Err(self.fault(
+                name,
+                format_args!("at {start}..{end}, but it has {} elements", all.len()),
+            ));
+        }
+        if let Some(check) = self.check {
+            check(
+                self.position(name)?,
+                start * size_of::<T>()..end * size_of::<T>(),
+            )?;
+        }
+        Ok(start..end)
     }
 
     fn lend<T: Pod>(&self, name: &str, read: bool) -> Result<&'a mut [T]> {

@@ -117,14 +117,16 @@ impl Allocation {
             state.reuse(&claim)
         };
         let (id, memory) = cached.map_or_else(|| find_block(device, &claim), Ok)?;
-        memory.assigned(&owner);
-        Ok(Self {
+        let allocation = Self {
             device: device.clone(),
             id,
             memory,
             bytes: owner.bytes,
             space,
-        })
+        };
+        allocation.memory.admit(&owner)?;
+        allocation.memory.assigned(&owner);
+        Ok(allocation)
     }
 
     #[inline]
