@@ -1,0 +1,75 @@
+//! A simulated device.
+
+use std::sync::Arc;
+
+use gpu_core::backend::{self, KernelCode, StreamDescriptor};
+use gpu_core::{DeviceInfo, DeviceKind, Result};
+
+use super::Simulator;
+use super::memory::MockMemory;
+use super::stream::MockStream;
+use crate::fault::Step;
+use crate::lock::lock;
+
+#[derive(Debug)]
+pub(super) struct MockDevice {
+    pub simulator: Arc<Simulator>,
+    pub index: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct MockModule(pub Arc<KernelCode>);
+
+impl backend::Module for MockModule {}
+
+impl backend::Device for MockDevice {
+    fn info(&self) -> DeviceInfo {
+        let settings = &self.simulator.settings;
+        let mut info = DeviceInfo::new("Simulated GPU", DeviceKind::Simulated);
+        info.memory = Some(settings.memory);
+        info.capabilities = settings.capabilities.clone();
+        info.limits = settings.limits.clone();
+        info
+    }
+
+    fn stream(&self, descriptor: &StreamDescriptor<'_>) -> Result<Box<dyn backend::Stream>> {
+        let (simulator, device, name) = (
+            &self.simulator,
+            self.index,
+            Arc::<str>::from(descriptor.name),
+        );
+        let lane = simulator.with(|machine| {
+            machine.attempt(
+                device,
+                &Step::Stream {
+                    device,
+                    name: name.clone(),
+                },
+            )?;
+            let closed = std::mem::take(&mut *lock(&simulator.closed));
+            Ok(machine.open_lane(device, name, closed))
+        })?;
+        Ok(Box::new(MockStream {
+            simulator: simulator.clone(),
+            device,
+            lane,
+        }))
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Arc<dyn backend::Memory>> {
+        MockMemory::allocate(self, bytes, false)
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<Arc<dyn backend::Memory>> {
+        MockMemory::allocate(self, bytes, true)
+    }
+
+    fn load(&self, kernel: &Arc<KernelCode>) -> Result<Arc<dyn backend::Module>> {
+        let step = Step::Load {
+            kernel: kernel.name.clone(),
+        };
+        self.simulator
+            .with(|machine| machine.attempt(self.index, &step))?;
+        Ok(Arc::new(MockModule(kernel.clone())))
+    }
+}

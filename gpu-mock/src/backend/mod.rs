@@ -1,0 +1,128 @@
+//! The backend traits, as thin handles on the [`Machine`] and the [`Threads`].
+
+mod collective;
+mod device;
+mod memory;
+mod stream;
+
+use std::cell::Cell;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use gpu_core::Result;
+use gpu_core::backend::{self, Backend, CommunicatorOptions, Scheduler};
+
+use crate::clock::Clock;
+use crate::lock::lock;
+use crate::machine::Machine;
+use crate::threads::{self, Threads};
+use crate::{Builder, Fault};
+
+thread_local! {
+    /// Whether this thread has a machine locked. Only a kernel's closure can call in meanwhile.
+    static IN_MACHINE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// All that one simulator's handles share.
+pub(crate) struct Simulator {
+    pub settings: Arc<Builder>,
+    pub clock: Arc<Clock>,
+    pub threads: Arc<Threads>,
+    machine: Mutex<Machine>,
+    /// Lanes whose streams were dropped. A `Drop` can come from inside the machine, so it takes no
+    /// other lock than this.
+    closed: Mutex<Vec<usize>>,
+}
+
+impl Simulator {
+    pub fn new(mut settings: Builder) -> Arc<Self> {
+        settings.costs.chosen |= settings
+            .faults
+            .iter()
+            .any(|fault| matches!(fault, Fault::SlowRank { .. }));
+        let (settings, clock) = (Arc::new(settings), Arc::<Clock>::default());
+        Arc::new(Self {
+            threads: Threads::new(settings.chosen_schedule(), clock.clone()),
+            machine: Mutex::new(Machine::new(settings.clone(), clock.clone())),
+            closed: Mutex::default(),
+            settings,
+            clock,
+        })
+    }
+
+    /// Locks the machine for `action`.
+    pub fn with<T>(&self, action: impl FnOnce(&mut Machine) -> Result<T>) -> Result<T> {
+        struct Inside;
+        impl Drop for Inside {
+            fn drop(&mut self) {
+                IN_MACHINE.set(false);
+            }
+        }
+        if IN_MACHINE.replace(true) {
+            return Err(error!(
+                InvalidArgument,
+                "a kernel's closure cannot use a simulated device\nhelp: do that in `Stream::host_fn`"
+            ));
+        }
+        let inside = Inside;
+        let _turn = threads::keep_turn(&self.threads);
+        let mut machine = lock(&self.machine);
+        let outcome = action(&mut machine);
+        // A kernel's closure may own anything, gpulane's handles included.
+        let spent = std::mem::take(&mut machine.spent_kernels);
+        drop((machine, inside));
+        drop(spent);
+        outcome
+    }
+}
+
+impl fmt::Debug for Simulator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Simulator({})", self.settings.chosen_schedule())
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct MockBackend(pub Arc<Simulator>);
+
+// SAFETY: work touches only the places that were made from its regions, each lane runs its tasks in
+// order and after those that it waited for, and an event is complete only once its lane has run that
+// far. Pinned memory is zeroed, aligned, and lives as long as its handle or any work that uses it.
+unsafe impl Backend for MockBackend {
+    fn name(&self) -> &str {
+        "mock"
+    }
+
+    fn devices(&self) -> Result<Vec<Arc<dyn backend::Device>>> {
+        self.0.settings.validate()?;
+        let indices = 0..self.0.settings.devices;
+        Ok(indices
+            .map(|index| {
+                Arc::new(device::MockDevice {
+                    simulator: self.0.clone(),
+                    index,
+                }) as _
+            })
+            .collect())
+    }
+
+    fn scheduler(&self) -> Arc<dyn Scheduler> {
+        Arc::new(threads::TurnScheduler(self.0.threads.clone()))
+    }
+
+    fn connect(
+        &self,
+        devices: &[&dyn backend::Device],
+        _: &CommunicatorOptions,
+    ) -> Result<Option<Vec<Box<dyn backend::Collective>>>> {
+        self.0
+            .settings
+            .collectives
+            .then(|| collective::connect(&self.0, devices))
+            .transpose()
+    }
+
+    fn group(&self, submit: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        collective::group(&self.0, submit)
+    }
+}

@@ -1,0 +1,325 @@
+//! Runs a kernel: its closure if it has one, else its WGSL, else nothing.
+
+use std::cell::RefCell;
+use std::fmt::{self, Write};
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use gpu_core::backend::{Access, HostArg, KernelCode, ParameterKind, Simulate};
+use gpu_core::{Capability, Error, ErrorKind, Result, Simulation};
+use gpu_wgsl::Program;
+use gpu_wgsl::interpreter::{self, FaultKind};
+
+use super::Place;
+use super::contents::Run;
+use super::unwritten::{bait, still_baited, zero_runs};
+use crate::Builder;
+use crate::clock::Time;
+use crate::report::{Line, Source, panic_text};
+
+pub(crate) struct KernelRun {
+    pub code: Arc<KernelCode>,
+    pub groups: [u32; 3],
+    pub arguments: Vec<Argument>,
+    pub cost: Time,
+}
+
+pub(crate) enum Argument {
+    Buffer(Place, Access),
+    Value(Box<[u8]>),
+}
+
+/// Names a launch in reports.
+#[derive(Clone, Copy)]
+struct Site<'a> {
+    kernel: &'a str,
+    stream: &'a str,
+    source: Source,
+}
+
+impl fmt::Display for Site<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "kernel `{}` on stream {:?} at {}",
+            self.kernel,
+            self.stream,
+            Line(self.source)
+        )
+    }
+}
+
+impl KernelRun {
+    pub(super) fn buffers(&self) -> impl Iterator<Item = (&Place, Access)> {
+        self.arguments.iter().filter_map(|argument| match argument {
+            Argument::Buffer(place, access) => Some((place, *access)),
+            Argument::Value(_) => None,
+        })
+    }
+
+    pub(super) fn fits_its_kernel(&self) -> bool {
+        let parameters = &self.code.parameters;
+        let fits =
+            |(argument, parameter): (&Argument, &gpu_core::backend::Parameter)| match argument {
+                Argument::Buffer(_, access) => parameter.kind == ParameterKind::Buffer(*access),
+                Argument::Value(bytes) => {
+                    parameter.kind == ParameterKind::Value && parameter.size == bytes.len()
+                }
+            };
+        !self.groups.contains(&0)
+            && self.arguments.len() == parameters.len()
+            && self.arguments.iter().zip(parameters).all(fits)
+    }
+
+    /// # Safety
+    ///
+    /// What the launch writes overlaps none of its other buffers, and nothing else conflicts with its
+    /// accesses until this returns.
+    pub(super) unsafe fn run(
+        &self,
+        settings: &Builder,
+        stream: &str,
+        source: Source,
+    ) -> Result<()> {
+        let site = Site {
+            kernel: &self.code.name,
+            stream,
+            source,
+        };
+        let native = self
+            .code
+            .native
+            .as_ref()
+            .filter(|_| settings.capabilities.contains(&Capability::NativeKernels));
+        let closure = native.and_then(|native| native.simulate.as_ref());
+        if closure.is_none() && self.code.wgsl.is_none() {
+            if !settings.allow_uninitialized {
+                self.leave_no_values((self.code.name.clone(), source));
+            }
+            return Ok(());
+        }
+        let views = self.arguments.iter().map(|argument| match argument {
+            Argument::Value(bytes) => HostArg::Value(bytes),
+            // SAFETY: the caller rules out writes to it, by this launch and by others.
+            Argument::Buffer(place, Access::Read) => HostArg::Read(unsafe { place.bytes() }),
+            // SAFETY: the caller rules out any other access to it, by this launch and by others.
+            Argument::Buffer(place, Access::Write) => HostArg::Write(unsafe { place.bytes_mut() }),
+        });
+        let mut views: Vec<_> = views.collect();
+        let run = AssertUnwindSafe(|| match (closure, &self.code.wgsl) {
+            (Some(closure), _) => self.simulate(closure, &mut views, site),
+            (None, Some(program)) => {
+                self.interpret(program, &mut views, &settings.interpreter, site)
+            }
+            (None, None) => Ok(()),
+        });
+        catch_unwind(run).unwrap_or_else(|payload| {
+            Err(error!(
+                KernelFault,
+                "{site} panicked: {}",
+                panic_text(&*payload)
+            ))
+        })
+    }
+
+    /// A kernel whose input has no value is not at fault if the simulator is the cause. Its own
+    /// output then has none, and the rest of the program is still checked.
+    fn leave_no_values(&self, cause: (Arc<str>, Source)) {
+        let outputs = self
+            .buffers()
+            .filter(|(_, access)| *access == Access::Write);
+        outputs.for_each(|(place, _)| place.set_opaque(cause.clone()));
+    }
+
+    fn place(&self, at: usize) -> Option<&Place> {
+        match &self.arguments[at] {
+            Argument::Buffer(place, _) => Some(place),
+            Argument::Value(_) => None,
+        }
+    }
+
+    fn simulate(
+        &self,
+        closure: &Simulate,
+        views: &mut [HostArg<'_>],
+        site: Site<'_>,
+    ) -> Result<()> {
+        let gaps: Vec<_> = (0..views.len())
+            .map(|at| match (&mut views[at], self.place(at)) {
+                (HostArg::Write(bytes), Some(place)) => {
+                    let gaps = place.gaps();
+                    gaps.iter()
+                        .for_each(|(range, _)| bait(&mut bytes[range.clone()]));
+                    gaps
+                }
+                _ => Vec::new(),
+            })
+            .collect();
+
+        // Kept here as well, since the closure may swallow the error.
+        let lacking = RefCell::new(None);
+        let check = |at: usize, bytes: Range<usize>| {
+            let Some((range, gap)) = self
+                .place(at)
+                .and_then(|place| place.gaps_in(bytes).into_iter().next())
+            else {
+                return Ok(());
+            };
+            let error = gap.report(
+                range,
+                format_args!("{site}, as `{}`", self.code.parameters[at].name),
+            );
+            let error = error!(
+                Uninitialized,
+                "{error}\nhelp: a closure that uses only some elements asks with `read_part` or `update_part`"
+            );
+            lacking
+                .borrow_mut()
+                .get_or_insert((error.clone(), gap.opaque_launch()));
+            Err(error)
+        };
+        let lent = views.iter_mut().map(|view| match view {
+            HostArg::Value(bytes) => HostArg::Value(bytes),
+            HostArg::Read(bytes) => HostArg::Read(bytes),
+            HostArg::Write(bytes) => HostArg::Write(bytes),
+        });
+        let simulation =
+            Simulation::new(&self.code, self.groups, lent.collect()).checking_reads(&check);
+        let outcome = catch_unwind(AssertUnwindSafe(|| closure(&simulation)));
+        let touched = simulation.touched();
+        drop(simulation);
+
+        match (lacking.into_inner(), outcome) {
+            (Some((_, Some(cause))), _) => self.leave_no_values(cause),
+            (Some((error, None)), _) => return Err(error),
+            (None, Err(payload)) => std::panic::resume_unwind(payload),
+            (None, Ok(Err(error))) => {
+                return Err(Error::caused_by(
+                    ErrorKind::KernelFault,
+                    format_args!("{site} failed"),
+                    error,
+                ));
+            }
+            (None, Ok(Ok(()))) => {
+                for (at, gaps) in gaps.into_iter().enumerate() {
+                    if let (HostArg::Write(bytes), Some(place), true) =
+                        (&views[at], self.place(at), touched[at].written)
+                    {
+                        let element = self.code.parameters[at].size;
+                        place
+                            .set_gaps(narrowed(gaps, |range| still_baited(&bytes[range], element)));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn interpret(
+        &self,
+        program: &Program,
+        views: &mut [HostArg<'_>],
+        options: &interpreter::Options,
+        site: Site<'_>,
+    ) -> Result<()> {
+        let gaps: Vec<_> = (0..views.len())
+            .map(|at| self.place(at).map(Place::gaps).unwrap_or_default())
+            .collect();
+        let mut records: Vec<_> = (0..views.len())
+            .map(|at| {
+                self.place(at)
+                    .filter(|_| !gaps[at].is_empty())
+                    .map(|place| record_of_values(place.len(), &gaps[at]))
+            })
+            .collect();
+        let arguments = views
+            .iter_mut()
+            .zip(&mut records)
+            .map(|(view, record)| match view {
+                HostArg::Value(bytes) | HostArg::Read(bytes) => {
+                    interpreter::Argument::read(bytes, record.as_deref())
+                }
+                HostArg::Write(bytes) => {
+                    interpreter::Argument::read_write(bytes, record.as_deref_mut())
+                }
+            });
+        if let Err(fault) = interpreter::run(
+            program,
+            self.groups,
+            &mut arguments.collect::<Vec<_>>(),
+            options,
+        ) {
+            let opaque = gaps
+                .iter()
+                .flatten()
+                .find_map(|(_, gap)| gap.opaque_launch());
+            if let (FaultKind::Uninitialized, Some(cause)) = (fault.kind(), opaque) {
+                self.leave_no_values(cause);
+                return Ok(());
+            }
+            return Err(self.explain(&fault, &gaps, site));
+        }
+        for (at, (gaps, record)) in gaps.into_iter().zip(records).enumerate() {
+            if let (HostArg::Write(_), Some(place), Some(record)) =
+                (&views[at], self.place(at), record)
+            {
+                place.set_gaps(narrowed(gaps, |range| zero_runs(&record[range])));
+            }
+        }
+        Ok(())
+    }
+
+    fn explain(&self, fault: &interpreter::Fault, gaps: &[Vec<Run>], site: Site<'_>) -> Error {
+        let kind = match fault.kind() {
+            FaultKind::Uninitialized => ErrorKind::Uninitialized,
+            FaultKind::InvalidArgument => ErrorKind::InvalidArgument,
+            FaultKind::Unsupported => ErrorKind::Unsupported,
+            _ => ErrorKind::KernelFault,
+        };
+        let mut text = format!("{site}: {fault}");
+        for (at, parameter) in self.code.parameters.iter().enumerate() {
+            let Some(place) = self.place(at) else {
+                continue;
+            };
+            let _ = write!(
+                text,
+                "\nnote: `{}` is {}",
+                parameter.name,
+                place.contents.label.describe(place.range())
+            );
+            if let (ErrorKind::Uninitialized, Some((range, gap))) = (kind, gaps[at].first()) {
+                let _ = write!(
+                    text,
+                    "; before the launch nothing had written {}",
+                    gap.origin(range.clone())
+                );
+            }
+        }
+        Error::new(kind, text)
+    }
+}
+
+/// One byte for each of `len`, which is zero inside `gaps`. Their pages are never touched.
+fn record_of_values(len: usize, gaps: &[Run]) -> Vec<u8> {
+    let (mut record, mut start) = (vec![0; len], 0);
+    for (gap, _) in gaps {
+        record[start..gap.start].fill(1);
+        start = gap.end;
+    }
+    record[start..].fill(1);
+    record
+}
+
+/// What is left of `gaps`, given the parts of each that are `left`, counted from its start.
+fn narrowed(
+    gaps: Vec<Run>,
+    left: impl Fn(Range<usize>) -> Vec<Range<usize>>,
+) -> impl Iterator<Item = Run> {
+    gaps.into_iter().flat_map(move |(range, gap)| {
+        let start = range.start;
+        left(range)
+            .into_iter()
+            .map(move |part| (start + part.start..start + part.end, gap.clone()))
+    })
+}

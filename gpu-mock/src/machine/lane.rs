@@ -1,0 +1,241 @@
+//! The queue behind a stream, and what is put on it.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gpu_core::Result;
+use gpu_core::backend::Origin;
+
+use super::findings::Finding;
+use super::progress::Polls;
+use super::race::{Past, Touch};
+use super::round::Round;
+use super::{Machine, Work};
+use crate::clock::Time;
+use crate::fault::{Fate, Step};
+use crate::report::Source;
+use crate::{InferredWait, Operation};
+
+/// How many dropped streams may have work that the host has not seen complete. Past that a poll of
+/// the oldest succeeds, so that its lane can be used again.
+const LINGERING_LANES: usize = 64;
+
+/// The moment after a lane's task of this number. The first is number 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Point {
+    pub lane: usize,
+    pub number: u64,
+}
+
+/// What an event stands for.
+#[derive(Debug)]
+pub(crate) struct Moment {
+    pub device: usize,
+    pub time: Time,
+    pub(super) point: Point,
+    pub(super) past: Past,
+    pub(super) polls: Polls,
+}
+
+pub(super) enum Task {
+    Work {
+        work: Work,
+        source: Source,
+        fate: Fate,
+    },
+    Wait(Point),
+    /// All the lanes of the round run it together.
+    Round(Arc<Round>),
+}
+
+#[derive(Default)]
+pub(super) struct Lane {
+    pub device: usize,
+    pub name: Arc<str>,
+    /// Those that have not run.
+    pub tasks: VecDeque<Task>,
+    /// The number of the last task that has run, or been skipped after a failure.
+    pub ran: u64,
+    /// The number of the last task that the host has seen complete.
+    pub seen: u64,
+    /// A poll succeeds up to this task, whatever the schedule.
+    pub overdue: u64,
+    pub past: Past,
+    /// When all its tasks have ended.
+    pub time: Time,
+    /// The first task that failed. All later ones fail with it.
+    pub failed: Option<(u64, Arc<Finding>)>,
+}
+
+impl Lane {
+    pub fn queued(&self) -> u64 {
+        self.ran + self.tasks.len() as u64
+    }
+}
+
+impl Machine {
+    /// A lane for a new stream. `closed` are those whose streams were dropped since the last call.
+    pub fn open_lane(&mut self, device: usize, name: Arc<str>, closed: Vec<usize>) -> usize {
+        self.closed.extend(closed);
+        let mut free = None;
+        // Looking at two for each that is added keeps up, at a constant cost.
+        for _ in 0..2 {
+            let Some(id) = self.closed.pop_front() else {
+                break;
+            };
+            let lane = &mut self.lanes[id];
+            if lane.seen == lane.queued() {
+                free = Some(id);
+                break;
+            }
+            if self.closed.len() >= LINGERING_LANES {
+                lane.overdue = lane.queued();
+            }
+            if lane.failed.is_none() {
+                self.closed.push_back(id);
+            }
+        }
+        let id = free.unwrap_or_else(|| {
+            self.lanes.push(Lane::default());
+            self.lanes.len() - 1
+        });
+        // Numbers go on, so the earlier stream's events stay complete.
+        let ran = self.lanes[id].ran;
+        self.lanes[id] = Lane {
+            device,
+            name,
+            ran,
+            seen: ran,
+            ..Lane::default()
+        };
+        id
+    }
+
+    pub fn submit(&mut self, lane: usize, work: Work, source: Source) -> Result<()> {
+        let device = self.lanes[lane].device;
+        self.check_device(device)?;
+        work.validate(device, &self.settings)
+            .map_err(|error| self.findings.breach(error))?;
+        let touch = Touch {
+            number: self.lanes[lane].queued() + 1,
+            kind: work.kind(),
+            source,
+        };
+        work.places()
+            .try_for_each(|(place, access)| self.check_order(lane, place, access, &touch))?;
+        work.places()
+            .for_each(|(place, access)| self.note_access(lane, place, access, &touch));
+
+        let (ready, bytes, card) = (self.ready_time(lane), work.bytes(), &mut self.cards[device]);
+        let (times, step) = match &work {
+            Work::Launch(run) => (
+                card.compute.book(ready, run.cost),
+                Step::Launch {
+                    device,
+                    kernel: run.code.name.clone(),
+                    source,
+                },
+            ),
+            _ => {
+                let link = work.link();
+                let cost = self.settings.costs.transfer(link, bytes as f64);
+                (
+                    card.links[link as usize].book(ready, cost),
+                    Step::Transfer { device, source },
+                )
+            }
+        };
+        self.take_time(lane, touch, bytes, times);
+        let fate = self.plan.fate(&step);
+        self.enqueue(lane, Task::Work { work, source, fate }, bytes);
+        self.proceed();
+        Ok(())
+    }
+
+    pub fn record(&mut self, id: usize) -> Result<Moment> {
+        let (time, lane) = (self.ready_time(id), &self.lanes[id]);
+        self.check_device(lane.device)?;
+        let point = Point {
+            lane: id,
+            number: lane.queued(),
+        };
+        let moment = Moment {
+            device: lane.device,
+            time,
+            point,
+            past: lane.past.clone(),
+            polls: Polls::default(),
+        };
+        // Events pile up in the caller as tasks do here.
+        self.backlog.push(point, 0);
+        self.proceed();
+        Ok(moment)
+    }
+
+    pub fn wait(&mut self, lane: usize, moment: &Moment, origin: &Origin) -> Result<()> {
+        self.check_device(self.lanes[lane].device)?;
+        if let Some(after) = origin.inferred_after {
+            let [stream, after_stream] =
+                [lane, moment.point.lane].map(|id| self.lanes[id].name.clone());
+            self.recorder.wait(InferredWait {
+                stream,
+                location: origin.location,
+                after_stream,
+                after,
+                count: 1,
+            });
+        }
+        self.lanes[lane].time = self.lanes[lane].time.max(moment.time);
+        if !self.precedes(moment.point, lane) {
+            let points = self.lanes[lane]
+                .past
+                .points()
+                .chain(moment.past.points())
+                .chain([moment.point]);
+            self.lanes[lane].past = points
+                .filter(|&point| point.lane != lane && !self.is_seen(point))
+                .collect();
+            self.enqueue(lane, Task::Wait(moment.point), 0);
+            self.proceed();
+        }
+        Ok(())
+    }
+
+    /// When the next task of `lane` could start.
+    pub(super) fn ready_time(&self, lane: usize) -> Time {
+        self.lanes[lane].time.max(self.clock.now())
+    }
+
+    pub(super) fn take_time(
+        &mut self,
+        lane: usize,
+        touch: Touch,
+        bytes: usize,
+        times: Range<Time>,
+    ) {
+        let lane = &mut self.lanes[lane];
+        lane.time = times.end;
+        self.recorder.operation(Operation {
+            kind: touch.kind,
+            device: lane.device,
+            stream: lane.name.clone(),
+            bytes,
+            start: Duration::from_nanos(times.start),
+            end: Duration::from_nanos(times.end),
+            location: touch.source,
+        });
+    }
+
+    pub(super) fn enqueue(&mut self, lane: usize, task: Task, bytes: usize) {
+        self.lanes[lane].tasks.push_back(task);
+        self.backlog.push(
+            Point {
+                lane,
+                number: self.lanes[lane].queued(),
+            },
+            bytes,
+        );
+    }
+}

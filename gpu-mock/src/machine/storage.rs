@@ -1,0 +1,145 @@
+//! The host memory behind a simulated allocation.
+
+use std::alloc::{self, Layout};
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use gpu_core::Result;
+use gpu_core::backend::HOST_ALIGNMENT;
+
+use super::race::Accesses;
+use super::{Contents, breach};
+
+pub(crate) struct Storage {
+    allocation: NonNull<u8>,
+    layout: Layout,
+    /// The first aligned byte of `allocation`.
+    start: NonNull<u8>,
+    len: usize,
+    /// `None` for pinned memory.
+    pub(super) device: Option<usize>,
+    /// Whether it still holds the zeros that it began with, so that its pages need not exist.
+    blank: AtomicBool,
+    pub(super) accesses: Mutex<Accesses>,
+}
+
+// SAFETY: the storage owns its bytes, which any thread may free.
+unsafe impl Send for Storage {}
+// SAFETY: the bytes are reached only through unsafe calls, whose callers keep accesses apart.
+unsafe impl Sync for Storage {}
+
+impl Storage {
+    pub(super) fn new(len: usize, device: Option<usize>) -> Result<Arc<Self>> {
+        let no_room = || error!(OutOfMemory, "the host has no room to simulate {len} bytes");
+        // The allocator leaves zeroed pages untouched only at its natural alignment, so align by hand.
+        let layout = len
+            .checked_add(HOST_ALIGNMENT)
+            .and_then(|size| Layout::array::<u8>(size).ok());
+        let layout = layout.ok_or_else(no_room)?;
+        // SAFETY: the layout's size is not zero.
+        let allocation =
+            NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(no_room)?;
+        let padding = allocation.addr().get().wrapping_neg() % HOST_ALIGNMENT;
+        // SAFETY: the padding is less than the bytes that were added to `len`.
+        let start = unsafe { allocation.add(padding) };
+        let blank = device.is_some().into();
+        Ok(Arc::new(Self {
+            allocation,
+            layout,
+            start,
+            len,
+            device,
+            blank,
+            accesses: Mutex::default(),
+        }))
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn host_pointer(&self) -> Option<NonNull<u8>> {
+        self.device.is_none().then_some(self.start)
+    }
+
+    pub(super) fn is_blank(&self) -> bool {
+        self.blank.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for Storage {
+    fn drop(&mut self) {
+        // SAFETY: `new` allocated it with this layout, and every place that refers to it is gone.
+        unsafe { alloc::dealloc(self.allocation.as_ptr(), self.layout) }
+    }
+}
+
+/// Bytes that lie inside a storage, as part of one buffer.
+pub(crate) struct Place {
+    pub(super) storage: Arc<Storage>,
+    pub(super) contents: Arc<Contents>,
+    range: Range<usize>,
+}
+
+impl Place {
+    pub fn new(
+        storage: Arc<Storage>,
+        contents: Arc<Contents>,
+        range: Range<usize>,
+    ) -> Result<Self> {
+        if range.start > range.end || range.end > storage.len {
+            return Err(breach(format_args!(
+                "bytes {range:?} lie outside an allocation of {}",
+                storage.len
+            )));
+        }
+        Ok(Self {
+            storage,
+            contents,
+            range,
+        })
+    }
+
+    pub(super) fn range(&self) -> Range<usize> {
+        self.range.clone()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.range.len()
+    }
+
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.storage, &other.storage)
+            && self.range.start.max(other.range.start) < self.range.end.min(other.range.end)
+    }
+
+    /// # Safety
+    ///
+    /// Nothing writes these bytes while the result lives.
+    pub(super) unsafe fn bytes(&self) -> &[u8] {
+        // SAFETY: `new` checked the range, the bytes were zeroed at first, and the caller rules out writes.
+        unsafe {
+            std::slice::from_raw_parts(
+                self.storage.start.as_ptr().add(self.range.start),
+                self.len(),
+            )
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Nothing else touches these bytes while the result lives.
+    #[expect(clippy::mut_from_ref, reason = "the bytes are not part of `self`")]
+    pub(super) unsafe fn bytes_mut(&self) -> &mut [u8] {
+        self.storage.blank.store(false, Ordering::Relaxed);
+        // SAFETY: `new` checked the range, the bytes were zeroed at first, and the caller has them alone.
+        unsafe {
+            std::slice::from_raw_parts_mut(
+                self.storage.start.as_ptr().add(self.range.start),
+                self.len(),
+            )
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! The handle to one simulator.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gpu_core::{Device, Result};
+
+use crate::backend::{MockBackend, Simulator};
+use crate::clock::nanoseconds;
+use crate::{Builder, Fault, InferredWait, Schedule, Scope, Trace};
+
+/// A family of simulated devices. Clones are the same simulator, and its devices may outlive them.
+#[derive(Clone)]
+pub struct Mock {
+    pub(crate) simulator: Arc<Simulator>,
+    devices: Result<Arc<[Device]>>,
+}
+
+impl Mock {
+    /// The settings for a new simulator.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    pub(crate) fn new(settings: Builder) -> Self {
+        let waits = settings.waits;
+        let simulator = Simulator::new(settings);
+        let with_policy = |device: Device| device.with_waits(waits.unwrap_or(device.waits()));
+        let devices = Device::open(Arc::new(MockBackend(simulator.clone())))
+            .map(|devices| devices.into_iter().map(with_policy).collect());
+        Self { simulator, devices }
+    }
+
+    /// The device `index`.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if there is no such device, or if a setting was bad.
+    pub fn device(&self, index: usize) -> Result<Device> {
+        let devices = self.devices.clone()?;
+        devices.get(index).cloned().ok_or_else(|| {
+            error!(
+                InvalidArgument,
+                "there is no device {index}: the simulator has {}\nhelp: ask for more with `Mock::builder().devices(n)`",
+                devices.len()
+            )
+        })
+    }
+
+    /// All the devices.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if a setting was bad.
+    pub fn devices(&self) -> Result<Vec<Device>> {
+        Ok(self.devices.clone()?.to_vec())
+    }
+
+    /// The schedule that it follows.
+    pub fn schedule(&self) -> Schedule {
+        self.simulator.settings.chosen_schedule()
+    }
+
+    /// Like [`std::thread::scope`], for threads that take turns as the schedule says.
+    ///
+    /// If all of them wait and nothing can wake one, each gets `Deadlock`. A thread may also block on
+    /// a lock, a channel or a barrier: the simulator notices in a few milliseconds, and runs another.
+    ///
+    /// ```
+    /// gpu_mock::Mock::builder().check(|mock| {
+    ///     let stream = mock.device(0)?.stream("main")?;
+    ///     let x = stream.upload(&[7])?;
+    ///     let read = || stream.download(&x)?.wait();
+    ///     mock.scope(|scope| {
+    ///         let other = scope.spawn(read);
+    ///         assert_eq!(read()?, other.join()?);
+    ///         Ok(())
+    ///     })
+    /// });
+    /// ```
+    #[track_caller]
+    pub fn scope<'env, T>(&self, body: impl for<'scope> FnOnce(&Scope<'scope, 'env>) -> T) -> T {
+        Scope::run(&self.simulator.threads, body)
+    }
+
+    /// The time on the virtual clock. Calls take none: it moves when the host waits.
+    pub fn now(&self) -> Duration {
+        Duration::from_nanos(self.simulator.clock.now())
+    }
+
+    /// Lets `duration` pass on the virtual clock, as if this thread computed for so long.
+    pub fn sleep(&self, duration: Duration) {
+        let simulator = &self.simulator;
+        simulator
+            .threads
+            .sleep_until(simulator.clock.now().saturating_add(nanoseconds(duration)));
+    }
+
+    /// The operations so far, with their times. Work behind a host function or a collective that not
+    /// all ranks have called is not in it yet.
+    pub fn trace(&self) -> Trace {
+        let trace = self.simulator.with(|machine| Ok(machine.recorder.trace()));
+        trace.unwrap_or_else(|_| crate::trace::Recorder::default().trace())
+    }
+
+    /// The waits that gpulane has inferred so far, one for each pair of source lines.
+    ///
+    /// No wait is needed for work that is known to be complete, so [`Schedule::Latest`] shows most.
+    pub fn inferred_waits(&self) -> Vec<InferredWait> {
+        self.simulator
+            .with(|machine| Ok(machine.recorder.waits.clone()))
+            .unwrap_or_default()
+    }
+
+    /// Adds a fault, counted from now.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if it could never strike.
+    pub fn inject(&self, fault: Fault) -> Result<()> {
+        fault
+            .objection(self.devices.clone()?.len())
+            .map_or(Ok(()), Err)?;
+        self.simulator.with(|machine| {
+            machine.inject(fault);
+            Ok(())
+        })
+    }
+}
+
+impl fmt::Debug for Mock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Mock")
+            .field("devices", &self.simulator.settings.devices)
+            .field("schedule", &self.schedule())
+            .field("now", &self.now())
+            .finish()
+    }
+}

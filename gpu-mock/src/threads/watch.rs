@@ -1,0 +1,158 @@
+//! Keeps the others going when the member with the turn blocks on a lock, a channel or a barrier.
+//!
+//! The simulator is told nothing of such a wait, so a thread watches. Where the system shows that
+//! the member sleeps, it loses the turn within milliseconds; elsewhere, after a long silence.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::turns::{Id, Status, Turns};
+use super::{Locked, Threads};
+use crate::lock::lock;
+
+const INTERVAL: Duration = Duration::from_millis(1);
+
+/// How many looks in a row must find a member asleep.
+const ASLEEP: u32 = 3;
+
+/// How long a member may go with no call, if it is seen to compute and if nothing can be seen.
+const BUSY_SILENCE: Duration = Duration::from_secs(2);
+const BLIND_SILENCE: Duration = Duration::from_millis(100);
+
+/// How long a stray that was woken gets to come back, and how many strays are worth looking at.
+const SETTLING: Duration = Duration::from_millis(200);
+const SETTLING_STRAYS: usize = 16;
+
+/// Where Linux shows the state of one thread.
+#[derive(Clone)]
+pub(super) struct Probe(Arc<Path>);
+
+impl Probe {
+    pub fn of_this_thread() -> Option<Self> {
+        let task = fs::read_link("/proc/thread-self").ok()?;
+        Some(Self(PathBuf::from("/proc").join(task).join("stat").into()))
+    }
+
+    fn is_asleep(&self) -> Option<bool> {
+        name_and_state(&self.0).map(|(_, state)| state == 'S')
+    }
+}
+
+fn name_and_state(stat: &Path) -> Option<(String, char)> {
+    let text = fs::read_to_string(stat).ok()?;
+    let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
+    Some((name.to_owned(), rest.chars().next()?))
+}
+
+/// A member that compiles WGSL sleeps while a thread with a deep stack does the work.
+fn is_compiling() -> bool {
+    let tasks = fs::read_dir("/proc/self/task")
+        .into_iter()
+        .flatten()
+        .flatten();
+    tasks
+        .filter_map(|task| name_and_state(&task.path().join("stat")))
+        .any(|(name, _)| name == "wgsl compiler")
+}
+
+/// Makes sure of a watcher for as long as there are several members.
+pub(super) fn ensure(threads: &Arc<Threads>, turns: &mut Turns) {
+    if !turns.watched {
+        let threads = threads.clone();
+        turns.watched = thread::Builder::new()
+            .name("simulator watch".into())
+            .spawn(move || watch(&threads))
+            .is_ok();
+    }
+}
+
+fn watch(threads: &Arc<Threads>) {
+    let (mut calls, mut silent_since, mut asleep) = (0, Instant::now(), 0);
+    loop {
+        thread::sleep(INTERVAL);
+        let mut turns = lock(&threads.turns);
+        if turns.members.len() < 2 {
+            turns.watched = false;
+            return;
+        }
+        let at_work = threads.working.load(Ordering::Relaxed) > 0;
+        let silent = turns
+            .running
+            .filter(|&id| turns.calls == calls && !turns[id].parked && !at_work);
+        let Some(id) = silent else {
+            (calls, silent_since, asleep) = (turns.calls, Instant::now(), 0);
+            continue;
+        };
+        let probe = turns[id].probe.clone();
+        drop(turns);
+
+        let seen = probe.and_then(|probe| probe.is_asleep());
+        asleep = if seen == Some(true) { asleep + 1 } else { 0 };
+        if asleep >= ASLEEP && is_compiling() {
+            asleep = 0;
+        }
+        let patience = if seen.is_some() {
+            BUSY_SILENCE
+        } else {
+            BLIND_SILENCE
+        };
+        let mut turns = lock(&threads.turns);
+        if (asleep >= ASLEEP || silent_since.elapsed() > patience)
+            && turns.calls == calls
+            && turns.running == Some(id)
+        {
+            turns.strayed = true;
+            turns.calls += 1;
+            turns.set_status(id, Status::Astray);
+            threads.dispatch(&mut turns);
+        }
+    }
+}
+
+/// Waits until each stray is asleep or back. One that the running member `id` has just woken is then
+/// always among the ready at this call, so the seed still decides what follows.
+pub(super) fn let_strays_settle<'a>(
+    threads: &'a Threads,
+    mut turns: Locked<'a>,
+    id: Id,
+) -> Locked<'a> {
+    if turns.astray.is_empty() || turns.astray.len() > SETTLING_STRAYS {
+        return turns;
+    }
+    let started = Instant::now();
+    // Parked members keep their turn.
+    turns[id].parked = true;
+    loop {
+        let strays = turns
+            .astray
+            .iter()
+            .filter_map(|&stray| Some((stray, turns[stray].probe.clone()?)));
+        let strays: Vec<_> = strays.collect();
+        drop(turns);
+        let awake: Vec<_> = strays
+            .into_iter()
+            .filter(|(_, probe)| probe.is_asleep() == Some(false))
+            .collect();
+        if !awake.is_empty() {
+            thread::sleep(INTERVAL / 20);
+        }
+        turns = lock(&threads.turns);
+        let late = started.elapsed() > SETTLING;
+        if awake.is_empty() || late {
+            // One that keeps computing is not waited for again.
+            for (stray, _) in awake {
+                turns
+                    .members
+                    .entry(stray)
+                    .and_modify(|stray| stray.probe = None);
+            }
+            turns[id].parked = false;
+            turns.calls += 1;
+            return turns;
+        }
+    }
+}
