@@ -128,7 +128,7 @@ impl Kernel {
 
     /// The kernel as backends see it: its parameters and its source.
     #[inline]
-    pub fn code(&self) -> &KernelCode {
+    pub fn code(&self) -> &Arc<KernelCode> {
         &self.0.code
     }
 

@@ -1,0 +1,358 @@
+//! A backend around the one under test, through which the safe tier counts calls, injects errors,
+//! hides capabilities and shows one device as several. Memory and modules pass through as they are.
+
+use std::any::Any;
+use std::sync::{Arc, Mutex, Weak};
+use std::task::Waker;
+use std::time::Duration;
+
+use gpu_core::backend::{
+    Backend, Capability, Collective, CollectiveCall, CommunicatorOptions, Device, DeviceInfo,
+    Event, KernelCode, Memory, Module, Op, Origin, Scheduler, Stream, StreamDescriptor,
+};
+use gpu_core::{Error, ErrorKind, Result};
+
+use crate::host::{Host, lock};
+use crate::subject::Opened;
+
+/// What the core is shown of the backend.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Disguise {
+    /// No peer copies, peer waits, collectives or `notify`, so that the core stands in for them.
+    pub plain: bool,
+    pub direct_write_bytes: Option<u64>,
+    pub buffer_bytes: Option<u64>,
+}
+
+/// A kind of call of the backend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Call {
+    Stream,
+    Allocate,
+    Load,
+    Submit,
+    Record,
+    Wait,
+    /// `is_done` or `wait` of an event.
+    Query,
+}
+
+/// The counters and switches of one device.
+#[derive(Debug, Default)]
+pub(crate) struct Tap(Mutex<TapState>);
+
+#[derive(Debug, Default)]
+struct TapState {
+    calls: [usize; 7],
+    next_error: Option<(Call, Error)>,
+    /// An error that repeats, on one kind of call or on all.
+    lasting: Option<(Option<Call>, Error)>,
+    last_event: Option<Arc<dyn Event>>,
+    memory: Vec<Weak<dyn Memory>>,
+    events: usize,
+}
+
+impl Tap {
+    pub fn count(&self, call: Call) -> usize {
+        lock(&self.0).calls[call as usize]
+    }
+
+    pub fn total(&self) -> usize {
+        lock(&self.0).calls.iter().sum()
+    }
+
+    /// Makes the next `call` fail. A fatal error then repeats on every call.
+    pub fn fail_next(&self, call: Call, kind: ErrorKind) {
+        lock(&self.0).next_error = Some((call, Error::new(kind, "the injected error")));
+    }
+
+    /// Makes every `call` fail, until [`mend`](Self::mend).
+    pub fn fail_all(&self, call: Call, kind: ErrorKind) {
+        lock(&self.0).lasting = Some((Some(call), Error::new(kind, "the injected error")));
+    }
+
+    pub fn mend(&self) {
+        lock(&self.0).lasting = None;
+    }
+
+    /// Waits behind the core's back.
+    pub fn wait_for_last_event(&self) -> Result<()> {
+        let event = lock(&self.0).last_event.clone();
+        event.map_or(Ok(()), |event| event.wait())
+    }
+
+    pub fn live_allocations(&self) -> usize {
+        lock(&self.0)
+            .memory
+            .iter()
+            .filter(|memory| memory.strong_count() > 0)
+            .count()
+    }
+
+    pub fn live_events(&self) -> usize {
+        lock(&self.0).events
+    }
+
+    fn pass(&self, call: Call) -> Result<()> {
+        let mut state = lock(&self.0);
+        state.calls[call as usize] += 1;
+        let Some((_, error)) = state.next_error.take_if(|(next, _)| *next == call) else {
+            let lasting = state
+                .lasting
+                .clone()
+                .filter(|(only, _)| only.is_none_or(|only| only == call));
+            return lasting.map_or(Ok(()), |(_, error)| Err(error));
+        };
+        if matches!(error.kind(), ErrorKind::KernelFault | ErrorKind::DeviceLost) {
+            state.lasting = Some((None, error.clone()));
+        }
+        Err(error)
+    }
+
+    fn watch(&self, memory: Arc<dyn Memory>) -> Arc<dyn Memory> {
+        lock(&self.0).memory.push(Arc::downgrade(&memory));
+        memory
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Probe {
+    devices: Vec<Arc<Tapped<Arc<dyn Device>>>>,
+    /// Whether the backend's own collectives are on offer.
+    connects: bool,
+    host: Host,
+    inner: Arc<dyn Backend>,
+}
+
+#[derive(Debug)]
+struct Tapped<T> {
+    inner: T,
+    tap: Arc<Tap>,
+    disguise: Disguise,
+    /// Whether all the devices on show are one, which can then reach its "peers".
+    alone: bool,
+}
+
+impl<T> Tapped<T> {
+    fn around<U>(&self, inner: U) -> Tapped<U> {
+        Tapped {
+            inner,
+            tap: self.tap.clone(),
+            disguise: self.disguise,
+            alone: self.alone,
+        }
+    }
+}
+
+fn inside<T: 'static>(tapped: &dyn Any) -> Result<&T> {
+    let tapped = tapped.downcast_ref::<Tapped<T>>();
+    tapped.map(|tapped| &tapped.inner).ok_or_else(foreign)
+}
+
+fn foreign() -> Error {
+    Error::other("the core handed the backend an object of another one")
+}
+
+impl Probe {
+    /// Shows `count` devices, and repeats the backend's if it has fewer.
+    pub fn new(opened: Opened, count: usize, disguise: Disguise, host: Host) -> Self {
+        let alone = opened.devices.len() == 1;
+        let devices = opened.devices.iter().cycle().take(count).map(|device| {
+            Arc::new(Tapped {
+                inner: device.clone(),
+                tap: Arc::default(),
+                disguise,
+                alone,
+            })
+        });
+        Self {
+            devices: devices.collect(),
+            connects: count <= opened.devices.len() && !disguise.plain,
+            host,
+            inner: opened.backend,
+        }
+    }
+
+    pub fn tap(&self, device: usize) -> Arc<Tap> {
+        self.devices[device].tap.clone()
+    }
+}
+
+// SAFETY: all memory, work and events are the inner backend's. A call is either passed on unchanged
+// or answered with an error, and no event is reported complete unless the inner one is.
+unsafe impl Backend for Probe {
+    fn name(&self) -> &str {
+        self.inner.name()
+    }
+
+    fn devices(&self) -> Result<Vec<Arc<dyn Device>>> {
+        Ok(self
+            .devices
+            .iter()
+            .map(|device| device.clone() as _)
+            .collect())
+    }
+
+    fn scheduler(&self) -> Arc<dyn Scheduler> {
+        Arc::new(self.host.clone())
+    }
+
+    fn connect(
+        &self,
+        devices: &[&dyn Device],
+        options: &CommunicatorOptions,
+    ) -> Result<Option<Vec<Box<dyn Collective>>>> {
+        if !self.connects {
+            return Ok(None);
+        }
+        let inner = devices
+            .iter()
+            .map(|device| Ok(&**inside::<Arc<dyn Device>>(*device)?));
+        let ranks = self
+            .inner
+            .connect(&inner.collect::<Result<Vec<_>>>()?, options)?;
+        Ok(ranks.map(|ranks| {
+            ranks
+                .into_iter()
+                .map(|rank| Box::new(Rank(rank)) as _)
+                .collect()
+        }))
+    }
+
+    fn group(&self, submit: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        self.inner.group(submit)
+    }
+}
+
+impl Device for Tapped<Arc<dyn Device>> {
+    fn info(&self) -> DeviceInfo {
+        let mut info = self.inner.info();
+        let peers = [Capability::PeerCopies, Capability::PeerWaits];
+        if self.disguise.plain {
+            info.capabilities
+                .retain(|capability| !peers.contains(capability));
+        } else if self.alone {
+            info.capabilities.extend(peers);
+        }
+        let lower = |limit: &mut u64, to: Option<u64>| *limit = to.unwrap_or(u64::MAX).min(*limit);
+        lower(
+            &mut info.limits.direct_write_bytes,
+            self.disguise.direct_write_bytes,
+        );
+        lower(&mut info.limits.buffer_bytes, self.disguise.buffer_bytes);
+        info
+    }
+
+    fn stream(&self, descriptor: &StreamDescriptor<'_>) -> Result<Box<dyn Stream>> {
+        self.tap.pass(Call::Stream)?;
+        Ok(Box::new(self.around(self.inner.stream(descriptor)?)))
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
+        self.tap.pass(Call::Allocate)?;
+        Ok(self.tap.watch(self.inner.allocate(bytes)?))
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
+        self.tap.pass(Call::Allocate)?;
+        Ok(self.tap.watch(self.inner.allocate_pinned(bytes)?))
+    }
+
+    fn load(&self, kernel: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {
+        self.tap.pass(Call::Load)?;
+        self.inner.load(kernel)
+    }
+}
+
+impl Tapped<Box<dyn Stream>> {
+    fn event(&self, inner: Box<dyn Event>) -> Box<dyn Event> {
+        let inner = Arc::<dyn Event>::from(inner);
+        let mut state = lock(&self.tap.0);
+        state.events += 1;
+        state.last_event = Some(inner.clone());
+        Box::new(TappedEvent(self.around(inner)))
+    }
+}
+
+impl Stream for Tapped<Box<dyn Stream>> {
+    unsafe fn submit(&self, op: &Op<'_>, origin: &Origin) -> Result<()> {
+        self.tap.pass(Call::Submit)?;
+        // SAFETY: the caller's promises hold for the inner stream, whose memory this is.
+        unsafe { self.inner.submit(op, origin) }
+    }
+
+    fn record(&self) -> Result<Box<dyn Event>> {
+        self.tap.pass(Call::Record)?;
+        Ok(self.event(self.inner.record()?))
+    }
+
+    fn timestamp(&self) -> Result<Box<dyn Event>> {
+        self.tap.pass(Call::Record)?;
+        Ok(self.event(self.inner.timestamp()?))
+    }
+
+    fn wait(&self, event: &dyn Event, origin: &Origin) -> Result<()> {
+        self.tap.pass(Call::Wait)?;
+        self.inner.wait(TappedEvent::inside(event)?, origin)
+    }
+}
+
+#[derive(Debug)]
+struct TappedEvent(Tapped<Arc<dyn Event>>);
+
+impl TappedEvent {
+    fn inside(event: &dyn Event) -> Result<&dyn Event> {
+        let tapped = (event as &dyn Any).downcast_ref::<Self>();
+        tapped.map(|tapped| &*tapped.0.inner).ok_or_else(foreign)
+    }
+}
+
+impl Event for TappedEvent {
+    fn is_done(&self) -> Result<bool> {
+        self.0.tap.pass(Call::Query)?;
+        self.0.inner.is_done()
+    }
+
+    fn wait(&self) -> Result<()> {
+        self.0.tap.pass(Call::Query)?;
+        self.0.inner.wait()
+    }
+
+    fn notify(&self, waker: &Waker) -> bool {
+        !self.0.disguise.plain && self.0.inner.notify(waker)
+    }
+
+    fn since(&self, start: &dyn Event) -> Result<Duration> {
+        self.0.inner.since(Self::inside(start)?)
+    }
+}
+
+impl Drop for TappedEvent {
+    fn drop(&mut self) {
+        lock(&self.0.tap.0).events -= 1;
+    }
+}
+
+#[derive(Debug)]
+struct Rank(Box<dyn Collective>);
+
+impl Collective for Rank {
+    unsafe fn submit(
+        &self,
+        stream: &dyn Stream,
+        call: &CollectiveCall<'_>,
+        origin: &Origin,
+    ) -> Result<()> {
+        let stream = inside::<Box<dyn Stream>>(stream)?;
+        // SAFETY: the caller's promises hold for the inner rank and stream.
+        unsafe { self.0.submit(&**stream, call, origin) }
+    }
+
+    fn health(&self) -> Result<()> {
+        self.0.health()
+    }
+
+    fn abort(&self) {
+        self.0.abort();
+    }
+}

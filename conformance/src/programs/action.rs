@@ -1,0 +1,355 @@
+//! A program as concrete calls, each with the outcome that the model predicts. It prints as Rust.
+
+use std::fmt;
+use std::ops::Range;
+
+use gpu_core::{ErrorKind, Waits};
+
+/// Bytes of the buffer or pinned memory `m{memory}`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Place {
+    pub memory: usize,
+    pub range: Range<usize>,
+}
+
+/// How the host learns that an event is complete.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Observe {
+    Wait,
+    Poll,
+    Await,
+}
+
+/// Numbers name handles: `s` streams, `m` memory, `e` events, `h` holds and `d` downloads.
+#[derive(Clone, Debug)]
+pub(super) enum Call {
+    Stream {
+        s: usize,
+        device: usize,
+        waits: Waits,
+    },
+    DropStream {
+        s: usize,
+    },
+    Upload {
+        s: usize,
+        m: usize,
+        data: Vec<u8>,
+    },
+    Empty {
+        s: usize,
+        m: usize,
+        len: usize,
+    },
+    Pinned {
+        device: usize,
+        m: usize,
+        len: usize,
+    },
+    DropMemory {
+        m: usize,
+    },
+    Trim {
+        device: usize,
+    },
+    Fill {
+        s: usize,
+        to: Place,
+        value: u8,
+    },
+    Write {
+        s: usize,
+        to: Place,
+        data: Vec<u8>,
+    },
+    Copy {
+        s: usize,
+        from: Place,
+        to: Place,
+    },
+    Mix {
+        s: usize,
+        a: u32,
+        from: Place,
+        to: Place,
+    },
+    Stall {
+        s: usize,
+    },
+    /// Adds 1 to each byte, or fails.
+    HostFn {
+        s: usize,
+        to: Place,
+        fails: bool,
+    },
+    /// Copies the start of the mirrored table.
+    FromMirror {
+        s: usize,
+        to: Place,
+    },
+    NewMirror {
+        data: Vec<u8>,
+    },
+    Download {
+        s: usize,
+        d: usize,
+        from: Place,
+    },
+    Take {
+        d: usize,
+        how: Observe,
+        expected: Vec<u8>,
+    },
+    DropDownload {
+        d: usize,
+    },
+    Read {
+        s: usize,
+        from: Place,
+        expected: Vec<u8>,
+    },
+    ReadGuard {
+        from: Place,
+        expected: Vec<u8>,
+    },
+    WriteGuard {
+        to: Place,
+        value: u8,
+    },
+    Record {
+        s: usize,
+        e: usize,
+    },
+    Wait {
+        s: usize,
+        e: usize,
+    },
+    Observe {
+        e: usize,
+        how: Observe,
+    },
+    NotDone {
+        e: usize,
+    },
+    Sync {
+        s: usize,
+    },
+    Hold {
+        s: usize,
+        h: usize,
+    },
+    Release {
+        h: usize,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Action {
+    pub call: Call,
+    pub refusal: Option<ErrorKind>,
+}
+
+impl Place {
+    fn shared(&self) -> String {
+        format!("m{}.slice({:?})?", self.memory, self.range)
+    }
+
+    fn exclusive(&self) -> String {
+        format!("m{}.slice_mut({:?})?", self.memory, self.range)
+    }
+}
+
+/// The statement that borrows two places, and their names after it.
+fn borrow(from: &Place, to: &Place) -> (String, String, String) {
+    if from.memory != to.memory {
+        return (String::new(), from.shared(), to.exclusive());
+    }
+    let (memory, ranges) = (to.memory, [&from.range, &to.range]);
+    (
+        format!("let [from, to] = m{memory}.disjoint_mut({ranges:?})?; "),
+        "from".into(),
+        "to".into(),
+    )
+}
+
+/// What a call's `Result` is for.
+enum Use<'a> {
+    Nothing,
+    Bind(String),
+    Compare(&'a [u8]),
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let bytes = |data: &[u8]| format!("&{data:?} as &[u8]");
+        let (then, call) = match &self.call {
+            Call::DropStream { s } => return write!(f, "drop(s{s});"),
+            Call::DropMemory { m } => return write!(f, "drop(m{m});"),
+            Call::DropDownload { d } => return write!(f, "drop(d{d});"),
+            Call::Release { h } => return write!(f, "drop(h{h});"),
+            Call::Trim { device } => {
+                return write!(
+                    f,
+                    "devices[{device}].pool().trim(); devices[{device}].pinned_pool().trim();"
+                );
+            }
+            Call::Stall { s } => return write!(f, "// A slow kernel runs on s{s} here."),
+            Call::NotDone { e } => return write!(f, "assert!(!e{e}.is_done()?);"),
+            Call::Observe {
+                e,
+                how: Observe::Poll,
+            } => return write!(f, "while !e{e}.is_done()? {{}}"),
+            Call::NewMirror { data } => {
+                return write!(f, "let table = Mirrored::new(Table(vec!{data:?}));");
+            }
+            Call::Stream { s, device, waits } => (
+                Use::Bind(format!("s{s}")),
+                format!("devices[{device}].with_waits(Waits::{waits:?}).stream(\"s{s}\")"),
+            ),
+            Call::Upload { s, m, data } => (
+                Use::Bind(format!("mut m{m}")),
+                format!("s{s}.upload({})", bytes(data)),
+            ),
+            Call::Empty { s, m, len } => (
+                Use::Bind(format!("mut m{m}")),
+                format!("s{s}.empty::<u8>({len})"),
+            ),
+            Call::Pinned { device, m, len } => (
+                Use::Bind(format!("mut m{m}")),
+                format!("devices[{device}].pinned::<u8>({len})"),
+            ),
+            Call::Fill { s, to, value } => (
+                Use::Nothing,
+                format!("s{s}.fill({}, {value})", to.exclusive()),
+            ),
+            Call::Write { s, to, data } => (
+                Use::Nothing,
+                format!("s{s}.write(&{data:?}, {})", to.exclusive()),
+            ),
+            Call::Copy { s, from, to } => {
+                let (before, from, to) = borrow(from, to);
+                f.write_str(&before)?;
+                (Use::Nothing, format!("s{s}.copy({from}, {to})"))
+            }
+            Call::Mix { s, a, from, to } => {
+                let (words, (before, from, to)) = (to.range.len() / 4, borrow(from, to));
+                f.write_str(&before)?;
+                let args = format!("({a}u32, {from}.cast::<u32>()?, {to}.cast::<u32>()?)");
+                (
+                    Use::Nothing,
+                    format!("s{s}.launch(&mix, Grid::threads({words}), {args})"),
+                )
+            }
+            Call::HostFn { s, to, fails } => {
+                let body = if *fails {
+                    "|_| Err(Error::other(\"planned\"))"
+                } else {
+                    "|bytes| Ok(bytes.iter_mut().for_each(|byte| *byte = byte.wrapping_add(1)))"
+                };
+                (
+                    Use::Nothing,
+                    format!("s{s}.host_fn_with({}, {body})", to.exclusive()),
+                )
+            }
+            Call::FromMirror { s, to } => (
+                Use::Nothing,
+                format!(
+                    "s{s}.copy(table.get(&s{s})?.slice(..{})?, {})",
+                    to.range.len(),
+                    to.exclusive()
+                ),
+            ),
+            Call::Download { s, d, from } => (
+                Use::Bind(format!("d{d}")),
+                format!("s{s}.download({})", from.shared()),
+            ),
+            Call::Take {
+                d,
+                how: Observe::Await,
+                expected,
+            } => (Use::Compare(expected), format!("d{d}.await")),
+            Call::Take { d, expected, .. } => (Use::Compare(expected), format!("d{d}.wait()")),
+            Call::Read { s, from, expected } => {
+                write!(f, "let mut out = vec![0; {}]; ", from.range.len())?;
+                (
+                    Use::Compare(expected),
+                    format!("s{s}.read({}, &mut out).map(|()| out)", from.shared()),
+                )
+            }
+            Call::ReadGuard { from, expected } => (
+                Use::Compare(expected),
+                format!("{}.read().map(|bytes| bytes.to_vec())", from.shared()),
+            ),
+            Call::WriteGuard { to, value } => (
+                Use::Nothing,
+                format!(
+                    "{}.write().map(|mut bytes| bytes.fill({value}))",
+                    to.exclusive()
+                ),
+            ),
+            Call::Record { s, e } => (Use::Bind(format!("e{e}")), format!("s{s}.record()")),
+            Call::Wait { s, e } => (Use::Nothing, format!("s{s}.wait(&e{e})")),
+            Call::Observe {
+                e,
+                how: Observe::Wait,
+            } => (Use::Nothing, format!("e{e}.wait()")),
+            Call::Observe { e, .. } => (Use::Nothing, format!("(&e{e}).await")),
+            Call::Sync { s } => (Use::Nothing, format!("s{s}.sync()")),
+            Call::Hold { s, h } => (Use::Bind(format!("h{h}")), format!("s{s}.hold()")),
+        };
+        match (self.refusal, then) {
+            (Some(kind), _) => write!(
+                f,
+                "assert_eq!({call}.unwrap_err().kind(), ErrorKind::{kind:?});"
+            ),
+            (None, Use::Nothing) => write!(f, "{call}?;"),
+            (None, Use::Bind(name)) => write!(f, "let {name} = {call}?;"),
+            (None, Use::Compare(expected)) => {
+                write!(f, "assert_eq!({call}?, {});", bytes(expected))
+            }
+        }
+    }
+}
+
+/// The calls up to `failed`, as a function that can be pasted into a test.
+pub(super) fn listing(program: &[Action], failed: usize) -> String {
+    let program = &program[..=failed];
+    let awaits = program.iter().any(|action| {
+        matches!(
+            action.call,
+            Call::Take {
+                how: Observe::Await,
+                ..
+            } | Call::Observe {
+                how: Observe::Await,
+                ..
+            }
+        )
+    });
+    let mut lines = vec![format!(
+        "{}fn program(devices: &[Device]) -> Result<()> {{",
+        if awaits { "async " } else { "" }
+    )];
+    if program
+        .iter()
+        .any(|action| matches!(action.call, Call::NewMirror { .. }))
+    {
+        lines.push("struct Table(Vec<u8>);".into());
+        lines.push(
+            "impl MirroredProduct for Table { type OnDevice = Buffer<u8>; \
+             fn to_device(&self, s: &Stream) -> Result<Buffer<u8>> { s.upload(&self.0) } }"
+                .into(),
+        );
+    }
+    if program
+        .iter()
+        .any(|action| matches!(action.call, Call::Mix { .. }))
+    {
+        lines.push(format!(
+            "let mix = Kernel::wgsl({:?}, \"mix_in\")?;",
+            crate::kernels::MIX_WGSL
+        ));
+    }
+    lines.extend(program.iter().map(Action::to_string));
+    lines.join("\n    ") + " // Fails here.\n    Ok(())\n}"
+}

@@ -1,0 +1,239 @@
+//! Makes a program's calls, and compares each outcome with the model's.
+
+use std::collections::BTreeMap;
+
+use gpu_core::{
+    AsSlice, AsSliceMut, Buffer, Error, Event, Grid, Hold, Mirrored, MirroredProduct, Pending,
+    Pinned, Result, Stream,
+};
+
+use super::action::{Action, Call, Observe, Place, listing};
+use crate::check::{Check, Stop, refused, same};
+use crate::kernels::slow_rounds;
+use crate::lab::Lab;
+
+struct Table(Vec<u8>);
+
+impl MirroredProduct for Table {
+    type OnDevice = Buffer<u8>;
+
+    fn to_device(&self, stream: &Stream) -> Result<Buffer<u8>> {
+        stream.upload(&self.0)
+    }
+}
+
+#[derive(Default)]
+struct Handles {
+    holds: BTreeMap<usize, Hold>,
+    streams: BTreeMap<usize, Stream>,
+    buffers: BTreeMap<usize, Buffer<u8>>,
+    pinned: BTreeMap<usize, Pinned<u8>>,
+    events: BTreeMap<usize, Event>,
+    downloads: BTreeMap<usize, Pending<Vec<u8>>>,
+    table: Option<Mirrored<Table>>,
+}
+
+pub(super) fn run(lab: &Lab<2>, program: &[Action]) -> Check {
+    let mut handles = Handles::default();
+    for (at, action) in program.iter().enumerate() {
+        if let Err(Stop::Failed(why) | Stop::Unsupported(why)) = handles.check(lab, action) {
+            return Err(Stop::Failed(format!("{why}\n\n{}", listing(program, at))));
+        }
+    }
+    Ok(())
+}
+
+const LIVE: &str = "the model names only live handles";
+
+fn live<T>(handles: &mut BTreeMap<usize, T>, name: usize) -> &mut T {
+    handles.get_mut(&name).expect(LIVE)
+}
+
+/// Lends two places of one kind of memory to `$call`.
+macro_rules! with_both {
+    ($all:expr, $from:ident, $to:ident, $call:expr) => {
+        if $from.memory == $to.memory {
+            let ranges = [$from.range.clone(), $to.range.clone()];
+            let [source, $to] = live(&mut $all, $to.memory).disjoint_mut(ranges)?;
+            let $from = source.as_slice();
+            $call
+        } else {
+            let (name, source) = $all.remove_entry(&$from.memory).expect(LIVE);
+            let $from = source.slice($from.range.clone())?;
+            let $to = live(&mut $all, $to.memory).slice_mut($to.range.clone())?;
+            let outcome = $call;
+            $all.insert(name, source);
+            outcome
+        }
+    };
+}
+
+impl Handles {
+    fn check(&mut self, lab: &Lab<2>, action: &Action) -> Check {
+        let mut found = Vec::new();
+        let outcome = self.call(lab, &action.call, &mut found)?;
+        if let Some(kind) = action.refusal {
+            return refused(outcome, kind, &[]).map(drop);
+        }
+        outcome?;
+        match &action.call {
+            Call::Take { expected, .. }
+            | Call::Read { expected, .. }
+            | Call::ReadGuard { expected, .. } => same(&found, expected),
+            _ => Ok(()),
+        }
+    }
+
+    fn buffer(&mut self, place: &Place) -> Result<gpu_core::SliceMut<'_, u8>> {
+        live(&mut self.buffers, place.memory).slice_mut(place.range.clone())
+    }
+
+    fn copy(&mut self, stream: &Stream, from: &Place, to: &Place) -> Result<()> {
+        let (source, target) = (from.range.clone(), to.range.clone());
+        match [from, to].map(|end| self.pinned.contains_key(&end.memory)) {
+            [false, false] => with_both!(self.buffers, from, to, stream.copy(from, to)),
+            [true, true] => with_both!(self.pinned, from, to, stream.copy(from, to)),
+            [true, false] => stream.copy(
+                self.pinned[&from.memory].slice(source)?,
+                live(&mut self.buffers, to.memory).slice_mut(target)?,
+            ),
+            [false, true] => stream.copy(
+                self.buffers[&from.memory].slice(source)?,
+                live(&mut self.pinned, to.memory).slice_mut(target)?,
+            ),
+        }
+    }
+
+    /// The outcome of the call itself. The bytes that it gives go to `found`.
+    fn call(&mut self, lab: &Lab<2>, call: &Call, found: &mut Vec<u8>) -> Check<Result<()>> {
+        fn keep<T>(handles: &mut BTreeMap<usize, T>, name: usize, made: Result<T>) -> Result<()> {
+            made.map(|handle| drop(handles.insert(name, handle)))
+        }
+        fn forget<T>(handles: &mut BTreeMap<usize, T>, name: usize) -> Result<()> {
+            handles.remove(&name);
+            Ok(())
+        }
+        let stream = |s: &usize| self.streams[s].clone();
+        Ok(match call {
+            Call::Stream { s, device, waits } => keep(
+                &mut self.streams,
+                *s,
+                lab.devices[*device]
+                    .with_waits(*waits)
+                    .stream(&format!("s{s}")),
+            ),
+            Call::DropStream { s } => forget(&mut self.streams, *s),
+            Call::Upload { s, m, data } => {
+                keep(&mut self.buffers, *m, self.streams[s].upload(data))
+            }
+            Call::Empty { s, m, len } => keep(&mut self.buffers, *m, self.streams[s].empty(*len)),
+            Call::Pinned { device, m, len } => {
+                keep(&mut self.pinned, *m, lab.devices[*device].pinned(*len))
+            }
+            Call::DropMemory { m } => {
+                forget(&mut self.buffers, *m).and(forget(&mut self.pinned, *m))
+            }
+            Call::Trim { device } => {
+                lab.devices[*device].pool().trim();
+                lab.devices[*device].pinned_pool().trim();
+                Ok(())
+            }
+            Call::Fill { s, to, value } => stream(s).fill(self.buffer(to)?, *value),
+            Call::Write { s, to, data } => stream(s).write(data, self.buffer(to)?),
+            Call::Copy { s, from, to } => self.copy(&stream(s), from, to),
+            Call::Mix { s, a, from, to } => {
+                let (stream, mix, grid) = (
+                    stream(s),
+                    &lab.kernels()?.mix,
+                    Grid::threads(to.range.len() / 4),
+                );
+                with_both!(self.buffers, from, to, {
+                    stream.launch(mix, grid, (*a, from.cast::<u32>()?, to.cast::<u32>()?))
+                })
+            }
+            Call::Stall { s } => {
+                let (stream, kernel) = (stream(s), &lab.kernels()?.slow_fill);
+                let rounds = slow_rounds(stream.device().info()) / 8;
+                stream.launch(
+                    kernel,
+                    Grid::threads(1),
+                    (rounds, 0u32, &mut stream.empty::<u32>(1)?),
+                )
+            }
+            &Call::HostFn { s, ref to, fails } => {
+                let mut to = live(&mut self.pinned, to.memory).slice_mut(to.range.clone())?;
+                self.streams[&s].host_fn_with(to.as_slice_mut(), move |bytes| {
+                    bytes
+                        .iter_mut()
+                        .for_each(|byte| *byte = byte.wrapping_add(1));
+                    if fails {
+                        Err(Error::other("planned"))
+                    } else {
+                        Ok(())
+                    }
+                })
+            }
+            Call::NewMirror { data } => {
+                self.table = Some(Mirrored::new(Table(data.clone())));
+                Ok(())
+            }
+            Call::FromMirror { s, to } => {
+                let (stream, table) = (stream(s), self.table.clone().expect(LIVE));
+                stream.copy(
+                    table.get(&stream)?.slice(..to.range.len())?,
+                    self.buffer(to)?,
+                )
+            }
+            Call::Download { s, d, from } => {
+                let download = stream(s).download(self.buffer(from)?);
+                keep(&mut self.downloads, *d, download)
+            }
+            Call::Take { d, how, .. } => {
+                let download = self.downloads.remove(d).expect(LIVE);
+                match how {
+                    Observe::Wait => download.wait(),
+                    Observe::Poll => lab
+                        .host
+                        .poll(|| download.is_done())
+                        .and_then(|()| download.wait()),
+                    Observe::Await => lab.host.block_on(download),
+                }
+                .map(|bytes| *found = bytes)
+            }
+            Call::DropDownload { d } => forget(&mut self.downloads, *d),
+            Call::Read { s, from, .. } => {
+                found.resize(from.range.len(), 0);
+                stream(s).read(self.buffer(from)?, found)
+            }
+            Call::ReadGuard { from, .. } => self.pinned[&from.memory]
+                .slice(from.range.clone())?
+                .read()
+                .map(|bytes| *found = bytes.to_vec()),
+            Call::WriteGuard { to, value } => {
+                let to = live(&mut self.pinned, to.memory).slice_mut(to.range.clone())?;
+                to.write().map(|mut bytes| bytes.fill(*value))
+            }
+            Call::Record { s, e } => keep(&mut self.events, *e, self.streams[s].record()),
+            Call::Wait { s, e } => self.streams[s].wait(&self.events[e]),
+            Call::Observe {
+                e,
+                how: Observe::Wait,
+            } => self.events[e].wait(),
+            Call::Observe {
+                e,
+                how: Observe::Poll,
+            } => lab.host.poll(|| self.events[e].is_done()),
+            Call::Observe {
+                e,
+                how: Observe::Await,
+            } => lab.host.block_on(&self.events[e]),
+            Call::NotDone { e } => {
+                ensure!(!self.events[e].is_done()?, "an event behind a hold is done");
+                Ok(())
+            }
+            Call::Sync { s } => self.streams[s].sync(),
+            Call::Hold { s, h } => keep(&mut self.holds, *h, self.streams[s].hold()),
+            Call::Release { h } => forget(&mut self.holds, *h),
+        })
+    }
+}

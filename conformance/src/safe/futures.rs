@@ -1,0 +1,128 @@
+//! Events and downloads as futures.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use gpu_core::{Error, ErrorKind, Pending, Result};
+
+use crate::Subject;
+use crate::check::{Check, refused, same};
+use crate::host::Signal;
+use crate::lab::{Lab, fetch};
+
+cases! {
+    O2: a_future_is_woken_with_no_further_call,
+        every_future_of_one_event_is_woken,
+        a_future_wakes_the_waker_of_its_last_poll;
+    M1: a_future_may_be_dropped_at_any_point;
+    M2: pinned_guards_can_be_awaited;
+    F3: a_failure_wakes_the_futures_behind_it;
+}
+
+/// Polls a future that must not be ready, and returns the flag that its waker sets.
+#[track_caller]
+pub(super) fn park<T>(future: &mut Pending<T>) -> Check<Signal> {
+    let woken = Signal::default();
+    let poll = Pin::new(future).poll(&mut Context::from_waker(&woken.waker()));
+    ensure!(
+        matches!(poll, Poll::Pending),
+        "a future behind a hold is ready"
+    );
+    Ok(woken)
+}
+
+fn a_future_is_woken_with_no_further_call(subject: &Subject) -> Check {
+    for lab in Lab::<1>::both(subject)? {
+        let stream = lab.stream()?;
+        let (hold, mut x) = (stream.hold()?, stream.empty(2)?);
+        lab.slow_fill(&stream, &mut x, 4)?;
+        let mut download = stream.download(&x)?;
+        let woken = park(&mut download)?;
+        drop(hold);
+        woken.wait(&lab.host, "a download's waker")?;
+        same(&lab.host.block_on(download)?, &[4; 2])?;
+    }
+    Ok(())
+}
+
+fn every_future_of_one_event_is_woken(subject: &Subject) -> Check {
+    for lab in Lab::<1>::both(subject)? {
+        let stream = lab.stream()?;
+        let hold = stream.hold()?;
+        lab.stall(&stream)?;
+        let (event, host) = (stream.record()?, lab.host.clone());
+        let awaiting = lab.host.thread(move || {
+            let inner = host.clone();
+            host.threads(4, move |_| Ok(inner.block_on(&event)?))
+        })?;
+        lab.host.sleep(std::time::Duration::from_millis(1))?;
+        drop(hold);
+        awaiting.join()?;
+        ensure!(
+            stream.record()?.is_done()?,
+            "a future was ready before its event"
+        );
+    }
+    Ok(())
+}
+
+fn a_future_wakes_the_waker_of_its_last_poll(lab: &Lab) -> Check {
+    let stream = lab.stream()?;
+    let hold = stream.hold()?;
+    let mut future = stream.record()?.into_future();
+    park(&mut future)?;
+    let last = park(&mut future)?;
+    drop(hold);
+    last.wait(&lab.host, "the last waker")?;
+    Ok(lab.host.block_on(future)?)
+}
+
+fn a_future_may_be_dropped_at_any_point(lab: &Lab) -> Check {
+    let stream = lab.stream()?;
+    let (x, hold) = (stream.upload(&[1u8; 8])?, stream.hold()?);
+    drop(stream.download(&x)?);
+    let mut polled = stream.download(&x)?;
+    park(&mut polled)?;
+    drop(polled);
+    // These must not get the memory that the dropped downloads will still write.
+    let pinned = [lab.device().pinned::<u8>(8)?, lab.device().pinned(8)?];
+    drop(hold);
+    same(&fetch(&stream, &x)?, &[1; 8])?;
+    pinned
+        .iter()
+        .try_for_each(|pinned| same(&pinned.read()?, &[0; 8]))
+}
+
+fn pinned_guards_can_be_awaited(subject: &Subject) -> Check {
+    for lab in Lab::<1>::both(subject)? {
+        let stream = lab.stream()?;
+        let (mut x, mut pinned) = (stream.empty(2)?, lab.device().pinned::<u32>(2)?);
+        lab.slow_fill(&stream, &mut x, 5)?;
+        stream.copy(&x, &mut pinned)?;
+        same(&lab.host.block_on(pinned.read_async())?, &[5; 2])?;
+        lab.slow_fill(&stream, &mut x, 0)?;
+        stream.copy(&pinned, &mut x)?;
+        lab.host.block_on(pinned.write_async())?.fill(6);
+        same(&fetch(&stream, &x)?, &[5; 2])?;
+    }
+    Ok(())
+}
+
+fn a_failure_wakes_the_futures_behind_it(lab: &Lab) -> Check {
+    let (a, b) = (lab.stream()?, lab.stream()?);
+    let hold = a.hold()?;
+    a.host_fn(|| Err(Error::other("planned")))?;
+    let _never_released = b.hold()?;
+    b.wait(&a.record()?)?;
+    let mut futures = [a.record()?.into_future(), b.record()?.into_future()];
+    let wakers = futures
+        .iter_mut()
+        .map(park)
+        .collect::<Result<Vec<_>, _>>()?;
+    drop(hold);
+    for (future, woken) in futures.into_iter().zip(wakers) {
+        woken.wait(&lab.host, "the waker of a future behind a failure")?;
+        refused(lab.host.block_on(future), ErrorKind::Other, &["planned"])?;
+    }
+    Ok(())
+}

@@ -1,0 +1,267 @@
+//! The pool: its figures, its limit, and running out.
+
+use gpu_core::{ErrorKind, Pool, Waits};
+
+use crate::check::{Check, equal, refused, same};
+use crate::lab::{Lab, fetch};
+use crate::probe::Call;
+
+cases! {
+    M5: the_figures_follow_allocations_and_drops,
+        live_buffers_are_listed_largest_first,
+        a_warm_allocation_makes_no_call,
+        a_block_serves_only_buffers_of_about_its_size,
+        trim_frees_what_no_work_uses,
+        a_lower_limit_frees_the_cache,
+        at_the_limit_the_cache_makes_room,
+        at_the_limit_an_allocation_waits_for_a_block_in_use,
+        when_the_driver_runs_out_the_cache_is_freed_and_it_is_asked_again,
+        out_of_memory_gives_the_figures_and_leaves_the_device_usable,
+        another_error_of_the_driver_is_passed_on,
+        blocks_behind_a_hold_do_not_hide_free_ones,
+        events_do_not_pile_up,
+        short_lived_streams_leave_nothing_behind;
+}
+
+const KIB: usize = 1024;
+
+/// In use, reserved, cached and buffers.
+fn figures(pool: &Pool) -> [usize; 4] {
+    let stats = pool.stats();
+    [stats.in_use, stats.reserved, stats.cached, stats.buffers]
+}
+
+fn the_figures_follow_allocations_and_drops(lab: &Lab<2>) -> Check {
+    let (stream, pool) = (lab.stream()?, lab.device().pool());
+    let (x, y) = (stream.empty::<u32>(250)?, stream.empty::<u8>(4 * KIB)?);
+    let pinned = lab.device().pinned::<u8>(200)?;
+    equal(figures(&pool), [1000 + 4 * KIB, 5 * KIB, 0, 2])?;
+    drop(y);
+    equal(figures(&pool), [1000, 5 * KIB, 4 * KIB, 1])?;
+    let y = stream.empty::<u8>(4000)?;
+    equal(figures(&pool), [5000, 5 * KIB, 0, 2])?;
+    drop((x, y));
+    let stats = pool.stats();
+    equal(
+        (stats.peak_in_use, stats.hits, stats.misses),
+        (1000 + 4 * KIB, 1, 2),
+    )?;
+    equal(
+        figures(&lab.device().pinned_pool()),
+        [pinned.len(), 256, 0, 1],
+    )?;
+    equal(figures(&lab.devices[1].pool()), [0; 4])
+}
+
+fn live_buffers_are_listed_largest_first(lab: &Lab<2>) -> Check {
+    let [stream, other] = lab.stream_on_each(Waits::Inferred)?;
+    drop(stream.empty::<u8>(8)?.named("gone"));
+    let (small, line) = (stream.zeros::<u8>(8)?, line!());
+    let large = lab.device().pinned::<u32>(8)?.named("large");
+    drop(stream.empty::<u8>(4 * KIB)?);
+    let _unlisted = (stream.download(&small)?, other.empty::<u8>(1)?);
+    equal([small.name(), large.name()], [None, Some("large".into())])?;
+    let live = lab.device().live_buffers();
+    let listed = live
+        .iter()
+        .map(|buffer| (buffer.name.as_deref(), buffer.bytes, buffer.pinned));
+    same(
+        &Vec::from_iter(listed),
+        &[(Some("large"), 32, true), (None, 8, false)],
+    )?;
+    equal(
+        (live[1].location.file(), live[1].location.line()),
+        (file!(), line),
+    )
+}
+
+fn a_warm_allocation_makes_no_call(lab: &Lab) -> Check {
+    let stream = lab.stream()?;
+    drop(stream.zeros::<u8>(KIB)?);
+    let before = lab.tap().total();
+    for _ in 0..100 {
+        drop(stream.zeros::<u8>(KIB)?);
+    }
+    equal(lab.tap().total() - before, 100)
+}
+
+fn a_block_serves_only_buffers_of_about_its_size(lab: &Lab) -> Check {
+    let (stream, pool) = (lab.stream()?, lab.device().pool());
+    drop(stream.empty::<u8>(10 * KIB)?);
+    let _others = (
+        stream.empty::<u8>(7 * KIB + 512)?,
+        stream.empty::<u8>(10 * KIB + 1)?,
+    );
+    equal(pool.stats().hits, 0)?;
+    let _fits = stream.empty::<u8>(8 * KIB)?;
+    equal((pool.stats().hits, pool.stats().cached), (1, 0))
+}
+
+fn trim_frees_what_no_work_uses(lab: &Lab) -> Check {
+    let ([free, held], pool) = (lab.streams(Waits::Inferred)?, lab.device().pool());
+    let hold = held.hold()?;
+    let _live = free.empty::<u8>(4 * KIB)?;
+    drop((
+        free.zeros::<u8>(KIB)?,
+        free.zeros::<u8>(KIB)?,
+        held.zeros::<u8>(8 * KIB)?,
+    ));
+    free.sync()?;
+    equal(pool.trim(), 2 * KIB)?;
+    equal(figures(&pool), [4 * KIB, 12 * KIB, 8 * KIB, 1])?;
+    drop(hold);
+    // Nobody waits for the stream: the pool finds out by itself.
+    lab.host.poll(|| Ok(pool.trim() == 8 * KIB))?;
+    equal(figures(&pool), [4 * KIB, 4 * KIB, 0, 1])?;
+    lab.host.poll(|| Ok(lab.tap().live_allocations() == 1))?;
+    same(&fetch(&free, &free.upload(&[1u8; KIB])?)?, &[1; KIB])
+}
+
+fn a_lower_limit_frees_the_cache(lab: &Lab) -> Check {
+    let (stream, pool) = (lab.stream()?, lab.device().pool());
+    let _live = stream.empty::<u8>(KIB)?;
+    drop(stream.empty::<u8>(KIB)?);
+    pool.set_limit(Some(2 * KIB));
+    equal(
+        (pool.stats().limit, pool.stats().reserved),
+        (Some(2 * KIB), 2 * KIB),
+    )?;
+    pool.set_limit(Some(0));
+    equal(figures(&pool), [KIB, KIB, 0, 1])?;
+    refused(stream.empty::<u8>(1), ErrorKind::OutOfMemory, &["limit"])?;
+    pool.set_limit(None);
+    equal(stream.empty::<u8>(1)?.len(), 1)
+}
+
+fn at_the_limit_the_cache_makes_room(lab: &Lab) -> Check {
+    let (stream, pool) = (lab.stream()?, lab.device().pool());
+    pool.set_limit(Some(8 * KIB));
+    drop((stream.empty::<u8>(4 * KIB)?, stream.empty::<u8>(2 * KIB)?));
+    let _all = stream.empty::<u8>(8 * KIB)?;
+    equal(figures(&pool), [8 * KIB, 8 * KIB, 0, 1])
+}
+
+fn at_the_limit_an_allocation_waits_for_a_block_in_use(lab: &Lab) -> Check {
+    let ([a, b], pool) = (lab.streams(Waits::Explicit)?, lab.device().pool());
+    pool.set_limit(Some(4 * KIB));
+    // The first size can take the very block, and the second needs it freed.
+    for len in [4 * KIB, 2 * KIB] {
+        let x = a.upload(&[1u8; 4 * KIB])?;
+        let (host, nap) = (lab.host.clone(), std::time::Duration::from_millis(5));
+        a.host_fn(move || host.sleep(nap))?;
+        let download = a.download(&x)?;
+        drop(x);
+        let y = b.upload(&vec![2u8; len])?;
+        same(&fetch(&b, &y)?, &vec![2; len])?;
+        same(&download.wait()?, &[1; 4 * KIB])?;
+    }
+    Ok(())
+}
+
+fn when_the_driver_runs_out_the_cache_is_freed_and_it_is_asked_again(lab: &Lab) -> Check {
+    let (stream, pool) = (lab.stream()?, lab.device().pool());
+    drop(stream.empty::<u8>(KIB)?);
+    lab.tap().fail_next(Call::Allocate, ErrorKind::OutOfMemory);
+    let _x = stream.empty::<u8>(4 * KIB)?;
+    equal(figures(&pool), [4 * KIB, 4 * KIB, 0, 1])?;
+    equal(
+        (
+            lab.tap().count(Call::Allocate),
+            lab.tap().live_allocations(),
+        ),
+        (3, 1),
+    )
+}
+
+fn out_of_memory_gives_the_figures_and_leaves_the_device_usable(lab: &Lab) -> Check {
+    let (stream, pool) = (lab.stream()?, lab.device().pool());
+    let weights = stream.upload(&[1u8; 3 * KIB])?.named("weights");
+    let _pinned = lab.device().pinned::<u8>(8)?.named("staging");
+    lab.tap().fail_next(Call::Allocate, ErrorKind::OutOfMemory);
+    let words = [
+        "device memory",
+        "5.0 KiB",
+        "3.0 KiB in 1 buffer",
+        "\"weights\"",
+        "injected",
+    ];
+    let error = refused(stream.empty::<u8>(5 * KIB), ErrorKind::OutOfMemory, &words)?;
+    ensure!(
+        !error.to_string().contains("staging"),
+        "pinned memory is blamed: {error}"
+    );
+    equal(
+        error.to_string().contains("the device has"),
+        lab.device().info().memory.is_some(),
+    )?;
+    equal(figures(&pool), [3 * KIB, 3 * KIB, 0, 1])?;
+
+    lab.device().pinned_pool().set_limit(Some(KIB));
+    let words = ["pinned memory", "\"staging\"", "limit: 1.0 KiB"];
+    refused(
+        lab.device().pinned::<u8>(KIB),
+        ErrorKind::OutOfMemory,
+        &words,
+    )?;
+    lab.device().pinned_pool().set_limit(None);
+    same(&fetch(&stream, &weights)?, &[1; 3 * KIB])
+}
+
+fn another_error_of_the_driver_is_passed_on(lab: &Lab) -> Check {
+    let (stream, pool) = (lab.stream()?, lab.device().pool());
+    drop(stream.empty::<u8>(KIB)?);
+    lab.tap().fail_next(Call::Allocate, ErrorKind::Other);
+    refused(stream.empty::<u8>(4 * KIB), ErrorKind::Other, &["injected"])?;
+    equal(figures(&pool), [0, KIB, KIB, 0])
+}
+
+fn blocks_behind_a_hold_do_not_hide_free_ones(lab: &Lab) -> Check {
+    let ([held, free], pool) = (lab.streams(Waits::Inferred)?, lab.device().pool());
+    let _hold = held.hold()?;
+    let mut buffers = Vec::new();
+    for at in 0..100 {
+        buffers.push(if (40..60).contains(&at) {
+            free.empty::<u8>(1)?
+        } else {
+            held.zeros(1)?
+        });
+    }
+    buffers.clear();
+    for _ in 0..40 {
+        buffers.push(free.empty(1)?);
+    }
+    equal(pool.stats().hits, 20)
+}
+
+fn events_do_not_pile_up(lab: &Lab) -> Check {
+    let stream = lab.stream()?;
+    let mut x = stream.zeros::<u32>(1)?;
+    for value in 0..1000 {
+        stream.fill(&mut x, value)?;
+        stream.record()?;
+        if value % 20 == 0 {
+            lab.settle_unseen(&stream)?;
+        }
+    }
+    let (events, queries) = (lab.tap().live_events(), lab.tap().count(Call::Query));
+    ensure!(
+        events < 100,
+        "{events} events are kept for work that is complete"
+    );
+    ensure!(queries < 1000, "{queries} polls were made for 1000 events");
+    Ok(())
+}
+
+fn short_lived_streams_leave_nothing_behind(lab: &Lab) -> Check {
+    for _ in 0..300 {
+        let stream = lab.stream()?;
+        drop(stream.zeros::<u8>(KIB)?);
+        lab.settle_unseen(&stream)?;
+    }
+    let (events, blocks) = (lab.tap().live_events(), lab.tap().live_allocations());
+    ensure!(
+        events <= 8 && blocks <= 8,
+        "300 streams left {events} events and {blocks} blocks"
+    );
+    Ok(())
+}

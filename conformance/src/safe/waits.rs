@@ -1,0 +1,90 @@
+//! What inferred waits cost.
+
+use gpu_core::Waits;
+
+use crate::check::{Check, equal, same};
+use crate::lab::{Lab, POLICIES, fetch};
+use crate::probe::Call;
+
+cases! {
+    O5: an_inferred_wait_does_not_reach_a_later_hold,
+        an_inferred_wait_does_not_reach_a_later_wait,
+        work_on_one_stream_costs_one_call_each,
+        accesses_that_are_already_ordered_cost_no_call,
+        one_wait_serves_all_the_conflicts_with_one_stream,
+        a_finished_access_needs_no_wait;
+}
+
+fn an_inferred_wait_does_not_reach_a_later_hold(lab: &Lab) -> Check {
+    let [a, b] = lab.streams(Waits::Inferred)?;
+    let mut x = a.empty(1)?;
+    lab.slow_fill(&a, &mut x, 1)?;
+    let _hold = a.hold()?;
+    same(&fetch(&b, &x)?, &[1])
+}
+
+fn an_inferred_wait_does_not_reach_a_later_wait(lab: &Lab) -> Check {
+    let [a, b, held] = lab.streams(Waits::Inferred)?;
+    let _hold = held.hold()?;
+    let (x, stuck) = (a.upload(&[1u8])?, held.upload(&[2u8])?);
+    a.copy(&stuck, &mut a.empty(1)?)?;
+    let y = b.upload(&[3u8])?;
+    b.wait(&held.record()?)?;
+    let reader = lab.stream()?;
+    same(
+        &[fetch(&reader, &x)?, fetch(&reader, &y)?].concat(),
+        &[1, 3],
+    )
+}
+
+fn work_on_one_stream_costs_one_call_each(lab: &Lab) -> Check {
+    let stream = lab.stream()?;
+    let (mut x, mut y) = (stream.zeros::<u32>(8)?, stream.zeros(8)?);
+    let before = lab.tap().total();
+    for value in 0..50 {
+        stream.fill(&mut x, value)?;
+        stream.copy(x.slice(2..)?, y.slice_mut(..6)?)?;
+    }
+    equal(lab.tap().total() - before, 100)
+}
+
+fn accesses_that_are_already_ordered_cost_no_call(lab: &Lab) -> Check {
+    for waits in POLICIES {
+        let [a, b, c] = lab.streams(waits)?;
+        let (mut x, mut y) = (a.zeros::<u32>(8)?, c.zeros(8)?);
+        let event = a.record()?;
+        b.wait(&event)?;
+        c.wait(&b.record()?)?;
+        let before = lab.tap().total();
+        c.wait(&event)?;
+        c.copy(&x, &mut y)?;
+        c.fill(&mut x, 1)?;
+        equal(lab.tap().total() - before, 2)?;
+    }
+    Ok(())
+}
+
+fn one_wait_serves_all_the_conflicts_with_one_stream(lab: &Lab) -> Check {
+    let [a, b] = lab.streams(Waits::Inferred)?;
+    let (mut x, mut y) = (a.empty::<u32>(8)?, a.empty(8)?);
+    for at in 0..8 {
+        a.fill(x.slice_mut(at..=at)?, at as u32)?;
+        a.record()?;
+    }
+    a.fill(&mut y, 0)?;
+    b.copy(&x, &mut y)?;
+    b.copy(&x, &mut y)?;
+    equal(lab.tap().count(Call::Wait), 1)?;
+    same(&fetch(&b, &y)?, &[0, 1, 2, 3, 4, 5, 6, 7])
+}
+
+fn a_finished_access_needs_no_wait(lab: &Lab) -> Check {
+    let [a, b] = lab.streams(Waits::Inferred)?;
+    let (mut x, event) = (a.zeros::<u32>(8)?, a.record()?);
+    event.wait()?;
+    let before = lab.tap().total();
+    b.fill(&mut x, 1)?;
+    b.wait(&event)?;
+    ensure!(event.is_done()?, "an event is not done after its wait");
+    equal(lab.tap().total() - before, 1)
+}

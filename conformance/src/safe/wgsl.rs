@@ -1,0 +1,178 @@
+//! The guarantees of WGSL.
+
+use gpu_core::{Capability, DeviceKind, ErrorKind, Grid, Kernel, Result};
+
+use crate::check::{Check, refused, same};
+use crate::lab::{Lab, fetch};
+
+cases! {
+    K1: a_struct_reaches_a_uniform_whole;
+    K2: array_length_is_that_of_the_slice,
+        an_index_out_of_range_stays_inside_its_binding,
+        division_cannot_trap,
+        workgroup_memory_starts_at_zero,
+        barriers_and_atomics_order_threads,
+        a_grid_is_not_limited_by_a_cap_on_one_axis,
+        a_source_with_an_error_names_its_line;
+}
+
+const BUFFERS: &str = "
+@group(0) @binding(0) var<storage, read> x: array<u32>;
+@group(0) @binding(1) var<storage, read_write> out: array<u32>;
+";
+
+/// Runs `main` on `x`, and gives the `len` elements of `out` with the two on either side of it.
+fn run(lab: &Lab, main: &str, grid: Grid, x: &[u32], len: usize) -> Check<Result<Vec<u32>>> {
+    lab.require(Capability::Wgsl)?;
+    let (stream, kernel) = (
+        lab.stream()?,
+        Kernel::wgsl(&format!("{BUFFERS}{main}"), "main")?,
+    );
+    let (padded, mut out) = (
+        stream.upload(&[&[99], x, &[99]].concat())?,
+        stream.zeros::<u32>(len + 4)?,
+    );
+    let launched = stream.launch(
+        &kernel,
+        grid,
+        (padded.slice(1..=x.len())?, out.slice_mut(2..len + 2)?),
+    );
+    Ok(launched.and_then(|()| fetch(&stream, &out)))
+}
+
+#[track_caller]
+fn gives(lab: &Lab, main: &str, grid: Grid, x: &[u32], expected: &[u32]) -> Check {
+    same(
+        &run(lab, main, grid, x, expected.len())??,
+        &[&[0; 2], expected, &[0; 2]].concat(),
+    )
+}
+
+fn array_length_is_that_of_the_slice(lab: &Lab) -> Check {
+    let main = "@compute @workgroup_size(1) fn main() { out[0] = arrayLength(&x); out[1] = arrayLength(&out); }";
+    gives(lab, main, Grid::threads(1), &[1; 5], &[5, 2])?;
+    gives(lab, main, Grid::threads(1), &[], &[0, 2])
+}
+
+fn an_index_out_of_range_stays_inside_its_binding(lab: &Lab) -> Check {
+    let main = "@compute @workgroup_size(1) fn main() {
+        for (var i = 0u; i < 4u; i++) { out[x[i]] = 7u; }
+        out[0] = x[x[0] + 2u];
+        out[1] = x[x[2]];
+    }";
+    let x = [2, 3, u32::MAX, 1 << 30];
+    let outcome = run(lab, main, Grid::threads(1), &x, 2)?;
+    if lab.device().info().kind == DeviceKind::Simulated && outcome.is_err() {
+        return refused(outcome, ErrorKind::KernelFault, &[]).map(drop);
+    }
+    let out = outcome?;
+    same(&[&out[..2], &out[4..]].concat(), &[0; 4])?;
+    ensure!(!out.contains(&99), "a read left its binding: {out:?}");
+    Ok(())
+}
+
+fn division_cannot_trap(lab: &Lab) -> Check {
+    let main = "@compute @workgroup_size(1) fn main() {
+        out[0] = x[0] / x[1];
+        out[1] = x[0] % x[1];
+        out[2] = u32(i32(x[2]) / i32(x[3]));
+        out[3] = u32(i32(x[2]) % i32(x[3]));
+        out[4] = u32(i32(x[3]) / i32(x[1]));
+    }";
+    gives(
+        lab,
+        main,
+        Grid::threads(1),
+        &[7, 0, 1 << 31, u32::MAX],
+        &[7, 0, 1 << 31, 0, u32::MAX],
+    )
+}
+
+fn workgroup_memory_starts_at_zero(lab: &Lab) -> Check {
+    let main = "var<workgroup> tile: array<u32, 64>;
+    @compute @workgroup_size(4) fn main(@builtin(global_invocation_id) id: vec3u, @builtin(local_invocation_index) at: u32) {
+        var sum = x[0];
+        for (var i = at; i < 64u; i += 4u) { sum += tile[i]; }
+        workgroupBarrier();
+        for (var i = at; i < 64u; i += 4u) { tile[i] = sum; }
+        workgroupBarrier();
+        out[id.x] = tile[63u - at];
+    }";
+    // The second launch finds the first one's values, unless they are cleared.
+    (1..=2).try_for_each(|value| gives(lab, main, Grid::threads(256), &[value], &[value; 256]))
+}
+
+fn barriers_and_atomics_order_threads(lab: &Lab) -> Check {
+    let main = "var<workgroup> sum: atomic<u32>;
+    @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u, @builtin(workgroup_id) group: vec3u) {
+        atomicAdd(&sum, x[id.x]);
+        workgroupBarrier();
+        if id.x % 64u == 0u { out[group.x] = atomicLoad(&sum); }
+    }";
+    gives(
+        lab,
+        main,
+        Grid::threads(128),
+        &Vec::from_iter(0..128),
+        &[2016, 6112],
+    )
+}
+
+fn a_grid_is_not_limited_by_a_cap_on_one_axis(lab: &Lab) -> Check {
+    let main = "@compute @workgroup_size(1) fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) all: vec3u) {
+        let at = id.x + id.y + id.z;
+        if at >= 65534u { out[at - 65534u] += x[0] + all.x * all.y * all.z; }
+    }";
+    let grids = [[65_538, 1, 1], [1, 65_538, 1], [1, 1, 65_538]];
+    // An interpreter takes long over this many workgroups, and has no cap to get wrong.
+    let count = if lab.device().info().kind == DeviceKind::Simulated {
+        1
+    } else {
+        3
+    };
+    grids[..count]
+        .iter()
+        .try_for_each(|&groups| gives(lab, main, Grid::groups(groups), &[1], &[65_539; 4]))
+}
+
+fn a_struct_reaches_a_uniform_whole(lab: &Lab) -> Check {
+    #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    struct Step {
+        count: u32,
+        rate: f32,
+        shift: [i32; 2],
+    }
+    impl gpu_core::Scalar for Step {}
+
+    lab.require(Capability::Wgsl)?;
+    let source = "struct Step { count: u32, rate: f32, shift: vec2i }
+    @group(0) @binding(0) var<uniform> given: Step;
+    @group(0) @binding(1) var<storage, read_write> out: array<f32>;
+    @compute @workgroup_size(1) fn main() { out[0] = f32(given.count) * given.rate + f32(given.shift.y); }";
+    let (stream, step) = (
+        lab.stream()?,
+        Step {
+            count: 3,
+            rate: 0.5,
+            shift: [7, -1],
+        },
+    );
+    let mut out = stream.zeros::<f32>(1)?;
+    stream.launch(
+        &Kernel::wgsl(source, "main")?,
+        Grid::threads(1),
+        (step, &mut out),
+    )?;
+    same(&fetch(&stream, &out)?, &[0.5])
+}
+
+fn a_source_with_an_error_names_its_line(_: &crate::Subject) -> Check {
+    let source = "@compute @workgroup_size(1)\nfn main() { let a = missing; }";
+    refused(
+        Kernel::wgsl(source, "main"),
+        ErrorKind::Compile,
+        &["missing", "line 2", "^"],
+    )
+    .map(drop)
+}
