@@ -38,7 +38,8 @@ fn each_way_to_observe_completion_orders_later_calls(lab: &Lab) -> Check {
         let mut pinned = stream.device().pinned::<u8>(1)?;
         stream.copy(&stream.zeros(1)?, &mut pinned).map(|()| pinned)
     };
-    let ways: [&dyn Fn(&Stream) -> Result<()>; 11] = [
+    type Way<'a> = &'a dyn Fn(&Stream) -> Result<()>;
+    let ways: [Way<'_>; 11] = [
         &|stream| stream.sync(),
         &|stream| stream.record()?.wait(),
         &|stream| {
