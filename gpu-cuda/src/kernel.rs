@@ -16,6 +16,7 @@ use crate::context::{Context, Handle, foreign, lock};
 use crate::driver::{Status, call};
 use crate::memory::Allocation;
 use crate::stream::Stream;
+use crate::wgsl::Translated;
 
 /// All that decides what a loaded function is.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -227,13 +228,14 @@ struct Native {
 impl Module for Native {}
 
 pub(crate) fn load(context: &'static Context, code: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {
-    let Some(native) = &code.native else {
-        return Err(Error::new(
+    match (&code.native, &code.wgsl) {
+        (Some(native), _) => Ok(Arc::new(Native::load(context, code, native)?)),
+        (None, Some(program)) => Ok(Arc::new(Translated::load(context, program)?)),
+        (None, None) => Err(Error::new(
             ErrorKind::Unsupported,
-            format_args!("kernel `{}` has no native code", code.name),
-        ));
-    };
-    Ok(Arc::new(Native::load(context, code, native)?))
+            format_args!("kernel `{}` has no code", code.name),
+        )),
+    }
 }
 
 /// # Safety
@@ -242,6 +244,10 @@ pub(crate) fn load(context: &'static Context, code: &Arc<KernelCode>) -> Result<
 #[inline]
 pub(crate) unsafe fn launch(stream: &Stream, launch: &Launch<'_>) -> Result<()> {
     let module = &**launch.module as &dyn Any;
+    if let Some(translated) = module.downcast_ref::<Translated>() {
+        // SAFETY: this is what the caller promises.
+        return unsafe { translated.launch(stream, launch) };
+    }
     // SAFETY: this is what the caller promises.
     unsafe {
         module

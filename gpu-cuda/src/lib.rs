@@ -26,6 +26,7 @@ use std::sync::{Arc, OnceLock};
 pub use compile::{Compiled, compile};
 use gpu_core::backend::Backend;
 use gpu_core::{Device, Result};
+pub use wgsl::translate;
 
 /// The CUDA devices, in the driver's order. Each call gives the same ones.
 ///

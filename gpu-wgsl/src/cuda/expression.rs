@@ -10,7 +10,7 @@ use naga::{
 use super::Variant;
 use super::function::FunctionWriter;
 use super::text::Text;
-use super::types::{literal, scalar_name};
+use super::types::{is_vec3, literal, scalar_name};
 use crate::walk;
 
 #[derive(Clone)]
@@ -22,14 +22,15 @@ pub(super) struct Written {
 
 enum Index {
     Fixed(u32),
-    Computed(Text),
+    /// With a value that it cannot exceed.
+    Computed(Text, u32),
 }
 
 impl Index {
     fn text(self) -> Text {
         match self {
             Self::Fixed(index) => literal(Literal::U32(index)),
-            Self::Computed(index) => index,
+            Self::Computed(index, _) => index,
         }
     }
 }
@@ -105,7 +106,10 @@ impl FunctionWriter<'_> {
                     self.unit.globals[global.index()]
                 ));
             }
-            Expression::Access { base, index } => (base, Index::Computed(self.value(index))),
+            Expression::Access { base, index } => (
+                base,
+                Index::Computed(self.value(index), self.bounds.of(index)),
+            ),
             Expression::AccessIndex { base, index } => (base, Index::Fixed(index)),
             _ => unreachable!("no other expression gives a pointer"),
         };
@@ -152,6 +156,16 @@ impl FunctionWriter<'_> {
             }
             (TypeInner::Vector { .. }, _, Index::Fixed(index @ 0..4)) => {
                 whole.then([".x", ".y", ".z", ".w"][index as usize])
+            }
+            (&TypeInner::Array { base, size, .. }, _, Index::Computed(index, most))
+                if self
+                    .unit
+                    .program
+                    .length(size)
+                    .is_some_and(|length| most < length)
+                    && !is_vec3(self.unit.types.inner(base)) =>
+            {
+                whole.then(format_args!(".items[{index}]"))
             }
             (_, _, index) => whole.then(format_args!("[{}]", index.text())),
         }
@@ -201,9 +215,11 @@ impl FunctionWriter<'_> {
             Expression::AccessIndex { base, index } => {
                 self.part(&x[0], &self.info[base].ty, Index::Fixed(index))
             }
-            Expression::Access { base, .. } => {
-                self.part(&x[0], &self.info[base].ty, Index::Computed(x[1].clone()))
-            }
+            Expression::Access { base, index } => self.part(
+                &x[0],
+                &self.info[base].ty,
+                Index::Computed(x[1].clone(), self.bounds.of(index)),
+            ),
             Expression::Unary { op, expr } => self.unary(op, self.ty(expr), &x[0]),
             Expression::Binary { op, left, right } => self.binary(op, left, right, x),
             Expression::Select { condition, .. } => match self.ty(condition) {

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use naga::valid::FunctionInfo;
 use naga::{AddressSpace, Expression, Function, Handle, Statement, TypeInner};
 
+use super::bounds::Bounds;
 use super::expression::Written;
 use super::kernel::Unit;
 use super::names::Names;
@@ -24,6 +25,7 @@ pub(super) struct FunctionWriter<'a> {
     pub arguments: Vec<String>,
     pub locals: Vec<String>,
     pub uses: Uses,
+    pub bounds: Bounds<'a>,
     /// How to refer to each value that is in scope.
     pub values: Vec<Option<Written>>,
     /// Whether the function keeps `active` up to date.
@@ -101,6 +103,7 @@ impl<'a> FunctionWriter<'a> {
             arguments,
             locals,
             uses: Uses::new(&unit.program.module, function, info, fence),
+            bounds: Bounds::new(unit.program, function, info),
             values: vec![None; function.expressions.len()],
             cooperative: subgroup::is_cooperative(function, &unit.cooperative),
             continue_label: None,

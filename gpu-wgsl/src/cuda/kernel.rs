@@ -115,7 +115,8 @@ pub(super) fn write(program: &Checked, variant: Variant) -> Result<Source, Error
         "// The WGSL entry point `{}`, as CUDA C++. The kernel is at the end.\n\
          namespace wgsl {{\n\n\
          // Whether each binding is aligned as WGSL aligns it, and has at least one element.\n\
-         constexpr bool FAST = {};\n\n{prelude}\n\n{}\n}}\n",
+         constexpr bool FAST = {};\n\n{prelude}\n\n{}\n}}\n\n\
+         using wgsl::{symbol};\n",
         program.entry().name.escape_default(),
         variant == Variant::Fast,
         out.text,

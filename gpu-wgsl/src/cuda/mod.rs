@@ -22,6 +22,7 @@
 //! - each suits the source's [`Variant`];
 //! - no writable binding overlaps another binding.
 
+mod bounds;
 mod expression;
 mod function;
 mod kernel;

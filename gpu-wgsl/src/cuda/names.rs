@@ -5,7 +5,6 @@
 //! reserved words to keep current.
 
 use std::collections::HashSet;
-use std::fmt::Write;
 
 #[derive(Default)]
 pub(super) struct Names<'a> {
@@ -34,7 +33,7 @@ impl<'a> Names<'a> {
                 '_' if stem.is_empty() || stem.ends_with('_') => {}
                 '0'..='9' if stem.is_empty() => stem.extend(['v', c]),
                 _ if c == '_' || c.is_ascii_alphanumeric() => stem.push(c),
-                _ => drop(write!(stem, "u{:04x}", u32::from(c))),
+                _ => stem += &format!("u{:04x}", u32::from(c)),
             }
         }
         let stem = if stem.is_empty() {

@@ -56,7 +56,7 @@ template <class T> struct Slot<vec3<T>> { struct alignas(alignment<T, 4>) type :
 template <class T> struct Slot<const T> { using type = const typename Slot<T>::type; };
 
 //: array mat
-// An index out of range takes the last element.
+// An index out of range takes the last element. One that is known to be in range uses `items`.
 template <class T, int N> struct array {
     typename Slot<T>::type items[N];
     template <class I> FN T& operator[](I i) { return items[position(i) < N ? position(i) : N - 1]; }

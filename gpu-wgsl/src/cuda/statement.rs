@@ -63,8 +63,7 @@ impl FunctionWriter<'_> {
                 ref accept,
                 ref reject,
             } => {
-                let condition = self.value(condition);
-                if !self.short_circuit(&condition, accept, reject) {
+                if !self.short_circuit(condition, accept, reject) {
                     self.branch(condition, accept, reject, self.diverges(statement));
                 }
             }
@@ -150,7 +149,7 @@ impl FunctionWriter<'_> {
     /// Undoes naga's expansion of `&&` and `||` into a branch that sets a variable.
     fn short_circuit(
         &mut self,
-        condition: &Text,
+        condition: Handle<Expression>,
         accept: &[Statement],
         reject: &[Statement],
     ) -> bool {
@@ -180,36 +179,49 @@ impl FunctionWriter<'_> {
         {
             return false;
         }
-        let (variable, right) = (self.place(*pointer).lvalue, self.value(*value));
+        let (variable, left, right) = (
+            self.place(*pointer).lvalue,
+            self.value(condition),
+            self.value(*value),
+        );
         let value = match constant {
-            false => Text::infix(condition, "&&", &right),
-            true => Text::conditional(condition, &right, &Text::postfix("true")),
+            false => Text::infix(&left, "&&", &right),
+            true => Text::conditional(&left, &right, &Text::postfix("true")),
         };
         self.out.line(format_args!("{variable} = {value};"));
         true
     }
 
+    fn open_if(&mut self, condition: &Text, region: Option<&str>) {
+        match region {
+            Some(region) => self
+                .out
+                .open(format_args!("if ({region}.branch({condition}))")),
+            None => self.out.open(format_args!("if ({condition})")),
+        }
+    }
+
     fn branch(
         &mut self,
-        condition: Text,
+        test: Handle<Expression>,
         accept: &[Statement],
         reject: &[Statement],
         diverges: bool,
     ) {
-        let inverted = accept.is_empty() && !reject.is_empty();
-        let (condition, accept, reject) = if inverted {
-            (Text::prefix("!", &condition), reject, accept)
-        } else {
-            (condition, accept, reject)
-        };
+        if accept.is_empty() && !reject.is_empty() {
+            let negation = Text::prefix("!", &self.value(test));
+            return self.region(diverges, |writer, region| {
+                writer.open_if(&negation, region);
+                writer.block(reject);
+                writer.out.close("");
+            });
+        }
+        let condition = self.value(test);
         self.region(diverges, |writer, region| {
-            match region {
-                Some(region) => writer
-                    .out
-                    .open(format_args!("if ({region}.branch({condition}))")),
-                None => writer.out.open(format_args!("if ({condition})")),
-            }
+            writer.open_if(&condition, region);
+            writer.bounds.enter(test);
             writer.block(accept);
+            writer.bounds.leave();
             if !reject.is_empty() {
                 writer.out.depth -= 1;
                 writer.out.open("} else");
@@ -388,7 +400,6 @@ impl FunctionWriter<'_> {
         }
         self.statements(continuing);
         if let Some(condition) = break_if {
-            let condition = self.value(condition);
             self.branch(condition, &[Statement::Break], &[], self.cooperative);
         }
         self.out.close("");

@@ -56,7 +56,7 @@ pub(super) fn literal(literal: Literal) -> Text {
     Text::new(code, binds)
 }
 
-fn is_vec3(ty: &TypeInner) -> bool {
+pub(super) fn is_vec3(ty: &TypeInner) -> bool {
     matches!(
         ty,
         TypeInner::Vector {
@@ -79,7 +79,7 @@ impl<'a> Types<'a> {
         for (handle, ty) in module.types.iter().rev() {
             match &ty.inner {
                 TypeInner::Array { base, .. } if shared.contains(&handle) => {
-                    drop(shared.insert(*base))
+                    shared.insert(*base);
                 }
                 TypeInner::Struct { members, .. } => {
                     let name = names.take(ty.name.as_deref());

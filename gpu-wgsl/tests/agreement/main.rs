@@ -3,7 +3,6 @@
 //! `WGSL_SEEDS=a..b` picks other random programs.
 
 mod cases;
-mod nvrtc;
 mod vulkan;
 
 use std::sync::Arc;
@@ -32,18 +31,22 @@ fn needing<T: Send + Sync + 'static>(
     .with_ignored_flag(ignored)
 }
 
-fn compiles(compiler: &nvrtc::Nvrtc, case: &Case, variant: Variant) -> Result<(), String> {
+/// Compiles down to machine code, so that inline PTX is checked too.
+fn compiles(case: &Case, variant: Variant) -> Result<(), String> {
     let source = Source::new(&case.program()?, variant).map_err(|error| error.to_string())?;
-    compiler
-        .compile(source.text())
-        .map_err(|log| format!("{source}\n{log}"))
+    gpu_cuda::compile(source.text(), source.symbol(), &[], 90)
+        .map(drop)
+        .map_err(|error| format!("{source}\n{error:?}"))
+}
+
+fn find_nvrtc() -> Result<(), String> {
+    gpu_cuda::compile("__global__ void probe() {}", "probe", &[], 90)
+        .map(drop)
+        .map_err(|error| error.to_string())
 }
 
 fn main() {
-    let (device, compiler) = (
-        Arc::new(vulkan::Vulkan::open()),
-        Arc::new(nvrtc::Nvrtc::open()),
-    );
+    let (device, compiler) = (Arc::new(vulkan::Vulkan::open()), Arc::new(find_nvrtc()));
     let mut trials = Vec::new();
     for case in cases::all() {
         let name = format!("the_interpreter_agrees_with_wgpu::{}", case.name);
@@ -55,10 +58,10 @@ fn main() {
     }
     for case in cases::all().into_iter().chain(cases::out_of_range()) {
         let name = format!("nvrtc_compiles::{}", case.name);
-        trials.push(needing(&compiler, name, move |compiler| {
+        trials.push(needing(&compiler, name, move |()| {
             case.variants()
                 .iter()
-                .try_for_each(|&variant| compiles(compiler, &case, variant))
+                .try_for_each(|&variant| compiles(&case, variant))
         }));
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit()

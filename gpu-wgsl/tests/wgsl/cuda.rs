@@ -92,3 +92,65 @@ fn the_source_is_ascii_repeatable_and_holds_only_what_the_kernel_needs() {
     );
     assert_eq!((text, threads), (write().to_string(), 600));
 }
+
+#[test]
+fn a_check_is_left_out_only_where_the_index_cannot_be_out_of_range() {
+    let is_checked = |body: &str| {
+        let wgsl = format!(
+            "@group(0) @binding(0) var<uniform> n: u32; var<workgroup> a: array<u32, 64>;
+            fn change(p: ptr<function, u32>) {{ *p = n; }}
+            fn set(i: u32) {{ a[i] = 1; }}
+            @compute @workgroup_size(32, 2)
+            fn main(@builtin(local_invocation_index) me: u32, @builtin(local_invocation_id) id: vec3<u32>) {{ {body} }}"
+        );
+        let source = Source::new(&Program::new(&wgsl, "main").unwrap(), Variant::Fast).unwrap();
+        source.text().contains("workgroup.a_[")
+    };
+    for (safe, unsafe_twin) in [
+        ("a[me] = 1;", "a[me + 1] = 1;"),
+        ("a[me / 2 + 32] = 1;", "a[me / n + 32] = 1;"),
+        ("a[id.y * 32 + id.x] = 1;", "a[id.x * 32 + id.y] = 1;"),
+        ("a[n % 64] = 1;", "a[n % 65] = 1;"),
+        ("a[n & 63] = 1;", "a[i32(n) % 64] = 1;"),
+        ("a[n >> 26] = 1;", "a[n >> me] = 1;"),
+        ("a[min(n, 63)] = 1;", "a[min(i32(n), 63)] = 1;"),
+        ("a[me * 1] = 1;", "a[me - 1] = 1;"),
+        ("a[me + 0] = 1;", "a[me * 0x80000000 / 0x4000000 + 1] = 1;"),
+        (
+            "if id.x < 16 { a[id.x + 48] = 1; }",
+            "if id.x <= 16 { a[id.x + 48] = 1; }",
+        ),
+        (
+            "let i = n; if i < 64 { a[i] = 1; }",
+            "let i = n; if i < 64 {} else { a[i] = 1; }",
+        ),
+        (
+            "let i = n; if i <= 63 { a[i] = 1; }",
+            "let i = n; if i < 64 { a[0 * me] = 1; } a[i] = 1;",
+        ),
+        (
+            "var i = me; a[i] = 1;",
+            "var i = n; if i < 64 { i = n * 2; a[i] = 1; }",
+        ),
+        (
+            "var i = me; i /= 2; a[i] = 1;",
+            "var i = me; change(&i); a[i] = 1;",
+        ),
+        (
+            "var i = 0u; loop { a[i] = 1; i = (i + n) % 64; }",
+            "var i = 0u; loop { a[i] = 1; i++; }",
+        ),
+        (
+            "var i = 1u; var j = i; a[j] = 1;",
+            "var i = 0u; var j = 0u; loop { a[i] = 1; i = j; j = i + 1; }",
+        ),
+        (
+            "for (var h = 32u; h > 0; h /= 2) { if me < h { a[me + h] = 1; } }",
+            "for (var h = 33u; h > 0; h /= 2) { if me < h { a[me + h] = 1; } }",
+        ),
+        ("a[me] = 2;", "set(n);"),
+    ] {
+        assert!(!is_checked(safe), "{safe}");
+        assert!(is_checked(unsafe_twin), "{unsafe_twin}");
+    }
+}
