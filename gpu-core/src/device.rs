@@ -43,6 +43,15 @@ impl Device {
             .collect())
     }
 
+    /// A handle for the library's own use.
+    pub(crate) fn of(engine: &Arc<Engine>, index: usize) -> Self {
+        Self {
+            engine: engine.clone(),
+            index,
+            waits: Waits::Inferred,
+        }
+    }
+
     /// The name of the device's backend, such as `cuda`.
     pub fn backend(&self) -> &str {
         self.engine.backend.name()

@@ -22,8 +22,10 @@ mod stream;
 mod table;
 mod threads;
 
-pub use backend::{Capability, DeviceInfo, DeviceKind, Limits, Priority, WgslFeature};
-pub use collective::*;
+pub use backend::{
+    Capability, CommunicatorOptions, DeviceInfo, DeviceKind, Limits, Priority, WgslFeature,
+};
+pub use collective::{Collective, Group, Invitation, Meeting, Reduce};
 pub use device::Device;
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Pending};
@@ -36,7 +38,7 @@ pub use mirrored::{Mirrored, MirroredProduct};
 pub use number::{Number, NumberType, Scalar};
 pub use order::Waits;
 pub use range::{Label, Range, Span};
-pub use stream::{Hold, Stream};
+pub use stream::{External, Hold, Stream};
 
 #[doc(no_inline)]
 pub use half::{bf16, f16};

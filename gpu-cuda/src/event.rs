@@ -79,10 +79,8 @@ impl backend::Event for Event {
             .ok_or_else(|| driver.library.lacks("cuEventElapsedTime"))?;
         let mut milliseconds = 0.0;
         // SAFETY: both events are alive, and `milliseconds` outlives the call.
-        driver.check(
-            unsafe { elapsed(&mut milliseconds, Self::of(start)?.raw.0, self.raw.0) },
-            "cuEventElapsedTime",
-        )?;
+        let status = unsafe { elapsed(&mut milliseconds, Self::of(start)?.raw.0, self.raw.0) };
+        driver.check(status, "cuEventElapsedTime")?;
         Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
     }
 }

@@ -66,17 +66,29 @@ impl Allocation {
         Ok((place, allocation.context))
     }
 
-    /// The address by which a device reaches `region`. Pinned memory has the host's own.
+    /// The address by which a device reaches `region`.
     #[inline]
     pub fn address(region: &Region<'_>) -> Result<CUdeviceptr> {
-        Ok(match Self::locate(region)?.0 {
-            Place::Device(address) => address,
-            Place::Host(address) => address.0.expose_provenance() as u64,
-        })
+        Ok(Self::locate(region)?.0.address())
+    }
+}
+
+impl Place {
+    /// Devices reach pinned memory by the host's own address.
+    #[inline]
+    fn address(self) -> CUdeviceptr {
+        match self {
+            Self::Device(address) => address,
+            Self::Host(address) => address.0.expose_provenance() as u64,
+        }
     }
 }
 
 impl Memory for Allocation {
+    fn device_pointer(&self) -> Option<u64> {
+        Some(self.place.address())
+    }
+
     fn host_pointer(&self) -> Option<NonNull<u8>> {
         match self.place {
             Place::Device(_) => None,

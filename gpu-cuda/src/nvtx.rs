@@ -6,13 +6,7 @@ use gpu_core::backend::{Range, RangeProvider, inventory, setting};
 
 use crate::stream::Stream;
 
-#[allow(
-    unexpected_cfgs,
-    reason = "the macro names systems that are newer than the compiler"
-)]
-const _: () = {
-    inventory::submit! { RangeProvider::new(attach) }
-};
+inventory::submit! { RangeProvider::new(attach) }
 
 /// Whether a tool wants NVTX calls that this build can make.
 static LISTENING: LazyLock<bool> = LazyLock::new(|| {

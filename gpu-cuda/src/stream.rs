@@ -1,10 +1,11 @@
 //! Streams, and the driver call for each operation.
 
 use std::any::Any;
+use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use cudarc::driver::sys::{CUpointer_attribute, CUstream, CUstream_flags};
-use gpu_core::backend::{self, Op, Origin, Priority, Region, StreamDescriptor};
+use gpu_core::backend::{self, Arg, Op, Origin, Priority, Region, StreamDescriptor};
 use gpu_core::{Error, ErrorKind, Result};
 
 use crate::context::{Context, Handle, foreign};
@@ -198,6 +199,17 @@ impl backend::Stream for Stream {
                 cuStreamWaitEvent(self.raw.0, Event::of(event)?.raw.0, 0)
             )
         }
+    }
+
+    fn external(
+        &self,
+        _: &[Arg<'_>],
+        _: &Origin,
+        queue: &mut dyn FnMut(*mut c_void),
+    ) -> Result<()> {
+        let _entered = self.context.enter_anew()?;
+        queue(self.raw.0.cast());
+        Ok(())
     }
 }
 

@@ -3,6 +3,7 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use super::{Origin, Region, Stream};
+use crate::error::error;
 use crate::{NumberType, Reduce, Result};
 
 /// One rank of a communicator. Its `Drop` does not wait for other ranks.
@@ -113,6 +114,55 @@ pub struct CommunicatorOptions {
     pub min_channels: Option<u32>,
     /// The most channels to use.
     pub max_channels: Option<u32>,
+}
+
+impl CommunicatorOptions {
+    /// The defaults, with the timeout in seconds from `GPULANE_TIMEOUT` if that is set.
+    pub fn from_settings() -> Result<Self> {
+        let Some(text) = super::setting("GPULANE_TIMEOUT") else {
+            return Ok(Self::default());
+        };
+        let seconds = text
+            .trim_end_matches(['s', 'S'])
+            .trim_end()
+            .parse::<f64>()
+            .ok()
+            .filter(|seconds| *seconds > 0.0);
+        let timeout =
+            seconds.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
+        let invalid = || {
+            error!(
+                InvalidArgument,
+                "GPULANE_TIMEOUT is {text:?}; set it to a number of seconds above zero"
+            )
+        };
+        Ok(Self::default().with_timeout(timeout.ok_or_else(invalid)?))
+    }
+
+    /// Sets [`timeout`](Self::timeout).
+    #[must_use]
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Sets [`network`](Self::network).
+    #[must_use]
+    pub fn with_network(self, network: impl Into<String>) -> Self {
+        Self {
+            network: Some(network.into()),
+            ..self
+        }
+    }
+
+    /// Sets the fewest and the most channels.
+    #[must_use]
+    pub fn with_channels(self, channels: std::ops::RangeInclusive<u32>) -> Self {
+        Self {
+            min_channels: Some(*channels.start()),
+            max_channels: Some(*channels.end()),
+            ..self
+        }
+    }
 }
 
 impl Default for CommunicatorOptions {

@@ -23,6 +23,11 @@ pub trait Memory: Any + Debug + Send + Sync {
         None
     }
 
+    /// The address by which foreign code on the device reaches this memory, if it has one.
+    fn device_pointer(&self) -> Option<u64> {
+        None
+    }
+
     /// For checkers: the host is about to touch these bytes of pinned memory. An error stops it.
     fn host_access(&self, bytes: Range<usize>, access: Access) -> Result<()> {
         let _ = (bytes, access);

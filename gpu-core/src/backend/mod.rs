@@ -41,6 +41,7 @@ pub use kernel::{
     KernelCode, Module, NativeCode, NativeSource, Parameter, ParameterKind, Simulate,
 };
 pub use memory::{Access, HOST_ALIGNMENT, Memory, Owner, Region};
+pub(crate) use op::OwnedRegion;
 pub use op::{Arg, Launch, Op, Origin, OwnedOp};
 pub use range::{Range, RangeInfo, RangeProvider, RangeSubscription, subscribe_to_ranges};
 pub use scheduler::{Blocked, Job, Scheduler, SystemScheduler};

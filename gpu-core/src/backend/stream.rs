@@ -1,9 +1,10 @@
 use std::any::Any;
+use std::ffi::c_void;
 use std::fmt::Debug;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::{Op, Origin};
+use super::{Arg, Op, Origin};
 use crate::Result;
 use crate::error::error;
 
@@ -37,6 +38,19 @@ pub trait Stream: Any + Debug + Send + Sync {
     /// The event is of this device or, with [`PeerWaits`](super::Capability::PeerWaits), of this
     /// backend. It may be dropped as soon as this returns.
     fn wait(&self, event: &dyn Event, origin: &Origin) -> Result<()>;
+
+    /// Calls `queue` once, so that foreign code can add work that touches `uses` after all that is
+    /// queued so far. `queue` is given the stream's own handle, such as a `CUstream`, or null.
+    fn external(
+        &self,
+        uses: &[Arg<'_>],
+        origin: &Origin,
+        queue: &mut dyn FnMut(*mut c_void),
+    ) -> Result<()> {
+        let _ = (uses, origin);
+        queue(std::ptr::null_mut());
+        Ok(())
+    }
 }
 
 /// A point in a [`Stream`]'s work. Its `Drop` must be quick and must not wake a waker.

@@ -11,7 +11,7 @@ use crate::backend::Memory;
 use crate::error::Bytes;
 use crate::order::{History, Point};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct BlockId(pub(super) usize);
 
 /// One allocation of the backend. It serves one buffer at a time, and is cached in between.

@@ -22,7 +22,6 @@ pub(crate) trait Gate: Send + Sync {
 pub(crate) struct Passage {
     pub engine: Arc<Engine>,
     pub point: Point,
-    #[expect(dead_code, reason = "for gates that submit work")]
     pub raw: Arc<dyn backend::Stream>,
     /// Set if the gate is ordered after a failure. It should then do no work.
     pub failure: Option<Error>,

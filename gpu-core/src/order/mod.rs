@@ -34,12 +34,14 @@ pub(crate) use tracker::{Request, Seen, Use};
 
 use crate::Result;
 use crate::backend::{self, Backend, DeviceInfo, Scheduler};
+use crate::collective::LocalCommunicators;
 use crate::table::Ticket;
 
 /// All that the core knows of one backend.
 pub(crate) struct Engine {
     // First, so that streams and memory go before the devices that they came from.
     state: Mutex<State>,
+    pub communicators: LocalCommunicators,
     pub devices: Box<[OpenDevice]>,
     pub scheduler: Arc<dyn Scheduler>,
     pub backend: Arc<dyn Backend>,
@@ -62,6 +64,7 @@ impl Engine {
         let devices: Box<[_]> = backend.devices()?.into_iter().map(open).collect();
         Ok(Arc::new(Self {
             state: Mutex::new(State::new(devices.len())),
+            communicators: LocalCommunicators::default(),
             devices,
             scheduler: backend.scheduler(),
             backend,

@@ -205,7 +205,7 @@ impl Engine {
     }
 
     /// The chain of waits that keeps `point` from completing.
-    fn explain(&self, point: Point) -> String {
+    pub fn explain(&self, point: Point) -> String {
         let mut text = String::new();
         let mut visited = Vec::new();
         let mut next = Some(point);

@@ -44,8 +44,6 @@ pub(crate) struct Request<'a> {
     pub what: &'static str,
     pub origin: Origin,
     pub uses: &'a [Use],
-    /// A point to come after that no buffer implies, and that hides no race.
-    pub after: Option<Point>,
     /// Whether it runs long enough to be worth a mark on each side, so that nobody who needs only
     /// its neighbours waits for it, nor the other way round.
     pub long: bool,
@@ -124,15 +122,6 @@ impl State {
                     );
                 }
             }
-        }
-        if let Some(point) = request.after.filter(|&point| !self.precedes(point, lane)) {
-            need(
-                needs,
-                Need {
-                    point,
-                    conflict: None,
-                },
-            );
         }
         if let Some(point) = failed {
             self.check_point(point)?;

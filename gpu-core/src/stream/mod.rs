@@ -1,6 +1,7 @@
 //! Streams: their identity and their events. The other files add one kind of work each.
 
 mod copy;
+mod external;
 mod fill;
 mod host;
 mod launch;
@@ -10,6 +11,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+pub(crate) use copy::SideStream;
+pub use external::External;
 pub use host::Hold;
 
 use crate::backend::{self, Capability, Op, Origin, Priority, StreamDescriptor};
@@ -142,7 +145,6 @@ impl Stream {
             what,
             origin,
             uses,
-            after: None,
             long: false,
         }
     }

@@ -90,10 +90,12 @@ impl Nvrtc {
         }
         let mut architectures = vec![0; count.max(0) as usize];
         // SAFETY: there is room for as many as NVRTC has said.
-        check(
-            unsafe { (api.nvrtcGetSupportedArchs)(architectures.as_mut_ptr()) },
-            "nvrtcGetSupportedArchs",
-        )?;
+        unsafe {
+            check(
+                (api.nvrtcGetSupportedArchs)(architectures.as_mut_ptr()),
+                "nvrtcGetSupportedArchs",
+            )
+        }?;
 
         let path = library.path("nvrtcVersion");
         let folder = path.parent().unwrap_or(Path::new(""));
@@ -239,17 +241,11 @@ impl Owned<'_> {
     ) -> Result<Vec<u8>> {
         let mut len = 0;
         // SAFETY: the program is alive, and `len` outlives the call.
-        check(
-            unsafe { size(self.1, &mut len) },
-            "reading an output's size",
-        )?;
+        unsafe { check(size(self.1, &mut len), "reading an output's size") }?;
         let mut bytes = vec![0u8; len];
         if len > 0 {
             // SAFETY: the caller promises that this is the room needed.
-            check(
-                unsafe { get(self.1, bytes.as_mut_ptr().cast()) },
-                "reading an output",
-            )?;
+            unsafe { check(get(self.1, bytes.as_mut_ptr().cast()), "reading an output") }?;
         }
         Ok(bytes)
     }

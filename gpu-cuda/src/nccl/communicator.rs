@@ -156,10 +156,8 @@ impl Communicator {
 unsafe fn is_settled(nccl: &Nccl, raw: Comm) -> Result<bool> {
     let mut status = 0;
     // SAFETY: the caller vouches for `raw`, and `status` outlives the call.
-    nccl.check(
-        unsafe { (nccl.api.ncclCommGetAsyncError)(raw, &mut status) },
-        "ncclCommGetAsyncError",
-    )?;
+    let asked = unsafe { (nccl.api.ncclCommGetAsyncError)(raw, &mut status) };
+    nccl.check(asked, "ncclCommGetAsyncError")?;
     nccl.check(status, "NCCL").map(|()| status != IN_PROGRESS)
 }
 

@@ -30,10 +30,7 @@ pub(crate) fn new_id() -> Result<CommunicatorId> {
     let nccl = api::get()?;
     let mut id = UniqueId([0; 128]);
     // SAFETY: `id` outlives the call.
-    nccl.check(
-        unsafe { (nccl.api.ncclGetUniqueId)(&mut id) },
-        "ncclGetUniqueId",
-    )?;
+    unsafe { nccl.check((nccl.api.ncclGetUniqueId)(&mut id), "ncclGetUniqueId") }?;
     Ok(CommunicatorId(id.0.to_vec()))
 }
 
@@ -105,13 +102,13 @@ pub(crate) fn join(
 pub(crate) fn group(submit: &mut dyn FnMut() -> Result<()>) -> Result<()> {
     let nccl = api::get()?;
     // SAFETY: the call has no precondition, and the group is ended below on every path.
-    nccl.check(unsafe { (nccl.api.ncclGroupStart)() }, "ncclGroupStart")?;
+    unsafe { nccl.check((nccl.api.ncclGroupStart)(), "ncclGroupStart") }?;
     let submitted = submit();
     let members = GROUP.take();
     // NCCL sets the runtime's device, which replaces the context on top of the thread's stack.
     let entered = members.first().map(|member| member.context.enter_anew());
     // SAFETY: a group is open, and none of its communicators can be torn down before `leave_group`.
-    let ended = nccl.check(unsafe { (nccl.api.ncclGroupEnd)() }, "ncclGroupEnd");
+    let ended = unsafe { nccl.check((nccl.api.ncclGroupEnd)(), "ncclGroupEnd") };
     drop(entered);
     members.iter().for_each(|member| member.leave_group());
     // The core's deadline ends this wait, through `abort`.

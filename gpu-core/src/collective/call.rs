@@ -1,0 +1,182 @@
+//! One call: what the ranks must agree on, and this rank's memory for it.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::backend::{CollectiveCall, CollectiveKind, Origin, OwnedRegion};
+use crate::{NumberType, Reduce};
+
+/// The most calls in a group, and bytes in a tag. They bound the size of a control message.
+pub(super) const GROUP_CALLS: usize = 4096;
+pub(super) const TAG_BYTES: usize = 256;
+
+/// The type of a call's elements, as far as ranks can compare it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Element {
+    pub number: Option<NumberType>,
+    pub size: usize,
+}
+
+/// What ranks must agree on about one call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Shape {
+    pub kind: CollectiveKind,
+    /// `None` for a barrier, which runs as a reduction of one byte.
+    pub element: Option<Element>,
+    /// The elements of one share.
+    pub count: usize,
+}
+
+impl Shape {
+    pub fn share_bytes(&self) -> usize {
+        self.count * self.element.map_or(1, |element| element.size)
+    }
+
+    pub fn reduction(&self) -> Option<(Reduce, NumberType)> {
+        let (CollectiveKind::AllReduce(reduce)
+        | CollectiveKind::Reduce(reduce, _)
+        | CollectiveKind::ReduceScatter(reduce)) = self.kind
+        else {
+            return None;
+        };
+        Some((
+            reduce,
+            self.element
+                .and_then(|element| element.number)
+                .unwrap_or(NumberType::U8),
+        ))
+    }
+
+    /// The sender and the receiver, if this is a call of `rank` that involves just two ranks.
+    pub fn pair(&self, rank: usize) -> Option<Pair> {
+        match self.kind {
+            CollectiveKind::Send(to) => Some(Pair { from: rank, to }),
+            CollectiveKind::Receive(from) => Some(Pair { from, to: rank }),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(Element { number, size }) = self.element else {
+            return f.write_str("barrier");
+        };
+        let elements = match number {
+            Some(number) if number.size() == size => format!("{} {number}", self.count),
+            Some(number) => format!("{} [{number}; {}]", self.count, size / number.size()),
+            None => format!("{} elements of {size} bytes", self.count),
+        };
+        match self.kind {
+            CollectiveKind::AllReduce(reduce) => write!(f, "all_reduce ({reduce}) of {elements}"),
+            CollectiveKind::Reduce(reduce, root) => {
+                write!(f, "reduce ({reduce}) of {elements} to rank {root}")
+            }
+            CollectiveKind::Broadcast(root) => {
+                write!(f, "broadcast of {elements} from rank {root}")
+            }
+            CollectiveKind::AllGather => write!(f, "all_gather of {elements} each"),
+            CollectiveKind::ReduceScatter(reduce) => {
+                write!(f, "reduce_scatter ({reduce}) of {elements} each")
+            }
+            CollectiveKind::Gather(root) => write!(f, "gather of {elements} each to rank {root}"),
+            CollectiveKind::Scatter(root) => {
+                write!(f, "scatter of {elements} each from rank {root}")
+            }
+            CollectiveKind::AllToAll => write!(f, "all_to_all of {elements} each"),
+            CollectiveKind::Send(peer) => write!(f, "send of {elements} to rank {peer}"),
+            CollectiveKind::Receive(peer) => write!(f, "receive of {elements} from rank {peer}"),
+        }
+    }
+}
+
+/// The direction of a send.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Pair {
+    pub from: usize,
+    pub to: usize,
+}
+
+/// Calls as a rank announces them to the others.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Signature {
+    pub shapes: SmallVec<[Shape; 1]>,
+    pub tag: Option<Arc<str>>,
+    /// The source line, which need not match.
+    pub file: Cow<'static, str>,
+    pub line: u32,
+}
+
+impl Signature {
+    pub fn new(
+        shapes: impl IntoIterator<Item = Shape>,
+        tag: &Option<Arc<str>>,
+        location: &'static Location<'static>,
+    ) -> Self {
+        Self {
+            shapes: shapes.into_iter().collect(),
+            tag: tag.clone(),
+            file: location.file().into(),
+            line: location.line(),
+        }
+    }
+
+    pub fn matches(&self, other: &Self) -> bool {
+        self.shapes == other.shapes && self.tag == other.tag
+    }
+
+    /// The signature in words. Of a group, it shows the call at `index`.
+    pub fn describe(&self, index: usize) -> String {
+        let mut text = match (self.shapes.get(index), self.shapes.len()) {
+            (Some(shape), 1) => shape.to_string(),
+            (Some(shape), len) => format!("{shape} (call {} in a group of {len})", index + 1),
+            (None, len) => format!("a group of only {len}"),
+        };
+        if let Some(tag) = &self.tag {
+            text += &format!(" tagged {tag:?}");
+        }
+        format!("{text} at {}:{}", self.file, self.line)
+    }
+}
+
+pub(super) struct Call {
+    pub shape: Shape,
+    pub send: Option<OwnedRegion>,
+    pub receive: Option<OwnedRegion>,
+}
+
+impl Call {
+    /// The call for the backend, unless it has no elements.
+    pub fn raw(&self) -> Option<CollectiveCall<'_>> {
+        let (number, count) = match self.shape.reduction() {
+            Some((_, number)) => (number, self.shape.count),
+            None => (NumberType::U8, self.shape.share_bytes()),
+        };
+        let (send, receive) = (
+            self.send.as_ref().map(OwnedRegion::borrow),
+            self.receive.as_ref().map(OwnedRegion::borrow),
+        );
+        (count > 0).then(|| CollectiveCall::new(self.shape.kind, number, count, send, receive))
+    }
+}
+
+/// All that one rank does in one round.
+pub(super) struct Plan {
+    pub calls: SmallVec<[Call; 1]>,
+    pub tag: Option<Arc<str>>,
+    pub origin: Origin,
+}
+
+impl Plan {
+    pub fn signature(&self, shapes: impl IntoIterator<Item = Shape>) -> Signature {
+        Signature::new(shapes, &self.tag, self.origin.location)
+    }
+
+    pub fn shapes(&self) -> impl Iterator<Item = Shape> + '_ {
+        self.calls.iter().map(|call| call.shape)
+    }
+}

@@ -1,0 +1,259 @@
+//! Gathers a rank's calls into a round, checks them, and queues it.
+
+use std::any::type_name;
+use std::fmt;
+
+use bytemuck::Pod;
+use smallvec::SmallVec;
+
+use super::Collective;
+use super::call::{Call, Element, GROUP_CALLS, Plan, Shape, TAG_BYTES};
+use super::communicator::Seat;
+use crate::backend::{Access, CollectiveKind, Origin};
+use crate::error::error;
+use crate::memory::slice::{SharedView, View};
+use crate::order::{Point, Use};
+use crate::{NumberType, Result, Slice, Stream};
+
+/// Calls that run together, as one launch. See [`Collective::group`].
+pub struct Group<'a> {
+    pub(super) collective: &'a Collective,
+    pub(super) stream: &'a Stream,
+    calls: SmallVec<[Call; 1]>,
+    uses: SmallVec<[Use; 2]>,
+    /// Keeps each use's buffer from the pool until the tracker knows of it.
+    held: SmallVec<[SharedView; 2]>,
+}
+
+/// The memory of one call.
+#[derive(Clone, Copy)]
+pub(super) enum Buffers<'a> {
+    Send(View<'a>),
+    Receive(View<'a>),
+    Apart {
+        send: View<'a>,
+        receive: View<'a>,
+    },
+    /// `send` and `receive` are parts of `all`.
+    InPlace {
+        all: View<'a>,
+        send: View<'a>,
+        receive: View<'a>,
+    },
+}
+
+impl Collective {
+    /// Queues all the calls that `calls` makes as one launch, which costs far less than a launch for
+    /// each. Sends and receives in a group can match in any order, as an exchange needs.
+    ///
+    /// Every rank groups its collective calls alike. Nothing that the group writes may overlap
+    /// anything else in it. It holds at most 4,096 calls, and queues none if `calls` fails.
+    #[track_caller]
+    pub fn group(
+        &self,
+        stream: &Stream,
+        calls: impl FnOnce(&mut Group<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let origin = Origin::caller();
+        if stream.device() != self.device() {
+            let (name, theirs, ours) = (stream.name(), stream.device(), self.device());
+            return Err(error!(
+                WrongDevice,
+                "stream {name:?} is of {theirs}, but rank {} is on {ours}",
+                self.rank()
+            ));
+        }
+        if let Some(tag) = self.tag.as_ref().filter(|tag| tag.len() > TAG_BYTES) {
+            return Err(error!(
+                InvalidArgument,
+                "a tag has at most {TAG_BYTES} bytes, and this one has {}",
+                tag.len()
+            ));
+        }
+        let mut group = Group {
+            collective: self,
+            stream,
+            calls: SmallVec::new(),
+            uses: SmallVec::new(),
+            held: SmallVec::new(),
+        };
+        calls(&mut group)?;
+        group.check_overlaps()?;
+        group.queue(origin)
+    }
+}
+
+impl Group<'_> {
+    /// Adds a call whose shares have `count` elements of `T`.
+    pub(super) fn add<T: Pod>(
+        &mut self,
+        kind: CollectiveKind,
+        count: usize,
+        buffers: Buffers<'_>,
+    ) -> Result<()> {
+        let shape = Shape {
+            kind,
+            element: Some(Element {
+                number: NumberType::of::<T>(),
+                size: size_of::<T>(),
+            }),
+            count,
+        };
+        if let Some((_, NumberType::I16 | NumberType::U16)) = shape.reduction() {
+            return Err(error!(
+                Unsupported,
+                "NCCL cannot reduce `{}`, so no backend does; widen it to 32 bits",
+                type_name::<T>()
+            ));
+        }
+        self.add_shape(shape, buffers)
+    }
+
+    pub(super) fn add_shape(&mut self, shape: Shape, buffers: Buffers<'_>) -> Result<()> {
+        if self.calls.len() == GROUP_CALLS {
+            return Err(error!(
+                InvalidArgument,
+                "a group holds at most {GROUP_CALLS} calls; use several groups"
+            ));
+        }
+        let (send, receive, read, written) = match buffers {
+            Buffers::Send(send) => (Some(send), None, Some(send), None),
+            Buffers::Receive(receive) => (None, Some(receive), None, Some(receive)),
+            Buffers::Apart { send, receive } => {
+                (Some(send), Some(receive), Some(send), Some(receive))
+            }
+            Buffers::InPlace { all, send, receive } => (Some(send), Some(receive), None, Some(all)),
+        };
+        let uses = || {
+            read.map(|view| (view, Access::Read))
+                .into_iter()
+                .chain(written.map(|view| (view, Access::Write)))
+        };
+        uses().try_for_each(|(view, _)| self.stream.check_local(&view, "a collective"))?;
+        for (view, access) in uses() {
+            self.uses.push(view.using(access));
+            self.held.push(view.share());
+        }
+        self.calls.push(Call {
+            shape,
+            send: send.map(|view| view.region().into()),
+            receive: receive.map(|view| view.region().into()),
+        });
+        Ok(())
+    }
+
+    /// Checks that `rank`, the root or the peer of a call, exists. Says whether it is this one.
+    pub(super) fn is_me(&self, rank: usize) -> Result<bool> {
+        let size = self.collective.size();
+        if rank >= size {
+            return Err(error!(
+                InvalidArgument,
+                "there is no rank {rank}: the communicator has {size}, from 0"
+            ));
+        }
+        Ok(rank == self.collective.rank())
+    }
+
+    /// This rank's share of a buffer that has one for each rank.
+    pub(super) fn own_share<'v, T: Pod>(&self, all: Slice<'v, T>) -> Result<Slice<'v, T>> {
+        let (rank, size) = (self.collective.rank(), self.collective.size());
+        if !all.len().is_multiple_of(size) {
+            return Err(error!(
+                InvalidArgument,
+                "{} elements do not part into equal shares for {size} ranks; pad the buffer",
+                all.len()
+            ));
+        }
+        let count = all.len() / size;
+        all.slice(rank * count..(rank + 1) * count)
+    }
+
+    fn check_overlaps(&self) -> Result<()> {
+        if self.calls.len() == 1 {
+            return Ok(());
+        }
+        let mut order: Vec<_> = self
+            .uses
+            .iter()
+            .zip(&self.held)
+            .filter(|(used, _)| !used.range.is_empty())
+            .collect();
+        order.sort_by_key(|(used, _)| (used.block, used.range.start));
+        for block in order.chunk_by(|(a, _), (b, _)| a.block == b.block) {
+            let (mut used_to, mut written_to) = (0, 0);
+            for (used, held) in block {
+                let writes = used.access == Access::Write;
+                if used.range.start < if writes { used_to } else { written_to } {
+                    let buffer = held.view().allocation;
+                    return Err(error!(
+                        InvalidArgument,
+                        "two calls of a group use the same elements of {buffer}, and one writes them; use two groups"
+                    ));
+                }
+                used_to = used_to.max(used.range.end);
+                written_to = if writes { used.range.end } else { written_to };
+            }
+        }
+        Ok(())
+    }
+
+    fn queue(self, origin: Origin) -> Result<()> {
+        let Self {
+            collective,
+            stream,
+            calls,
+            uses,
+            held: _held,
+        } = self;
+        let Seat {
+            communicator,
+            member,
+        } = &*collective.seat;
+        let staged = {
+            let state = communicator.lock();
+            state
+                .failure
+                .clone()
+                .map_or(Ok(state.raw.is_empty()), Err)?
+        };
+        if calls.is_empty() {
+            return Ok(());
+        }
+        let plan = Plan {
+            calls,
+            tag: collective.tag.clone(),
+            origin,
+        };
+        let (now, mut outcome) = (communicator.clock.now(), Ok(()));
+        let queued = stream.device().engine.submit_gate(
+            &stream.request("collective", origin, &uses),
+            staged,
+            |before| {
+                let gate;
+                (gate, outcome) = communicator.enrol(
+                    *member,
+                    plan,
+                    collective.checked,
+                    Point {
+                        seq: before.seq + 1,
+                        ..before
+                    },
+                    now,
+                );
+                gate
+            },
+        );
+        if let Some(fatal) = queued.as_ref().err().filter(|error| error.is_fatal()) {
+            communicator.blame(*member, fatal.clone());
+        }
+        queued.and_then(|_| communicator.accepted(outcome))
+    }
+}
+
+impl fmt::Debug for Group<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list()
+            .entries(self.calls.iter().map(|call| call.shape.to_string()))
+            .finish()
+    }
+}

@@ -1,0 +1,186 @@
+//! Starts a communicator on a session.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::listener;
+use super::session::Session;
+use crate::backend::{
+    self, Blocked, CommunicatorId, CommunicatorOptions, Origin, Scheduler, SystemScheduler,
+};
+use crate::collective::call::Pair;
+use crate::collective::communicator::{Communicator, Seat};
+use crate::collective::staged::Topic;
+use crate::error::error;
+use crate::lock::lock;
+use crate::{Collective, Device, ErrorKind, Result};
+
+impl Collective {
+    /// Blocks until all the session's ranks have called this too.
+    #[track_caller]
+    pub(in crate::collective) fn in_session(
+        device: &Device,
+        session: Session,
+        options: &CommunicatorOptions,
+    ) -> Result<Self> {
+        let (mesh, id) = (session.mesh.clone(), session.id);
+        let communicator = Communicator::new(
+            &device.engine,
+            vec![device.index],
+            options.clone(),
+            Some(session),
+        );
+        let collective = Self::new(
+            device.clone(),
+            Seat {
+                communicator: communicator.clone(),
+                member: 0,
+            },
+        );
+        mesh.open(id, communicator.clone());
+        let joining = Joining {
+            communicator: &communicator,
+            origin: Origin::caller(),
+            deadline: SystemScheduler.now().saturating_add(options.timeout),
+        };
+        let joined = communicator
+            .start_watchdog()
+            .and_then(|()| joining.join(device));
+        joined
+            .map(|()| collective)
+            .inspect_err(|cause| match cause.kind() {
+                ErrorKind::Timeout | ErrorKind::Mismatch | ErrorKind::PeerLost => {
+                    communicator.fail(cause.clone(), &[])
+                }
+                _ => communicator.blame(0, cause.clone()),
+            })
+    }
+}
+
+struct Joining<'a> {
+    communicator: &'a Arc<Communicator>,
+    origin: Origin,
+    deadline: Duration,
+}
+
+impl Joining<'_> {
+    /// Each rank reports to its parent once its children have. The backend's id then comes down.
+    fn join(&self, device: &Device) -> Result<()> {
+        let communicator = self.communicator;
+        let Some(session) = &communicator.session else {
+            return Ok(());
+        };
+        let (rank, backend) = (session.rank(), device.backend());
+        for child in session.children() {
+            let theirs = self.hear(child, Duration::ZERO)?;
+            if theirs != backend.as_bytes() {
+                let theirs = String::from_utf8_lossy(&theirs);
+                return Err(error!(
+                    Mismatch,
+                    "rank {rank} uses {backend}, but rank {child} uses {theirs}; set GPULANE_DEVICE alike for all"
+                ));
+            }
+        }
+        let id = if let Some(parent) = session.parent() {
+            self.tell(parent, backend.as_bytes());
+            // The ranks above may still be waiting for another branch, and will say which.
+            self.hear(parent, Duration::from_secs(2))?
+        } else {
+            device
+                .engine
+                .backend
+                .communicator_id()?
+                .map(|id| id.0)
+                .unwrap_or_default()
+        };
+        session.children().for_each(|child| self.tell(child, &id));
+        if !id.is_empty() {
+            let raw = self.join_backend(device, CommunicatorId(id))?;
+            communicator.lock().raw = vec![raw.into()];
+        }
+        communicator.lock().remote.joined = true;
+        Ok(())
+    }
+
+    fn tell(&self, to: usize, bytes: &[u8]) {
+        let pair = Pair {
+            from: self.communicator.first_rank,
+            to,
+        };
+        self.communicator.mail(
+            pair,
+            Topic::Joining,
+            &[&(bytes.len() as u16).to_le_bytes(), bytes].concat(),
+        );
+    }
+
+    fn hear(&self, from: usize, slack: Duration) -> Result<Vec<u8>> {
+        let Self {
+            communicator,
+            origin,
+            deadline,
+        } = *self;
+        let channel = (
+            Pair {
+                from,
+                to: communicator.first_rank,
+            },
+            Topic::Joining,
+        );
+        let take = |len| {
+            let bytes = communicator.collect(
+                &SystemScheduler,
+                channel,
+                len,
+                origin,
+                Some(deadline.saturating_add(slack)),
+            )?;
+            let timeout = communicator.options.timeout;
+            bytes.ok_or_else(|| {
+                error!(
+                    Timeout,
+                    "rank {from}, or one that it waits for, did not join within {timeout:.1?}"
+                )
+            })
+        };
+        let len = take(2)?;
+        take(u16::from_le_bytes([len[0], len[1]]).into())
+    }
+
+    /// The backend blocks until all ranks come, so it runs apart from the wait for news of a failure.
+    fn join_backend(
+        &self,
+        device: &Device,
+        id: CommunicatorId,
+    ) -> Result<Box<dyn backend::Collective>> {
+        let joined = Arc::new(Mutex::new(None));
+        let (communicator, device, slot) =
+            (self.communicator.clone(), device.clone(), joined.clone());
+        listener::spawn(move || {
+            let Communicator {
+                first_rank,
+                size,
+                options,
+                ..
+            } = &*communicator;
+            *lock(&slot) = Some(device.engine.backend.join(
+                &id,
+                &**device.raw(),
+                *first_rank,
+                *size,
+                options,
+            ));
+            Communicator::wake_sleepers(communicator.lock());
+        })?;
+        let explain = || "the other ranks to connect".to_owned();
+        SystemScheduler.block(&Blocked::new(self.origin, &explain), &mut |waker| {
+            let mut state = self.communicator.lock();
+            state.sleepers.push(waker.clone());
+            state.failure.is_some() || lock(&joined).is_some()
+        })?;
+        self.communicator.check()?;
+        lock(&joined)
+            .take()
+            .unwrap_or_else(|| Err(error!(Other, "the wait for the other ranks ended early")))
+    }
+}

@@ -1,0 +1,353 @@
+//! What the ranks of a communicator tell each other, and its form on the wire.
+
+use super::frame::{Reader, Writer};
+use crate::backend::CollectiveKind as Kind;
+use crate::collective::agreement::{CAMPS, Camp, End, Tally};
+use crate::collective::call::{Element, GROUP_CALLS, Shape, Signature, TAG_BYTES};
+use crate::collective::report::{NAMED_RANKS, Progress, Ranks};
+use crate::collective::staged::Topic;
+use crate::{ErrorKind, NumberType, Reduce};
+
+/// The most bytes of data in one message.
+pub(super) const DATA_BYTES: usize = 1 << 20;
+
+/// The most bytes in any frame. The largest are a full tally, and a piece of data.
+pub(super) const FRAME_BYTES: usize = DATA_BYTES + 1024;
+
+/// The most ranks in a job.
+pub(super) const MAX_RANKS: usize = 1 << 16;
+
+const PATH_BYTES: usize = 1024;
+const REPORT_BYTES: usize = 64 << 10;
+
+const REDUCTIONS: [Reduce; 5] = [
+    Reduce::Sum,
+    Reduce::Product,
+    Reduce::Min,
+    Reduce::Max,
+    Reduce::Average,
+];
+const TOPICS: [Topic; 3] = [Topic::Joining, Topic::Collective, Topic::Send];
+const ENDS: [End; 2] = [End::Sender, End::Receiver];
+/// Any other failure of one rank is `PeerLost` to the rest.
+const FAILURES: [ErrorKind; 3] = [ErrorKind::PeerLost, ErrorKind::Mismatch, ErrorKind::Timeout];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(in crate::collective) enum Message {
+    /// To the parent: what the sender's whole subtree has called as this round.
+    Tally(u64, Tally),
+    /// To the children: all ranks agree on this round.
+    Agreed(u64),
+    /// To the peer of a send or a receive.
+    Post(End, Signature),
+    Data(Topic, Vec<u8>),
+    /// The communicator has failed.
+    Failed {
+        kind: ErrorKind,
+        text: String,
+        blamed: Vec<usize>,
+    },
+    /// A rank is gone; in good order, if the rounds that it called are known.
+    Gone {
+        rank: usize,
+        called: Option<u64>,
+    },
+    /// From a rank whose deadline has passed, which wants a `Progress` back.
+    Inquiry,
+    Progress(Progress),
+}
+
+fn code<T: PartialEq>(table: &[T], value: T) -> u8 {
+    table.iter().position(|known| *known == value).unwrap_or(0) as u8
+}
+
+fn lookup<T: Copy>(table: &[T], reader: &mut Reader<'_>) -> Option<T> {
+    table.get(usize::from(reader.u8()?)).copied()
+}
+
+impl Message {
+    /// The frame that carries this message in `session`.
+    pub(super) fn encode(&self, session: u64) -> Vec<u8> {
+        let mut out = Writer::new();
+        out.u64(session);
+        match self {
+            Self::Tally(number, tally) => {
+                out.u8(0)
+                    .u64(*number)
+                    .usize(tally.ranks)
+                    .list(&tally.camps, |out, camp| {
+                        write_signature(out, &camp.signature);
+                        write_ranks(out.usize(camp.ranks.count), &camp.ranks.lowest);
+                    })
+            }
+            Self::Agreed(number) => out.u8(1).u64(*number),
+            Self::Post(end, signature) => {
+                write_signature(out.u8(2).u8(code(&ENDS, *end)), signature)
+            }
+            Self::Data(topic, bytes) => out.u8(3).u8(code(&TOPICS, *topic)).bytes(bytes),
+            Self::Failed { kind, text, blamed } => write_ranks(
+                out.u8(4)
+                    .u8(code(&FAILURES, *kind))
+                    .text(text, REPORT_BYTES),
+                blamed,
+            ),
+            Self::Gone { rank, called } => out.u8(5).usize(*rank).optional(*called),
+            Self::Inquiry => out.u8(6),
+            Self::Progress(progress) => out
+                .u8(7)
+                .u64(progress.called)
+                .optional(progress.held_at)
+                .text(&progress.last_calls, REPORT_BYTES),
+        }
+        .finish()
+    }
+
+    /// The session and the message in `frame`, unless it is malformed.
+    pub(super) fn decode(frame: &[u8]) -> Option<(u64, Self)> {
+        let input = &mut Reader(frame);
+        let session = input.u64()?;
+        let message = match input.u8()? {
+            0 => {
+                let (number, ranks) = (input.u64()?, input.usize()?);
+                let camps = input.list(CAMPS, |input| {
+                    let (signature, count) = (read_signature(input)?, input.usize()?);
+                    Some(Camp {
+                        signature,
+                        ranks: Ranks {
+                            count,
+                            lowest: input.list(NAMED_RANKS, Reader::usize)?,
+                        },
+                    })
+                })?;
+                Self::Tally(number, Tally { camps, ranks })
+            }
+            1 => Self::Agreed(input.u64()?),
+            2 => Self::Post(lookup(&ENDS, input)?, read_signature(input)?),
+            3 => Self::Data(lookup(&TOPICS, input)?, input.bytes(DATA_BYTES)?.to_vec()),
+            4 => Self::Failed {
+                kind: lookup(&FAILURES, input)?,
+                text: input.text(REPORT_BYTES)?.to_owned(),
+                blamed: input.list(MAX_RANKS, Reader::usize)?,
+            },
+            5 => Self::Gone {
+                rank: input.usize()?,
+                called: input.optional()?,
+            },
+            6 => Self::Inquiry,
+            7 => Self::Progress(Progress {
+                called: input.u64()?,
+                held_at: input.optional()?,
+                last_calls: input.text(REPORT_BYTES)?.to_owned(),
+            }),
+            _ => return None,
+        };
+        input.end((session, message))
+    }
+}
+
+fn write_ranks<'a>(out: &'a mut Writer, ranks: &[usize]) -> &'a mut Writer {
+    out.list(ranks, |out, &rank| {
+        out.usize(rank);
+    })
+}
+
+fn write_signature<'a>(out: &'a mut Writer, signature: &Signature) -> &'a mut Writer {
+    out.list(&signature.shapes, |out, shape| {
+        let (kind, reduce, rank) = match shape.kind {
+            Kind::AllReduce(reduce) => (0, reduce, 0),
+            Kind::Reduce(reduce, root) => (1, reduce, root),
+            Kind::Broadcast(root) => (2, Reduce::Sum, root),
+            Kind::AllGather => (3, Reduce::Sum, 0),
+            Kind::ReduceScatter(reduce) => (4, reduce, 0),
+            Kind::Gather(root) => (5, Reduce::Sum, root),
+            Kind::Scatter(root) => (6, Reduce::Sum, root),
+            Kind::AllToAll => (7, Reduce::Sum, 0),
+            Kind::Send(peer) => (8, Reduce::Sum, peer),
+            Kind::Receive(peer) => (9, Reduce::Sum, peer),
+        };
+        let number = shape
+            .element
+            .and_then(|element| element.number)
+            .map_or(u8::MAX, |number| code(NumberType::ALL, number));
+        out.u8(kind)
+            .u8(code(&REDUCTIONS, reduce))
+            .usize(rank)
+            .u8(number);
+        out.usize(shape.element.map_or(0, |element| element.size))
+            .usize(shape.count);
+    });
+    out.list(signature.tag.as_slice(), |out, tag| {
+        out.text(tag, TAG_BYTES);
+    });
+    out.text(&signature.file, PATH_BYTES)
+        .u64(signature.line.into())
+}
+
+fn read_signature(input: &mut Reader<'_>) -> Option<Signature> {
+    let shapes = input.list(GROUP_CALLS, |input| {
+        let (kind, reduce, rank) = (input.u8()?, lookup(&REDUCTIONS, input)?, input.usize()?);
+        let kind = match kind {
+            0 => Kind::AllReduce(reduce),
+            1 => Kind::Reduce(reduce, rank),
+            2 => Kind::Broadcast(rank),
+            3 => Kind::AllGather,
+            4 => Kind::ReduceScatter(reduce),
+            5 => Kind::Gather(rank),
+            6 => Kind::Scatter(rank),
+            7 => Kind::AllToAll,
+            8 => Kind::Send(rank),
+            9 => Kind::Receive(rank),
+            _ => return None,
+        };
+        let (number, size) = (
+            NumberType::ALL.get(usize::from(input.u8()?)).copied(),
+            input.usize()?,
+        );
+        Some(Shape {
+            kind,
+            element: (size > 0).then_some(Element { number, size }),
+            count: input.usize()?,
+        })
+    })?;
+    let mut tag: Vec<_> = input.list(1, |input| input.text(TAG_BYTES).map(Into::into))?;
+    Some(Signature {
+        shapes,
+        tag: tag.pop(),
+        file: input.text(PATH_BYTES)?.to_owned().into(),
+        line: input.u64()?.try_into().ok()?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn signature(calls: usize) -> Signature {
+        let kinds = [
+            Kind::AllReduce(Reduce::Average),
+            Kind::Reduce(Reduce::Min, 3),
+            Kind::Broadcast(1),
+            Kind::AllGather,
+            Kind::ReduceScatter(Reduce::Product),
+            Kind::Gather(2),
+            Kind::Scatter(4),
+            Kind::AllToAll,
+            Kind::Send(5),
+            Kind::Receive(6),
+        ];
+        let shape = |at: usize| Shape {
+            kind: kinds[at % kinds.len()],
+            element: (at % 7 != 6).then_some(Element {
+                number: NumberType::ALL.get(at % 13).copied(),
+                size: 8,
+            }),
+            count: at << 20,
+        };
+        Signature {
+            shapes: (0..calls).map(shape).collect(),
+            tag: Some("größe".into()),
+            file: "src/a.rs".into(),
+            line: 7,
+        }
+    }
+
+    fn tally(calls: usize) -> Message {
+        let camp = |at: usize| Camp {
+            signature: signature(calls),
+            ranks: (at..at + 20).collect(),
+        };
+        Message::Tally(
+            9,
+            Tally {
+                camps: (0..CAMPS).map(camp).collect(),
+                ranks: 80,
+            },
+        )
+    }
+
+    fn samples() -> Vec<Message> {
+        vec![
+            tally(14),
+            Message::Agreed(u64::MAX),
+            Message::Post(
+                End::Receiver,
+                Signature {
+                    tag: None,
+                    ..signature(1)
+                },
+            ),
+            Message::Data(Topic::Send, vec![1, 2, 3]),
+            Message::Failed {
+                kind: ErrorKind::Timeout,
+                text: "rank 2\nis late".into(),
+                blamed: vec![2, 5],
+            },
+            Message::Gone {
+                rank: 3,
+                called: Some(0),
+            },
+            Message::Gone {
+                rank: 3,
+                called: None,
+            },
+            Message::Inquiry,
+            Message::Progress(Progress {
+                called: 4,
+                held_at: Some(2),
+                last_calls: "barrier".into(),
+            }),
+        ]
+    }
+
+    #[test]
+    fn every_message_survives_the_wire_and_fits_a_frame() {
+        let blame_all = Message::Failed {
+            kind: ErrorKind::Mismatch,
+            text: "x".repeat(REPORT_BYTES),
+            blamed: (0..MAX_RANKS).collect(),
+        };
+        for message in samples().into_iter().chain([
+            tally(GROUP_CALLS),
+            blame_all,
+            Message::Data(Topic::Joining, vec![9; DATA_BYTES]),
+        ]) {
+            let frame =
+                super::super::frame::read(&mut &message.encode(42)[..], FRAME_BYTES).unwrap();
+            assert!(Message::decode(&frame) == Some((42, message)));
+        }
+    }
+
+    #[test]
+    fn a_frame_that_is_cut_short_or_runs_on_is_refused() {
+        for message in samples() {
+            let frame = &message.encode(1)[4..];
+            assert!((0..frame.len()).all(|len| Message::decode(&frame[..len]).is_none()));
+            assert_eq!(Message::decode(&[frame, &[0]].concat()), None);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 20_000, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_damaged_frame_is_refused_or_is_a_message_that_can_be_reported(
+            sample in 0..9usize,
+            damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..6),
+        ) {
+            let mut frame = samples()[sample].encode(1).split_off(4);
+            for (at, byte) in damage {
+                *at.get_mut(&mut frame) = byte;
+            }
+            if let Some((session, message)) = Message::decode(&frame) {
+                prop_assert_eq!(Message::decode(&message.encode(session)[4..]), Some((session, message.clone())));
+                if let Message::Tally(number, tally) = message {
+                    let camps = tally.camps.len();
+                    prop_assert_eq!(tally.verdict(number).is_err(), camps > 1);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! New communicators from some of the ranks of an old one.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use super::Collective;
+use super::communicator::{Communicator, Seat};
+use crate::Result;
+use crate::error::error;
+use crate::lock::lock;
+
+/// What tells one child of a communicator from the others: its ranks, and how many children with
+/// the same ranks came before it.
+type Lineage = (Vec<usize>, u64);
+
+/// The children that a communicator's members have made.
+#[derive(Default)]
+pub(super) struct Offspring {
+    /// How often each member has asked for each list of ranks.
+    asked: Mutex<HashMap<(usize, Vec<usize>), u64>>,
+    waiting: Mutex<HashMap<Lineage, Unclaimed>>,
+}
+
+/// A local child, with how many of its ranks have yet to come for their seats.
+type Unclaimed = (Result<Arc<Communicator>>, usize);
+
+impl Collective {
+    /// Parts the ranks by `color`, and gives this rank's place in the communicator of its colour, in
+    /// order of `key` and then of the old rank. A rank with no colour gets `None`.
+    ///
+    /// Every rank calls it, and it blocks until they all have.
+    #[track_caller]
+    pub fn split(&self, color: Option<u32>, key: i64) -> Result<Option<Self>> {
+        let stream = self.device.stream("split")?;
+        let own = stream.upload(&[[color.map_or(-1, i64::from), key]])?;
+        let mut all = stream.empty(self.size())?;
+        Self {
+            checked: true,
+            ..self.tagged("split")
+        }
+        .all_gather_into(&stream, &own, &mut all)?;
+        let all: Vec<[i64; 2]> = stream.download(&all)?.wait()?;
+
+        let Some(color) = color else { return Ok(None) };
+        let mut ranks: Vec<_> = (0..self.size())
+            .filter(|&rank| all[rank][0] == i64::from(color))
+            .collect();
+        ranks.sort_by_key(|&rank| all[rank][1]);
+        self.regroup(&ranks).map(Some)
+    }
+
+    /// This rank's place in a new communicator of just `ranks`, numbered in that order. Each of them
+    /// calls it with the same list; the others need not be alive.
+    ///
+    /// It also works after a failure, which is how the survivors carry on: leave out
+    /// [`lost_ranks`](Self::lost_ranks), and use new streams, since the old ones have failed.
+    #[track_caller]
+    pub fn regroup(&self, ranks: &[usize]) -> Result<Self> {
+        let Seat {
+            communicator: parent,
+            member,
+        } = &*self.seat;
+        let mut sorted = ranks.to_vec();
+        sorted.sort_unstable();
+        let valid =
+            sorted.windows(2).all(|pair| pair[0] < pair[1]) && sorted.last() < Some(&self.size());
+        let Some(place) = ranks
+            .iter()
+            .position(|&rank| rank == self.rank())
+            .filter(|_| valid)
+        else {
+            return Err(error!(
+                InvalidArgument,
+                "the new ranks must be distinct, be below {} and include this one, {}",
+                self.size(),
+                self.rank()
+            ));
+        };
+        let generation = {
+            let mut asked = lock(&parent.offspring.asked);
+            let count = asked.entry((*member, ranks.to_vec())).or_default();
+            std::mem::replace(count, *count + 1)
+        };
+        if let Some(session) = &parent.session {
+            return Self::in_session(
+                &self.device,
+                session.child(ranks, generation),
+                &parent.options,
+            );
+        }
+
+        // The first rank to come makes the communicator for all of them.
+        let lineage = (ranks.to_vec(), generation);
+        let mut waiting = lock(&parent.offspring.waiting);
+        let (child, missing) = waiting.entry(lineage.clone()).or_insert_with(|| {
+            let devices = ranks.iter().map(|&rank| parent.devices[rank]).collect();
+            (
+                Communicator::connect(&self.device.engine, devices, parent.options.clone()),
+                ranks.len(),
+            )
+        });
+        let child = child.clone();
+        *missing -= 1;
+        if *missing == 0 {
+            waiting.remove(&lineage);
+        }
+        Ok(Self::new(
+            self.device.clone(),
+            Seat {
+                communicator: child?,
+                member: place,
+            },
+        ))
+    }
+}

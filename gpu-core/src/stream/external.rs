@@ -1,0 +1,194 @@
+//! Foreign code in a stream: cuBLAS, a `.cu` launcher, a pass of the user's own on wgpu.
+
+use std::ffi::c_void;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::task::Waker;
+
+use crate::backend::{self, Arg, Blocked, Origin, Region};
+use crate::error::error;
+use crate::kernel::argument::{Data, Passed};
+use crate::lock::lock;
+use crate::order::{Gate, Passage, Point};
+use crate::{Arguments, Result, Stream};
+
+impl Stream {
+    /// Lets `queue` add work of its own to the stream, such as a call of cuBLAS.
+    ///
+    /// `uses` is a tuple of the buffers and slices that the work touches, as `&` or `&mut`. They are
+    /// ordered, checked and kept alive like a launch's. `queue` runs on this thread, with the
+    /// device's CUDA context current. If the stream is held, the call first waits until it is not.
+    ///
+    /// # Safety
+    ///
+    /// - The work goes on this stream alone, or is joined back into it before `queue` returns.
+    /// - Of gpulane's memory it touches only `uses`, and writes only those given as `&mut`.
+    /// - It needs nothing that is queued later in order to finish.
+    /// - `queue` does not use this `Stream`, or wait for work that is ordered after it.
+    #[track_caller]
+    pub unsafe fn external<R>(
+        &self,
+        uses: impl Arguments,
+        queue: impl FnOnce(&External<'_>) -> Result<R>,
+    ) -> Result<R> {
+        let origin = Origin::caller();
+        uses.with(|passed| {
+            let (passage, args) = self.stop_for(passed, origin)?;
+            let (mut queue, mut outcome) = (Some(queue), None);
+            let lent = passage.raw.external(&args, &origin, &mut |handle| {
+                outcome = queue.take().map(|queue| {
+                    queue(&External {
+                        raw: &*passage.raw,
+                        handle,
+                        args: &args,
+                    })
+                });
+            });
+            passage.finish(self.device().reporting(lent.clone()));
+            lent.and(outcome.unwrap_or_else(|| {
+                Err(error!(
+                    Unsupported,
+                    "{} takes no foreign code",
+                    self.device()
+                ))
+            }))
+        })
+    }
+
+    /// Queues a gate that makes the uses, and waits until the stream stands there.
+    fn stop_for<'a>(
+        &self,
+        passed: &[Passed<'a>],
+        origin: Origin,
+    ) -> Result<(Passage, Vec<Arg<'a>>)> {
+        let (mut args, mut uses) = (Vec::new(), Vec::new());
+        for passed in passed {
+            let Data::Buffer(view, access) = passed.data else {
+                return Err(error!(
+                    InvalidArgument,
+                    "`external` lists only buffers; give the `{}` to the closure itself",
+                    passed.ty.name
+                ));
+            };
+            self.check_local(&view, "external code")?;
+            args.push(Arg::Buffer(view.region(), access));
+            uses.push(view.using(access));
+        }
+        let engine = &self.device().engine;
+        let stop = Arc::new(Stop {
+            origin,
+            state: Mutex::new(StopState::Awaited(None)),
+        });
+        let point =
+            engine.submit_gate(&self.request("external code", origin, &uses), false, |_| {
+                stop.clone()
+            })?;
+
+        let explain = || engine.explain(point);
+        let waited =
+            engine.scheduler.block(
+                &Blocked::new(origin, &explain),
+                &mut |waker| match &mut *lock(&stop.state) {
+                    StopState::Awaited(slot) => {
+                        *slot = Some(waker.clone());
+                        false
+                    }
+                    _ => true,
+                },
+            );
+        let state = std::mem::replace(&mut *lock(&stop.state), StopState::Left);
+        waited?;
+        match state {
+            StopState::Reached(passage) => passage.failure.clone().map_or(Ok((passage, args)), Err),
+            _ => Err(error!(Other, "the scheduler ended a wait early")),
+        }
+    }
+}
+
+struct Stop {
+    origin: Origin,
+    state: Mutex<StopState>,
+}
+
+enum StopState {
+    Awaited(Option<Waker>),
+    Reached(Passage),
+    Left,
+}
+
+impl Gate for Stop {
+    fn reached(self: Arc<Self>, passage: Passage) {
+        let mut state = lock(&self.state);
+        if let StopState::Awaited(waker) = &mut *state {
+            let waker = waker.take();
+            *state = StopState::Reached(passage);
+            drop(state);
+            waker.into_iter().for_each(Waker::wake);
+        }
+    }
+
+    fn explain(&self) -> (String, Option<Point>) {
+        (
+            format!("the external code at {}", self.origin.location),
+            None,
+        )
+    }
+}
+
+/// The raw handles that [`Stream::external`] lends to foreign code.
+pub struct External<'a> {
+    raw: &'a dyn backend::Stream,
+    handle: *mut c_void,
+    args: &'a [Arg<'a>],
+}
+
+impl External<'_> {
+    /// The driver's stream: on CUDA, a `CUstream`, which is also a `cudaStream_t`.
+    pub fn stream(&self) -> Result<*mut c_void> {
+        if self.handle.is_null() {
+            return Err(error!(
+                Unsupported,
+                "this backend's streams have no handle for foreign code"
+            ));
+        }
+        Ok(self.handle)
+    }
+
+    /// The device address of the first element of the use at `index`.
+    pub fn pointer<T>(&self, index: usize) -> Result<*mut T> {
+        let region = self.region(index)?;
+        let base = region
+            .memory
+            .device_pointer()
+            .ok_or_else(|| error!(Unsupported, "this backend's buffers have no device address"))?;
+        Ok(std::ptr::without_provenance_mut(
+            base as usize + region.offset,
+        ))
+    }
+
+    /// The backend's own stream, which its crate may know how to downcast.
+    pub fn backend_stream(&self) -> &dyn backend::Stream {
+        self.raw
+    }
+
+    /// The backend's own view of the use at `index`.
+    pub fn region(&self, index: usize) -> Result<Region<'_>> {
+        match self.args.get(index) {
+            Some(Arg::Buffer(region, _)) => Ok(*region),
+            _ => Err(error!(
+                InvalidArgument,
+                "there is no use {index}: `external` was given {}",
+                self.args.len()
+            )),
+        }
+    }
+}
+
+impl fmt::Debug for External<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("External")
+            .field("stream", &self.handle)
+            .field("uses", &self.args.len())
+            .finish()
+    }
+}
