@@ -99,7 +99,7 @@ fn a_check_is_left_out_only_where_the_index_cannot_be_out_of_range() {
         let wgsl = format!(
             "@group(0) @binding(0) var<uniform> n: u32; var<workgroup> a: array<u32, 64>;
             fn change(p: ptr<function, u32>) {{ *p = n; }}
-            fn set(i: u32) {{ a[i] = 1; }}
+            fn put(i: u32) {{ a[i] = 1; }}
             @compute @workgroup_size(32, 2)
             fn main(@builtin(local_invocation_index) me: u32, @builtin(local_invocation_id) id: vec3<u32>) {{ {body} }}"
         );
@@ -148,7 +148,7 @@ fn a_check_is_left_out_only_where_the_index_cannot_be_out_of_range() {
             "for (var h = 32u; h > 0; h /= 2) { if me < h { a[me + h] = 1; } }",
             "for (var h = 33u; h > 0; h /= 2) { if me < h { a[me + h] = 1; } }",
         ),
-        ("a[me] = 2;", "set(n);"),
+        ("a[me] = 2;", "put(n);"),
     ] {
         assert!(!is_checked(safe), "{safe}");
         assert!(is_checked(unsafe_twin), "{unsafe_twin}");
