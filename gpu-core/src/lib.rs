@@ -25,7 +25,7 @@ mod threads;
 pub use backend::{
     Capability, CommunicatorOptions, DeviceInfo, DeviceKind, Limits, Priority, WgslFeature,
 };
-pub use collective::{Collective, Group, Invitation, Meeting, Reduce};
+pub use collective::{Collective, Group, Invitation, Meeting, Reduce, WeakCollective};
 pub use device::Device;
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Pending};

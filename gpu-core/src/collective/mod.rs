@@ -21,7 +21,7 @@ mod split;
 mod staged;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use communicator::Seat;
 pub use group::Group;
@@ -98,6 +98,14 @@ impl Collective {
         }
     }
 
+    /// A handle for a cache, which does not keep the rank from leaving.
+    pub fn downgrade(&self) -> WeakCollective {
+        WeakCollective {
+            device: self.device.clone(),
+            seat: Arc::downgrade(&self.seat),
+        }
+    }
+
     /// The error that the communicator has failed with, if it has.
     pub fn check(&self) -> Result<()> {
         self.seat.communicator.check()
@@ -106,6 +114,25 @@ impl Collective {
     /// The ranks that are known to have died or left, or that were missing at a deadline.
     pub fn lost_ranks(&self) -> Vec<usize> {
         self.seat.communicator.lost_ranks()
+    }
+}
+
+/// A handle to a rank that does not keep it in its communicator. See [`Collective::downgrade`].
+#[derive(Clone, Debug)]
+pub struct WeakCollective {
+    device: Device,
+    seat: Weak<Seat>,
+}
+
+impl WeakCollective {
+    /// The rank, with no tag, if another handle to it is still alive.
+    pub fn upgrade(&self) -> Option<Collective> {
+        Some(Collective {
+            device: self.device.clone(),
+            seat: self.seat.upgrade()?,
+            tag: None,
+            checked: true,
+        })
     }
 }
 

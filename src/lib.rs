@@ -1,0 +1,69 @@
+//! One safe API for GPU streams, events, kernels, profiling ranges, collectives and per-device data,
+//! on CUDA, on wgpu, and on a simulator that finds concurrency bugs with no GPU.
+//!
+//! ```
+//! use gpulane::{Device, Grid, Kernel, Result};
+//!
+//! const SAXPY: &str = "
+//!     @group(0) @binding(0) var<uniform> a: f32;
+//!     @group(0) @binding(1) var<storage> x: array<f32>;
+//!     @group(0) @binding(2) var<storage, read_write> y: array<f32>;
+//!     @compute @workgroup_size(64)
+//!     fn main(@builtin(global_invocation_id) id: vec3<u32>) {
+//!         if id.x < arrayLength(&y) { y[id.x] += a * x[id.x]; }
+//!     }";
+//!
+//! fn saxpy(device: &Device) -> Result<Vec<f32>> {
+//!     let (copies, compute) = (device.stream("copies")?, device.stream("compute")?);
+//!     let x = copies.upload(&[1.0f32, 2.0, 3.0])?;
+//!     let mut y = copies.upload(&[10.0f32; 3])?;
+//!     // The launch waits for the uploads by itself.
+//!     compute.launch(&Kernel::wgsl(SAXPY, "main")?, Grid::threads(3), (2.0f32, &x, &mut y))?;
+//!     compute.download(&y)?.wait()
+//! }
+//!
+//! // A program passes `&gpulane::default_device()?`. A test can try many schedules:
+//! # #[cfg(feature = "mock")]
+//! gpulane::mock::Mock::builder().check(|mock| {
+//!     assert_eq!(saxpy(&mock.device(0)?)?, [12.0, 14.0, 16.0]);
+//!     Ok(())
+//! });
+//! ```
+//!
+//! # Where to start
+//!
+//! | To | See |
+//! |---|---|
+//! | Get a device | [`default_device`], [`devices`] |
+//! | Queue work | [`Stream`], [`Event`], [`Waits`] |
+//! | Hold data | [`Buffer`], [`Pinned`], [`Mirrored`], [`Pool`] |
+//! | Write a kernel | [`Kernel`], [`NativeKernel`] |
+//! | Use several devices or processes | [`Collective`], [`world`] |
+//! | Mark regions for a profiler | [`range!`], [`Span`] |
+//! | Add a backend | [`backend`], [`register_backend`] |
+//!
+//! # Features
+//!
+//! Features only add. A library depends on gpulane with `default-features = false`, takes a
+//! `&Stream`, and runs on whatever the final program enables.
+//!
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | `cuda` | yes | NVIDIA GPUs. Building needs no toolkit. |
+//! | `mock` | yes | The simulator. |
+//! | `nvtx` | no | Ranges in Nsight Systems and Nsight Compute. Building needs libclang. |
+
+mod select;
+mod world;
+
+#[doc(no_inline)]
+pub use bytemuck;
+pub use gpu_core::*;
+#[cfg(feature = "cuda")]
+#[doc(inline)]
+pub use gpu_cuda as cuda;
+#[cfg(feature = "mock")]
+#[doc(inline)]
+pub use gpu_mock as mock;
+pub use select::{Choice, backends, default_device, devices, register_backend};
+pub use world::{Placement, world, world_with};
