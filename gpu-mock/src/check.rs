@@ -110,6 +110,9 @@ impl Replay {
             .step
             .map(|step| format!(",step:{step}"))
             .unwrap_or_default();
+        let package = setting("CARGO_PKG_NAME")
+            .map(|name| format!(" -p {name}"))
+            .unwrap_or_default();
         let setting = format!("GPULANE_REPLAY={}{step}", self.schedule);
         let is_path = |name: &&str| {
             name.chars()
@@ -120,7 +123,7 @@ impl Replay {
             .filter(|name| *name != "main")
             .filter(is_path)
         {
-            Some(test) => format!("{setting} cargo test {test} -- --exact"),
+            Some(test) => format!("{setting} cargo test{package} {test} -- --exact"),
             None => setting,
         }
     }

@@ -78,7 +78,9 @@ impl backend::Stream for MockStream {
     }
 
     fn record(&self) -> Result<Box<dyn backend::Event>> {
-        let moment = self.simulator.with(|machine| machine.record(self.lane))?;
+        let moment = self
+            .simulator
+            .with(|machine| Ok(machine.record(self.lane)))?;
         Ok(Box::new(MockEvent {
             simulator: self.simulator.clone(),
             moment,

@@ -13,7 +13,7 @@ use gpu_wgsl::interpreter::{self, FaultKind};
 
 use super::Place;
 use super::contents::Run;
-use super::unwritten::{bait, still_baited, zero_runs};
+use super::unwritten::{bait, pad, still_baited, zero_runs};
 use crate::Builder;
 use crate::clock::Time;
 use crate::report::{Line, Source, panic_text};
@@ -261,9 +261,10 @@ impl KernelRun {
             return Err(self.explain(&fault, &gaps, site));
         }
         for (at, (gaps, record)) in gaps.into_iter().zip(records).enumerate() {
-            if let (HostArg::Write(_), Some(place), Some(record)) =
+            if let (HostArg::Write(_), Some(place), Some(mut record)) =
                 (&views[at], self.place(at), record)
             {
+                pad(&mut record, program.bindings()[at].layout());
                 place.set_gaps(narrowed(gaps, |range| zero_runs(&record[range])));
             }
         }

@@ -154,9 +154,10 @@ impl Machine {
         Ok(())
     }
 
-    pub fn record(&mut self, id: usize) -> Result<Moment> {
+    /// This works on a lost device too. The core records by itself and drops the error, which must
+    /// not count as the program having been told.
+    pub fn record(&mut self, id: usize) -> Moment {
         let (time, lane) = (self.ready_time(id), &self.lanes[id]);
-        self.check_device(lane.device)?;
         let point = Point {
             lane: id,
             number: lane.queued(),
@@ -171,7 +172,7 @@ impl Machine {
         // Events pile up in the caller as tasks do here.
         self.backlog.push(point, 0);
         self.proceed();
-        Ok(moment)
+        moment
     }
 
     pub fn wait(&mut self, lane: usize, moment: &Moment, origin: &Origin) -> Result<()> {

@@ -100,11 +100,15 @@ impl Machine {
     pub fn poll(&mut self, moment: &Moment) -> Result<bool> {
         self.drift();
         let lane = &self.lanes[moment.point.lane];
-        let ran = lane.ran >= moment.point.number;
-        // Saying yes before the clock gets there moves the clock, as if the host were slow.
-        let timely = moment.time <= self.clock.now() || !self.settings.costs.chosen;
+        // Saying yes before the clock gets there moves the clock, as if the host were slow. With costs
+        // set the answer comes from the clock alone, so that no schedule changes a time.
+        let done = if self.settings.costs.chosen {
+            moment.time <= self.clock.now()
+        } else {
+            lane.ran >= moment.point.number
+        };
         let forced = lane.overdue >= moment.point.number && lane.seen < moment.point.number;
-        if (ran && timely) || forced || moment.polls.exhausted(self.activity) {
+        if done || forced || moment.polls.exhausted(self.activity) {
             return self.finish(moment).map(|()| true);
         }
         self.check_device(moment.device).map(|()| false)

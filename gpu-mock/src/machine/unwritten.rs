@@ -6,6 +6,8 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use gpu_wgsl::Layout;
+
 use super::work::repeat;
 use crate::schedule::{Dice, Schedule};
 
@@ -53,8 +55,32 @@ pub(super) fn still_baited(gap: &[u8], element: usize) -> Vec<Range<usize>> {
         .collect()
 }
 
+/// Counts the padding of each element that was written at all as written too. WGSL cannot write
+/// padding, and the host cannot read an element without it.
+pub(super) fn pad(record: &mut [u8], layout: &Layout) {
+    fn pad_item(item: &mut [u8], layout: &Layout) {
+        if item.contains(&1) {
+            let mut end = 0;
+            for (offset, scalar) in layout.scalars() {
+                item[end..offset as usize].fill(1);
+                end = (offset + scalar.size()) as usize;
+            }
+            item[end..].fill(1);
+        }
+    }
+    if !layout.has_padding() {
+        return;
+    }
+    let (fixed, rest) = record.split_at_mut(layout.size() as usize);
+    pad_item(fixed, layout);
+    if let Some(array) = layout.runtime_array() {
+        rest.chunks_exact_mut(array.stride() as usize)
+            .for_each(|element| pad_item(element, array.element()));
+    }
+}
+
+/// The bytes that the interpreter's `record` does not show as written.
 pub(super) fn zero_runs(record: &[u8]) -> Vec<Range<usize>> {
-    // No scalar is shorter than two bytes, but a copy can leave a gap of one, which `stride` 1 finds.
     if record.contains(&0) {
         matching_runs(record, &[0; PERIOD], 1)
     } else {

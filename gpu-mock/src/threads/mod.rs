@@ -125,7 +125,9 @@ impl Threads {
             Some(Role::Visitor) => {}
             None => {
                 if role::set(self, Some(Role::Visitor)) {
-                    lock(&self.turns).visitors += 1;
+                    let mut turns = lock(&self.turns);
+                    turns.visitors += 1;
+                    turns.strayed = true;
                 }
             }
         }

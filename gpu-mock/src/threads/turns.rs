@@ -74,7 +74,7 @@ pub(super) struct Turns {
     pub unstarted: Vec<Job>,
     /// The last one that was reported.
     pub deadlock: Option<Error>,
-    /// Whether any member has ever been astray.
+    /// Whether there has ever been a visitor, or a member astray.
     pub strayed: bool,
     pub watched: bool,
     /// Grows whenever a member shows that it is alive.
@@ -226,6 +226,7 @@ impl Turns {
         };
         if redraw {
             self[id].ticket = self.draw_ticket();
+            self.redraw_for_the_last();
         }
         self.wake_due(now);
         if self.checkpoints.is_multiple_of(FAIR_SHARE)
@@ -250,6 +251,17 @@ impl Turns {
         }
         self.next_alarm()
             .filter(|_| self.standstill.1 >= STANDSTILL)
+    }
+
+    /// Only a member that runs draws again, so one bad ticket would keep a member back for good.
+    fn redraw_for_the_last(&mut self) {
+        if let (Schedule::Random(_), Some((_, last))) = (self.schedule, self.ready.last().copied())
+        {
+            self.ready.pop_last();
+            let ticket = self.draw_ticket();
+            self[last].ticket = ticket;
+            self.ready.insert((ticket, last));
+        }
     }
 
     pub fn wake_due(&mut self, now: Time) {

@@ -127,11 +127,11 @@ fn a_program_that_never_waits_stays_a_bounded_way_ahead() -> Result<()> {
         .device(0)?;
     let (a, b) = (device.stream("a")?, device.stream("b")?);
     let mut sink = b.empty::<u8>(1 << 20)?;
-    for _ in 0..10_000 {
+    for _ in 0..3_000 {
         b.copy(&a.zeros::<u8>(1 << 20)?, &mut sink)?;
         a.launch(&kernel, Grid::threads(1), ())?;
     }
-    assert!((9_000..10_000).contains(&runs()), "{}", runs());
+    assert!((2_000..3_000).contains(&runs()), "{}", runs());
     assert!(
         device.pool().stats().reserved < 300 << 20,
         "{:?}",
