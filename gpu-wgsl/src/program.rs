@@ -66,6 +66,14 @@ impl Program {
     pub fn bindings(&self) -> &[Binding] {
         &self.0.bindings
     }
+
+    /// The validated module: one entry point and what it uses, with the overrides applied.
+    ///
+    /// For backends that are built on the same release of naga. It is not part of the stable API.
+    #[doc(hidden)]
+    pub fn naga(&self) -> (&naga::Module, &naga::valid::ModuleInfo) {
+        (&self.0.module, &self.0.info)
+    }
 }
 
 impl fmt::Debug for Program {

@@ -19,7 +19,6 @@ pub(crate) struct Checked {
     pub capabilities: Vec<Capability>,
     pub workgroup_memory: u32,
     pub module: Module,
-    #[allow(dead_code, reason = "only the optional back ends read it")]
     pub info: ModuleInfo,
     #[cfg(feature = "interpreter")]
     pub code: std::sync::OnceLock<crate::interpreter::Code>,

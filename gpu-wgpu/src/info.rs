@@ -1,0 +1,77 @@
+//! wgpu's features and limits in the core's terms.
+
+use gpu_core::{Capability, DeviceInfo, DeviceKind, WgslFeature};
+use wgpu::Features;
+
+use crate::kernel::{MOST_BUFFERS, RESERVED_VALUE_BYTES, value_limit};
+use crate::queue::INLINE_BYTES;
+
+const CAPABILITIES: [(Capability, Features); 8] = {
+    use Capability::WgslFeature as Wgsl;
+    [
+        (Capability::Timestamps, Features::TIMESTAMP_QUERY),
+        (Wgsl(WgslFeature::F16), Features::SHADER_F16),
+        (Wgsl(WgslFeature::F64), Features::SHADER_F64),
+        (Wgsl(WgslFeature::Int64), Features::SHADER_INT64),
+        (
+            Wgsl(WgslFeature::AtomicInt64),
+            Features::SHADER_INT64_ATOMIC_ALL_OPS,
+        ),
+        (
+            Wgsl(WgslFeature::AtomicF32),
+            Features::SHADER_FLOAT32_ATOMIC,
+        ),
+        (Wgsl(WgslFeature::Subgroups), Features::SUBGROUP),
+        (
+            Wgsl(WgslFeature::SubgroupBarrier),
+            Features::SUBGROUP_BARRIER,
+        ),
+    ]
+};
+
+/// The features that are of any use here.
+pub fn wanted_features() -> Features {
+    let features = CAPABILITIES.iter().map(|(_, feature)| *feature);
+    features.fold(Features::empty(), Features::union)
+}
+
+pub fn describe(
+    adapter: &wgpu::AdapterInfo,
+    features: Features,
+    limits: &wgpu::Limits,
+) -> DeviceInfo {
+    let kind = match adapter.device_type {
+        wgpu::DeviceType::Cpu => DeviceKind::Software,
+        _ => DeviceKind::Gpu,
+    };
+    let mut info = DeviceInfo::new(&adapter.name, kind);
+    let address = &adapter.device_pci_bus_id;
+    info.pci_address = (!address.is_empty()).then(|| address.to_lowercase());
+
+    let offered = CAPABILITIES
+        .iter()
+        .filter(|(_, feature)| features.contains(*feature));
+    info.capabilities = offered.map(|(capability, _)| *capability).collect();
+    info.capabilities.insert(Capability::Wgsl);
+
+    // The pool rounds a size up to a step of at most this, and the block must still fit.
+    const POOL_STEP: u64 = 2 << 20;
+    let ours = &mut info.limits;
+    ours.buffer_bytes = limits.max_buffer_size / POOL_STEP * POOL_STEP;
+    ours.binding_bytes = limits.max_storage_buffer_binding_size & !3;
+    ours.value_bytes = value_limit(limits)
+        .saturating_sub(RESERVED_VALUE_BYTES)
+        .into();
+    ours.bindings = limits
+        .max_storage_buffers_per_shader_stage
+        .min(MOST_BUFFERS);
+    ours.group_size = [
+        limits.max_compute_workgroup_size_x,
+        limits.max_compute_workgroup_size_y,
+        limits.max_compute_workgroup_size_z,
+    ];
+    ours.group_threads = limits.max_compute_invocations_per_workgroup;
+    ours.shared_bytes = limits.max_compute_workgroup_storage_size;
+    ours.direct_write_bytes = INLINE_BYTES as u64;
+    info
+}

@@ -1,0 +1,136 @@
+//! What a compiled kernel takes, which both its rewriting and its launches follow.
+//!
+//! Binding 0 is one uniform with all the values of a launch, so that a kernel may have any number of
+//! them and still needs one dynamic offset. It holds, in this order:
+//!
+//! - the kernel's own values;
+//! - if the variant is `split`, two `vec3<u32>`: the dispatch's first workgroup, and the whole grid;
+//! - if it is `windowed`, a `vec2<u32>` for each buffer: where the slice's array starts in the
+//!   binding's, and its length.
+//!
+//! The buffers follow from binding 1 on. What the entry point does not use is left out.
+
+use gpu_wgsl::{BindingKind, Program};
+use wgpu::naga;
+
+use crate::queue::INLINE_BYTES;
+
+/// The most buffers of one kernel, which bounds [`RESERVED_VALUE_BYTES`].
+pub const MOST_BUFFERS: u32 = 120;
+
+/// The most that a variant adds to a kernel's own values.
+pub const RESERVED_VALUE_BYTES: u32 = 1024;
+
+/// The largest alignment of any value, that of `vec4<f64>`.
+const ALIGNMENT: u32 = 32;
+const GRID_BYTES: u32 = 32;
+const WINDOW_BYTES: u32 = 8;
+
+const _: () = assert!(GRID_BYTES + MOST_BUFFERS * WINDOW_BYTES <= RESERVED_VALUE_BYTES);
+
+/// The most bytes that the uniform can have.
+pub fn value_limit(limits: &wgpu::Limits) -> u32 {
+    let limit = limits.max_uniform_buffer_binding_size;
+    limit.min(INLINE_BYTES as u64) as u32
+}
+
+/// What a launch needs beyond the kernel as it is written.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Variant {
+    /// The grid takes several dispatches.
+    pub split: bool,
+    /// Some binding is wider than its slice.
+    pub windowed: bool,
+    /// One buffer is both read and written, so all bindings are declared writable.
+    pub aliased: bool,
+}
+
+impl Variant {
+    pub const COUNT: usize = 8;
+
+    pub fn index(self) -> usize {
+        usize::from(self.split) | usize::from(self.windowed) << 1 | usize::from(self.aliased) << 2
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Interface {
+    pub values: Vec<Value>,
+    pub buffers: Vec<Buffer>,
+    /// Where the kernel's own values end.
+    pub value_bytes: u32,
+}
+
+#[derive(Debug)]
+pub struct Value {
+    pub variable: naga::Handle<naga::GlobalVariable>,
+    /// Its place among the launch's arguments.
+    pub argument: usize,
+    pub offset: u32,
+}
+
+#[derive(Debug)]
+pub struct Buffer {
+    pub variable: naga::Handle<naga::GlobalVariable>,
+    /// Its place among the launch's arguments.
+    pub argument: usize,
+    pub writable: bool,
+    /// The least that wgpu binds to its type, which includes one element of a runtime-sized array.
+    pub least_bytes: u64,
+    /// The offset and the stride of that array.
+    pub array: Option<(u64, u64)>,
+}
+
+impl Interface {
+    pub fn of(program: &Program) -> Self {
+        let (module, _) = program.naga();
+        let mut interface = Self::default();
+        for (argument, binding) in program.bindings().iter().enumerate() {
+            let declares = |global: &naga::GlobalVariable| {
+                (global.binding.as_ref()).is_some_and(|slot| slot.binding == binding.number())
+            };
+            let Some(variable) = module.global_variables.fetch_if(declares) else {
+                continue;
+            };
+            let layout = binding.layout();
+            if binding.kind() == BindingKind::Uniform {
+                let offset = interface.value_bytes.next_multiple_of(layout.alignment());
+                interface.values.push(Value {
+                    variable,
+                    argument,
+                    offset,
+                });
+                // Saturating leaves a sum past every limit, which `Kernel::new` refuses.
+                let end = offset.saturating_add(layout.size()).min(u32::MAX / 2);
+                interface.value_bytes = end.next_multiple_of(16);
+            } else {
+                let ty = &module.types[module.global_variables[variable].ty];
+                let array = layout.runtime_array();
+                interface.buffers.push(Buffer {
+                    variable,
+                    argument,
+                    writable: binding.kind() == BindingKind::ReadWrite,
+                    least_bytes: ty.inner.size(module.to_ctx()).into(),
+                    array: array.map(|array| (array.offset().into(), array.stride().into())),
+                });
+            }
+        }
+        interface
+    }
+
+    /// The offsets of the first workgroup and of the grid.
+    pub fn grid_offsets(&self) -> [u32; 2] {
+        [self.value_bytes, self.value_bytes + GRID_BYTES / 2]
+    }
+
+    pub fn window_offset(&self, variant: Variant, buffer: usize) -> u32 {
+        self.value_bytes + u32::from(variant.split) * GRID_BYTES + buffer as u32 * WINDOW_BYTES
+    }
+
+    /// The size of the uniform. Zero if there is none.
+    pub fn uniform_bytes(&self, variant: Variant) -> u32 {
+        let windows = usize::from(variant.windowed) * self.buffers.len();
+        self.window_offset(variant, windows)
+            .next_multiple_of(ALIGNMENT)
+    }
+}

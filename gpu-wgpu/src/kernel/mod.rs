@@ -1,0 +1,142 @@
+//! Kernels: their pipelines, and their launches.
+
+mod bind_groups;
+mod interface;
+mod launch;
+mod rewrite;
+
+use std::borrow::Cow;
+use std::sync::{Arc, OnceLock};
+
+use gpu_core::backend::Module;
+use gpu_core::{Error, ErrorKind, Result};
+use gpu_wgsl::{Program, on_compiler_stack};
+
+pub use bind_groups::BindGroups;
+pub use interface::{MOST_BUFFERS, RESERVED_VALUE_BYTES, value_limit};
+pub use launch::Argument;
+
+use crate::context::{Context, Id};
+use crate::device::Open;
+use interface::{Interface, Variant};
+
+#[derive(Debug)]
+pub struct Kernel {
+    context: Arc<Context>,
+    program: Program,
+    interface: Interface,
+    pipelines: [OnceLock<Pipeline>; Variant::COUNT],
+}
+
+#[derive(Debug)]
+struct Pipeline {
+    id: Id,
+    raw: wgpu::ComputePipeline,
+    layout: wgpu::BindGroupLayout,
+}
+
+impl Kernel {
+    /// Compiles the plain variant. The others wait until a launch needs them.
+    pub fn new(open: &Open, program: Program) -> Result<Self> {
+        let interface = Interface::of(&program);
+        let limit = value_limit(&open.context.limits).saturating_sub(RESERVED_VALUE_BYTES);
+        if interface.value_bytes > limit {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                format_args!(
+                    "the values of kernel `{}` take {} bytes together, but the limit is {limit}\n\
+                     help: pass the large ones in a storage buffer",
+                    program.entry(),
+                    interface.value_bytes,
+                ),
+            ));
+        }
+        let kernel = Self {
+            context: open.context.clone(),
+            program,
+            interface,
+            pipelines: Default::default(),
+        };
+        kernel.pipeline(Variant::default())?;
+        Ok(kernel)
+    }
+
+    #[inline]
+    fn pipeline(&self, variant: Variant) -> Result<&Pipeline> {
+        let slot = &self.pipelines[variant.index()];
+        match slot.get() {
+            Some(pipeline) => Ok(pipeline),
+            None => self.compile(variant).map(|new| slot.get_or_init(|| new)),
+        }
+    }
+
+    #[cold]
+    fn compile(&self, variant: Variant) -> Result<Pipeline> {
+        let what = format!("compile kernel `{}`", self.program.entry());
+        on_compiler_stack(|| {
+            let module = rewrite::specialise(&self.program, &self.interface, variant)?;
+            (self.context).guard(ErrorKind::Compile, &what, || self.build(module, variant))
+        })
+        .map_err(|cause| Error::caused_by(ErrorKind::Compile, format!("cannot {what}"), cause))?
+    }
+
+    fn build(&self, module: wgpu::naga::Module, variant: Variant) -> Pipeline {
+        let (device, label) = (&self.context.device, Some(self.program.entry()));
+        let entry = |binding, ty| wgpu::BindGroupLayoutEntry {
+            binding,
+            visibility: wgpu::ShaderStages::COMPUTE,
+            ty: wgpu::BindingType::Buffer {
+                ty,
+                has_dynamic_offset: binding == 0,
+                // Stating the sizes spares wgpu a check at every dispatch.
+                min_binding_size: wgpu::BufferSize::new(match binding as usize {
+                    0 => self.interface.uniform_bytes(variant).into(),
+                    number => self.interface.buffers[number - 1].least_bytes,
+                }),
+            },
+            count: None,
+        };
+        let has_uniform = self.interface.uniform_bytes(variant) > 0;
+        let uniform = has_uniform.then(|| entry(0, wgpu::BufferBindingType::Uniform));
+        let buffers = (1..).zip(&self.interface.buffers).map(|(number, buffer)| {
+            let read_only = !(buffer.writable || variant.aliased);
+            entry(number, wgpu::BufferBindingType::Storage { read_only })
+        });
+        let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
+            label,
+            entries: &uniform.into_iter().chain(buffers).collect::<Vec<_>>(),
+        });
+        let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+            label,
+            bind_group_layouts: &[Some(&layout)],
+            immediate_size: 0,
+        });
+        let module = device.create_shader_module(wgpu::ShaderModuleDescriptor {
+            label,
+            source: wgpu::ShaderSource::Naga(Cow::Owned(module)),
+        });
+        let raw = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label,
+            layout: Some(&pipeline_layout),
+            module: &module,
+            entry_point: label,
+            compilation_options: Default::default(),
+            cache: None,
+        });
+        Pipeline {
+            id: Id::unique(),
+            raw,
+            layout,
+        }
+    }
+}
+
+impl Module for Kernel {}
+
+impl Drop for Kernel {
+    fn drop(&mut self) {
+        for pipeline in self.pipelines.iter().filter_map(OnceLock::get) {
+            self.context.bind_groups.forget(pipeline.id);
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! Rewrites one function.
+//!
+//! An expression may refer only to earlier ones, so the arena is built anew, with each old
+//! expression replaced by a run of new ones that ends in its value.
+
+use std::ops::Range;
+
+use gpu_core::{Error, ErrorKind, Result};
+use wgpu::naga::proc::IndexableLength;
+use wgpu::naga::valid::FunctionInfo;
+use wgpu::naga::{
+    self, AddressSpace, Arena, BinaryOperator, Binding, Block, BuiltIn, Expression, Function,
+    Handle, Literal, MathFunction, Scalar, Span, Statement, TypeInner,
+};
+
+use super::{Member, Plan, handles};
+
+type Value = Handle<Expression>;
+
+struct Rewriter<'a> {
+    plan: &'a Plan<'a>,
+    info: &'a FunctionInfo,
+    expressions: Arena<Expression>,
+    /// For each old expression, its new value and the run that computes it.
+    moved: Vec<(Value, Range<u32>)>,
+    span: Span,
+}
+
+pub fn rewrite(
+    plan: &Plan<'_>,
+    function: &mut Function,
+    info: &FunctionInfo,
+    is_entry: bool,
+) -> Result<()> {
+    let mut rewriter = Rewriter {
+        plan,
+        info,
+        expressions: Arena::new(),
+        moved: Vec::new(),
+        span: Span::UNDEFINED,
+    };
+    let mut body = Block::new();
+    for (handle, old) in function.expressions.iter() {
+        rewriter.span = function.expressions.get_span(handle);
+        let start = rewriter.expressions.len() as u32;
+        let value = rewriter.expression(function, old, is_entry)?;
+        let run = start..rewriter.expressions.len() as u32;
+        // It was in scope from the function's start, so what replaces it must be too.
+        if old.needs_pre_emit() {
+            rewriter.emit(run.clone(), &mut body);
+        }
+        rewriter.moved.push((value, run));
+    }
+    body.extend_block(rewriter.block(std::mem::take(&mut function.body))?);
+    function.body = body;
+
+    for (_, variable) in function.local_variables.iter_mut() {
+        variable.init = variable.init.map(|old| rewriter.new_value(old));
+    }
+    let names = std::mem::take(&mut function.named_expressions).into_iter();
+    function.named_expressions = names
+        .map(|(old, name)| (rewriter.new_value(old), name))
+        .collect();
+    function.expressions = rewriter.expressions;
+    Ok(())
+}
+
+impl Rewriter<'_> {
+    fn new_value(&self, old: Value) -> Value {
+        self.moved[old.index()].0
+    }
+
+    fn add(&mut self, expression: Expression) -> Value {
+        self.expressions.append(expression, self.span)
+    }
+
+    fn number(&mut self, number: u32) -> Value {
+        self.add(Expression::Literal(Literal::U32(number)))
+    }
+
+    fn binary(&mut self, op: BinaryOperator, left: Value, right: Value) -> Value {
+        self.add(Expression::Binary { op, left, right })
+    }
+
+    fn math(&mut self, fun: MathFunction, arg: Value, other: Value) -> Value {
+        self.add(Expression::Math {
+            fun,
+            arg,
+            arg1: Some(other),
+            arg2: None,
+            arg3: None,
+        })
+    }
+
+    fn pointer_to(&mut self, member: Member) -> Result<Value> {
+        let uniform = self.plan.uniform.ok_or_else(|| unexpected("a value"))?;
+        let base = self.add(Expression::GlobalVariable(uniform));
+        let index = self.plan.index(member);
+        Ok(self.add(Expression::AccessIndex { base, index }))
+    }
+
+    fn load(&mut self, member: Member) -> Result<Value> {
+        let pointer = self.pointer_to(member)?;
+        Ok(self.add(Expression::Load { pointer }))
+    }
+
+    fn expression(
+        &mut self,
+        function: &Function,
+        old: &Expression,
+        is_entry: bool,
+    ) -> Result<Value> {
+        let (interface, variant) = (self.plan.interface, self.plan.variant);
+        match *old {
+            Expression::GlobalVariable(variable) => {
+                let mut values = interface.values.iter();
+                if let Some(at) = values.position(|value| value.variable == variable) {
+                    return self.pointer_to(Member::Value(at));
+                }
+            }
+            Expression::FunctionArgument(at) if is_entry && variant.split => {
+                let (value, argument) = (self.add(old.clone()), &function.arguments[at as usize]);
+                return self.input(value, argument.ty, argument.binding.as_ref());
+            }
+            Expression::ArrayLength(array) if variant.windowed => {
+                return Ok(self.window(function, array)?.1);
+            }
+            Expression::Access { base, index } if variant.windowed => {
+                if let Some(length) = self.length_in_storage(base)? {
+                    let (expr, target) = (self.new_value(index), Scalar::U32);
+                    let index = self.add(Expression::As { expr, target });
+                    return self.element(function, base, index, length);
+                }
+            }
+            Expression::AccessIndex { base, index } if variant.windowed => {
+                if let Some(length @ IndexableLength::Dynamic) = self.length_in_storage(base)? {
+                    let index = self.number(index);
+                    return self.element(function, base, index, length);
+                }
+            }
+            _ => {}
+        }
+        let mut new = old.clone();
+        handles::of_expression(&mut new, &|old| self.new_value(old))
+            .ok_or_else(|| unexpected(old))?;
+        Ok(self.add(new))
+    }
+
+    /// What an input of the entry point would be if the whole grid were one dispatch.
+    fn input(
+        &mut self,
+        value: Value,
+        ty: Handle<naga::Type>,
+        binding: Option<&Binding>,
+    ) -> Result<Value> {
+        let module = self.plan.module;
+        if let TypeInner::Struct { members, .. } = &module.types[ty].inner {
+            let mut components = Vec::new();
+            for (index, member) in (0..).zip(members) {
+                let part = self.add(Expression::AccessIndex { base: value, index });
+                components.push(self.input(part, member.ty, member.binding.as_ref())?);
+            }
+            return Ok(self.add(Expression::Compose { ty, components }));
+        }
+        let shift = match binding {
+            Some(Binding::BuiltIn(BuiltIn::NumWorkGroups)) => return self.load(Member::Grid),
+            Some(Binding::BuiltIn(BuiltIn::WorkGroupId)) => self.load(Member::FirstGroup)?,
+            Some(Binding::BuiltIn(BuiltIn::GlobalInvocationId)) => {
+                let size = module.entry_points[0].workgroup_size;
+                let components = size.map(|threads| self.number(threads)).into();
+                let ty = self.plan.axes;
+                let size = self.add(Expression::Compose { ty, components });
+                let first = self.load(Member::FirstGroup)?;
+                self.binary(BinaryOperator::Multiply, first, size)
+            }
+            _ => return Ok(value),
+        };
+        Ok(self.binary(BinaryOperator::Add, value, shift))
+    }
+
+    /// The length of what the old `pointer` points to, if that is in a storage buffer.
+    fn length_in_storage(&self, pointer: Value) -> Result<Option<IndexableLength>> {
+        let module = self.plan.module;
+        let ty = self.info[pointer].ty.inner_with(&module.types);
+        let is_struct = |base| matches!(module.types[base].inner, TypeInner::Struct { .. });
+        match (ty, ty.pointer_space()) {
+            (&TypeInner::Pointer { base, .. }, _) if is_struct(base) => Ok(None),
+            (_, Some(AddressSpace::Storage { .. })) => {
+                let length = ty.indexable_length_resolved(module);
+                length.map(Some).map_err(unexpected)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// The start and the length of the slice's part of the old, runtime-sized `array`.
+    fn window(&mut self, function: &Function, array: Value) -> Result<(Value, Value)> {
+        // naga lets no pointer to storage through a call, so the variable is always known.
+        let variable = function.originating_global(array);
+        let mut buffers = self.plan.interface.buffers.iter();
+        let at = buffers.position(|buffer| Some(buffer.variable) == variable);
+        let base = self.load(Member::Window(at.ok_or_else(|| unexpected("an array"))?))?;
+        let [start, length] = [0, 1].map(|index| self.add(Expression::AccessIndex { base, index }));
+        Ok((start, length))
+    }
+
+    /// Indexes the old `base`. wgpu would keep the access inside the binding, which is not enough,
+    /// so every index is clamped: that of a fixed array inside an element could leave the slice too.
+    fn element(
+        &mut self,
+        function: &Function,
+        base: Value,
+        index: Value,
+        length: IndexableLength,
+    ) -> Result<Value> {
+        let index = match length {
+            IndexableLength::Known(length) => {
+                let last = self.number(length.saturating_sub(1));
+                self.math(MathFunction::Min, index, last)
+            }
+            IndexableLength::Dynamic => {
+                // An empty array is always bound to a spare element in scratch memory.
+                let (start, length) = self.window(function, base)?;
+                let one = self.number(1);
+                let length = self.math(MathFunction::Max, length, one);
+                let last = self.binary(BinaryOperator::Subtract, length, one);
+                let index = self.math(MathFunction::Min, index, last);
+                self.binary(BinaryOperator::Add, start, index)
+            }
+        };
+        let base = self.new_value(base);
+        Ok(self.add(Expression::Access { base, index }))
+    }
+
+    /// Evaluates a run of new expressions, but for those that are always in scope.
+    fn emit(&self, run: Range<u32>, block: &mut Block) {
+        let range = |run| naga::Range::from_index_range(run, &self.expressions);
+        let all: Vec<Value> = range(run).collect();
+        for part in all.split(|&value| self.expressions[value].needs_pre_emit()) {
+            if let Some((&first, &last)) = part.first().zip(part.last()) {
+                let emit = Statement::Emit(naga::Range::new_from_bounds(first, last));
+                block.push(emit, self.expressions.get_span(first));
+            }
+        }
+    }
+
+    fn block(&self, old: Block) -> Result<Block> {
+        let mut new = Block::with_capacity(old.len());
+        for (mut statement, span) in old.span_into_iter() {
+            if let Statement::Emit(range) = &statement {
+                if let Some((first, last)) = range.first_and_last() {
+                    let run = |old: Value| &self.moved[old.index()].1;
+                    self.emit(run(first).start..run(last).end, &mut new);
+                }
+                continue;
+            }
+            let Some(inner) = handles::of_statement(&mut statement, &|old| self.new_value(old))
+            else {
+                return Err(unexpected(&statement));
+            };
+            for block in inner {
+                *block = self.block(std::mem::take(block))?;
+            }
+            new.push(statement, span);
+        }
+        Ok(new)
+    }
+}
+
+fn unexpected(what: impl std::fmt::Debug) -> Error {
+    let text =
+        format_args!("the wgpu backend cannot translate {what:?}; please report this kernel");
+    Error::new(ErrorKind::Compile, text)
+}

@@ -1,0 +1,46 @@
+//! gpulane's backend for Vulkan, Metal and DX12, through [wgpu].
+//!
+//! Programs reach it through the `gpulane` crate, with `GPULANE_DEVICE=wgpu` or because there is no
+//! CUDA device. This crate's own API is for choosing adapters ([`Wgpu`]), and for programs that use
+//! wgpu themselves ([`wrap`], [`raw`]).
+//!
+//! # Design
+//!
+//! - **Streams are numbers.** All streams of a device put plain commands on one list, for wgpu's one
+//!   queue. The core holds back whatever could not run, so that order is always a correct one. An
+//!   event is the number of a command, and a wait costs nothing.
+//! - **Two threads keep a device going.** One encodes what has gathered into few passes and
+//!   submissions. The other waits for submissions and wakes futures. Both sleep when there is no
+//!   work, and a thread that waits for an event does their jobs itself instead of waking them.
+//! - **A kernel is specialised only when a launch needs it.** An odd slice, two slices of one buffer
+//!   or a grid past wgpu's cap selects a variant that is rewritten in naga's IR. Other launches pay
+//!   nothing for that.
+//! - **Pinned memory is mapped for good on Vulkan**, so that its own device copies with no help from
+//!   the host. Other devices and other APIs go through staging buffers.
+//! - **Every call of wgpu is inside error scopes.** The device's own handlers are left to a program
+//!   that brought the device.
+
+mod backend;
+mod context;
+mod device;
+mod info;
+mod interop;
+mod kernel;
+mod lock;
+mod memory;
+mod queue;
+mod ranges;
+mod stream;
+mod transfer;
+#[cfg_attr(
+    not(any(target_os = "linux", target_os = "android", windows)),
+    path = "no_vulkan.rs"
+)]
+mod vulkan;
+
+pub use backend::Wgpu;
+pub use interop::{raw, wrap};
+
+/// The release of wgpu that this crate is built on.
+#[doc(no_inline)]
+pub use wgpu;

@@ -1,0 +1,28 @@
+//! Stands in for `vulkan.rs` on platforms where wgpu has no Vulkan.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use gpu_core::{DeviceInfo, Result};
+
+use crate::context::Context;
+use crate::device::Source;
+
+pub fn identify(_: &Source, _: &mut DeviceInfo) {}
+
+#[derive(Debug)]
+pub enum Mapped {}
+
+impl Mapped {
+    pub fn new(_: &Arc<Context>, _: u64) -> Result<Option<Self>> {
+        Ok(None)
+    }
+
+    pub fn start(&self) -> NonNull<u8> {
+        match *self {}
+    }
+
+    pub fn buffer_on(&self, _: &Context) -> Option<&wgpu::Buffer> {
+        match *self {}
+    }
+}

@@ -1,0 +1,157 @@
+//! What wgpu does not offer and Vulkan does: a card's identity, and memory that stays mapped.
+
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use ash::vk;
+use gpu_core::{DeviceInfo, DeviceKind, Error, ErrorKind, Result};
+use wgpu::hal::api::Vulkan;
+use wgpu::hal::{self, Device as _};
+
+use crate::context::Context;
+use crate::device::Source;
+
+/// Adds the UUID, by which the same card is known to CUDA, and the size of its memory.
+pub fn identify(source: &Source, info: &mut DeviceInfo) {
+    let mut ask = |instance: &hal::vulkan::InstanceShared, card: vk::PhysicalDevice| {
+        let (version, instance) = (instance.instance_api_version(), instance.raw_instance());
+        // SAFETY: these only read properties, of a card that belongs to the instance.
+        let (properties, memory) = unsafe {
+            (
+                instance.get_physical_device_properties(card),
+                instance.get_physical_device_memory_properties(card),
+            )
+        };
+        let heaps = memory.memory_heaps_as_slice().iter();
+        let local = heaps.filter(|heap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
+        info.memory = local.map(|heap| heap.size).max();
+
+        if version.min(properties.api_version) >= vk::API_VERSION_1_1
+            && info.kind == DeviceKind::Gpu
+        {
+            let mut ids = vk::PhysicalDeviceIDProperties::default();
+            let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut ids);
+            // SAFETY: as above, and both the call and the structure are part of Vulkan 1.1.
+            unsafe { instance.get_physical_device_properties2(card, &mut properties) };
+            info.uuid = Some(ids.device_uuid).filter(|uuid| *uuid != [0; 16]);
+        }
+    };
+    match source {
+        Source::Adapter(adapter) => {
+            // SAFETY: nothing is destroyed through the handle.
+            if let Some(raw) = unsafe { adapter.as_hal::<Vulkan>() } {
+                ask(raw.shared_instance(), raw.raw_physical_device());
+            }
+        }
+        Source::Device(device, _) => {
+            // SAFETY: nothing is destroyed through the handle.
+            if let Some(raw) = unsafe { device.as_hal::<Vulkan>() } {
+                ask(raw.shared_instance(), raw.raw_physical_device());
+            }
+        }
+    }
+}
+
+/// Cached, coherent host memory that one device copies to and from while it is mapped.
+///
+/// wgpu frees all its buffers when a device is lost, though the program may still hold a guard on
+/// this memory. So the allocation is ours, and wgpu gets only a handle that owns nothing. Whoever
+/// submits that handle keeps this value until the submission has ended.
+#[derive(Debug)]
+pub struct Mapped {
+    buffer: wgpu::Buffer,
+    start: NonNull<u8>,
+    allocation: Allocation,
+}
+
+#[derive(Debug)]
+struct Allocation {
+    raw: ManuallyDrop<hal::vulkan::Buffer>,
+    context: Arc<Context>,
+}
+
+impl Mapped {
+    /// `bytes` of uninitialised memory, or `None` if this device cannot map that many.
+    pub fn new(context: &Arc<Context>, bytes: u64) -> Result<Option<Self>> {
+        const LABEL: Option<&str> = Some("gpulane pinned memory");
+        // SAFETY: the only thing destroyed through the handle is a buffer made through it.
+        let device = unsafe { context.device.as_hal::<Vulkan>() };
+        let Some(device) = device.filter(|_| (1..=context.limits.max_buffer_size).contains(&bytes))
+        else {
+            return Ok(None);
+        };
+        let refused = |cause| {
+            let kind = match cause {
+                hal::DeviceError::OutOfMemory => ErrorKind::OutOfMemory,
+                hal::DeviceError::Lost => ErrorKind::DeviceLost,
+                hal::DeviceError::Unexpected => ErrorKind::Other,
+            };
+            Error::caused_by(kind, "cannot allocate pinned memory", cause)
+        };
+        // `MAP_READ` selects memory that the host caches. Vulkan lets the host write it all the same.
+        let usage = wgpu::BufferUses::MAP_READ | wgpu::BufferUses::COPY_SRC;
+        let descriptor = hal::BufferDescriptor {
+            label: LABEL,
+            size: bytes,
+            usage: usage | wgpu::BufferUses::COPY_DST,
+            memory_flags: hal::MemoryFlags::PREFER_COHERENT,
+        };
+        // SAFETY: the size is not zero and is within the device's limit.
+        let (raw, _) = unsafe { device.create_buffer(&descriptor) }.map_err(refused)?;
+        let allocation = Allocation {
+            raw: ManuallyDrop::new(raw),
+            context: context.clone(),
+        };
+        // SAFETY: the buffer is this device's, can be mapped, and has that many bytes.
+        let mapping = unsafe { device.map_buffer(&allocation.raw, 0..bytes) }.map_err(refused)?;
+        if !mapping.is_coherent || !mapping.ptr.cast::<u32>().is_aligned() {
+            return Ok(None);
+        }
+
+        let descriptor = wgpu::BufferDescriptor {
+            label: LABEL,
+            size: bytes,
+            usage: wgpu::BufferUsages::COPY_SRC | wgpu::BufferUsages::COPY_DST,
+            mapped_at_creation: false,
+        };
+        let buffer = context.guard(ErrorKind::Other, "allocate pinned memory", || {
+            // SAFETY: the buffer is this device's and suits the descriptor. Its owner initialises it
+            // before any use. wgpu does not destroy it, and uses it only in submissions, which hold
+            // the allocation.
+            unsafe {
+                let handle = allocation.raw.raw_handle();
+                let alias = hal::vulkan::Buffer::from_raw_externally_owned(handle, Box::new(|| {}));
+                context
+                    .device
+                    .create_buffer_from_hal::<Vulkan>(alias, &descriptor)
+            }
+        })?;
+        Ok(Some(Self {
+            buffer,
+            start: mapping.ptr,
+            allocation,
+        }))
+    }
+
+    /// Where the host sees the buffer's first byte. It is aligned to four bytes.
+    pub fn start(&self) -> NonNull<u8> {
+        self.start
+    }
+
+    /// The buffer, if it is of this device.
+    pub fn buffer_on(&self, context: &Context) -> Option<&wgpu::Buffer> {
+        std::ptr::eq(&*self.allocation.context, context).then_some(&self.buffer)
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: the buffer was made by this device, is taken only here, and no submission uses it.
+        unsafe {
+            if let Some(device) = self.context.device.as_hal::<Vulkan>() {
+                device.destroy_buffer(ManuallyDrop::take(&mut self.raw));
+            }
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! The contract, on two devices of the best adapter. A word from the validation layer fails a case.
+
+#[path = "wgpu/witness.rs"]
+#[allow(dead_code, reason = "the other target uses the rest")]
+mod witness;
+
+use std::sync::Arc;
+
+use gpu_conformance::Subject;
+use gpu_wgpu::Wgpu;
+
+gpu_conformance::suite!(Subject::new("wgpu", || {
+    witness::make_complaints_fatal();
+    let adapter = witness::adapter()?;
+    Ok(Arc::new(Wgpu::from_adapters([adapter.clone(), adapter])))
+}));

@@ -1,0 +1,152 @@
+//! wgpu's errors as ours.
+
+use gpu_core::{ErrorKind, Grid, Kernel, Result};
+use gpu_wgpu::wgpu;
+
+use crate::lab::{Lab, add_kernel, eventually};
+
+crate::cases![
+    a_buffer_past_the_limit_is_refused_and_one_at_it_is_not,
+    a_dropped_buffer_is_freed_though_a_bind_group_had_it,
+    a_kernel_that_wgpu_refuses_is_an_error_and_the_device_lives,
+    values_past_the_limit_together_are_refused_with_it,
+    a_destroyed_device_fails_every_call_and_wakes_its_futures,
+    pinned_memory_outlives_a_lost_device,
+    an_uncaptured_error_loses_the_device_instead_of_panicking,
+];
+
+fn a_buffer_past_the_limit_is_refused_and_one_at_it_is_not(lab: &Lab) -> Result<()> {
+    let (device, queue) = lab.own_device(wgpu::Limits {
+        max_buffer_size: (21 << 20) - 1,
+        ..wgpu::Limits::default()
+    });
+    let stream = gpu_wgpu::wrap(device, queue)?.stream("main")?;
+    let limit = stream.device().info().limits.buffer_bytes as usize;
+    assert_eq!(limit, 20 << 20);
+    let error = stream.empty::<u8>(limit + 1).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unsupported, "{error}");
+
+    // Pinned memory has no such limit.
+    let (x, mut pinned) = (
+        stream.zeros::<u8>(limit)?,
+        stream.device().pinned(2 * limit)?,
+    );
+    pinned.write()?[2 * limit - 1] = 1;
+    stream.copy(&x, pinned.slice_mut(limit..)?)?;
+    assert_eq!(pinned.read()?[2 * limit - 1], 0);
+    Ok(())
+}
+
+fn a_dropped_buffer_is_freed_though_a_bind_group_had_it(lab: &Lab) -> Result<()> {
+    const BYTES: u64 = 40 << 20;
+    let (stream, add) = (lab.stream()?, add_kernel()?);
+    let (device, _) = gpu_wgpu::raw(stream.device())?;
+    let allocated = || {
+        device
+            .generate_allocator_report()
+            .map(|it| it.total_allocated_bytes)
+    };
+    let mut x = stream.empty::<u32>(BYTES as usize / 4)?;
+    stream.launch(&add, Grid::threads(1), (1u32, x.slice_mut(..1)?))?;
+    stream.sync()?;
+    let before = allocated().ok_or_else(|| crate::lab::skipped("this API reports no memory"))?;
+    drop(x);
+    stream.device().pool().trim();
+    eventually(|| allocated().unwrap() + BYTES <= before);
+    Ok(())
+}
+
+fn a_kernel_that_wgpu_refuses_is_an_error_and_the_device_lives(lab: &Lab) -> Result<()> {
+    // The core knows nothing of this limit, so only wgpu's validation can object.
+    let (device, queue) = lab.own_device(wgpu::Limits {
+        max_dynamic_uniform_buffers_per_pipeline_layout: 0,
+        ..wgpu::Limits::default()
+    });
+    let stream = gpu_wgpu::wrap(device, queue)?.stream("main")?;
+    let mut x = stream.upload(&[1u32])?;
+    let error = stream
+        .launch(&add_kernel()?, Grid::threads(1), (1u32, &mut x))
+        .unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Compile);
+    assert!(error.to_string().contains("kernel `add`"), "{error}");
+    assert_eq!(stream.download(&x)?.wait()?, [1]);
+    Ok(())
+}
+
+fn values_past_the_limit_together_are_refused_with_it(lab: &Lab) -> Result<()> {
+    let source = "
+        @group(0) @binding(0) var<uniform> a: array<vec4u, 2048>;
+        @group(0) @binding(1) var<uniform> b: array<vec4u, 2048>;
+        @group(0) @binding(2) var<storage, read_write> x: u32;
+        @compute @workgroup_size(1) fn main() { x = a[0].x + b[0].x; }";
+    let device = &lab.devices[0];
+    let error = Kernel::wgsl(source, "main")?.load(device).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
+    let limit = device.info().limits.value_bytes.to_string();
+    assert!(error.to_string().contains(&limit), "{error}");
+    Ok(())
+}
+
+fn a_destroyed_device_fails_every_call_and_wakes_its_futures(lab: &Lab) -> Result<()> {
+    for wrapped in [false, true] {
+        let device = if wrapped {
+            let (device, queue) = lab.own_device(wgpu::Limits::default());
+            gpu_wgpu::wrap(device, queue)?
+        } else {
+            lab.devices[0].clone()
+        };
+        let (stream, add) = (device.stream("main")?, add_kernel()?);
+        let mut x = stream.zeros::<u32>(1 << 20)?;
+        let hold = stream.hold()?;
+        for _ in 0..300 {
+            stream.launch(&add, Grid::threads(1 << 20), (1u32, &mut x))?;
+        }
+        let result = stream.download(&x)?;
+        let waiter = std::thread::spawn(move || pollster::block_on(result).map(drop));
+        drop(hold);
+        gpu_wgpu::raw(&device)?.0.destroy();
+
+        // A fast GPU may have finished first.
+        if let Err(error) = waiter.join().unwrap() {
+            assert_eq!(error.kind(), ErrorKind::DeviceLost);
+        }
+        let error = stream
+            .fill(&mut x, 1)
+            .and_then(|()| stream.sync())
+            .unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::DeviceLost);
+        let error = device.stream("again").unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::DeviceLost);
+    }
+    let other = lab.devices[1].stream("other")?;
+    assert_eq!(other.download(&other.upload(&[3u8])?)?.wait()?, [3]);
+    Ok(())
+}
+
+fn pinned_memory_outlives_a_lost_device(lab: &Lab) -> Result<()> {
+    // Large enough to be an allocation of its own, which would be unmapped if it were freed.
+    let mut pinned = lab.devices[0].pinned::<u8>(130 << 20)?;
+    let mut guard = pinned.write()?;
+    guard.fill(5);
+    let (device, _) = gpu_wgpu::raw(&lab.devices[0])?;
+    device.destroy();
+    device.poll(wgpu::PollType::wait_indefinitely()).unwrap();
+    assert!(guard.iter().step_by(4096).all(|&byte| byte == 5));
+    Ok(())
+}
+
+fn an_uncaptured_error_loses_the_device_instead_of_panicking(lab: &Lab) -> Result<()> {
+    let stream = lab.stream()?;
+    let _unusable = gpu_wgpu::raw(stream.device())?
+        .0
+        .create_buffer(&wgpu::BufferDescriptor {
+            label: Some("good for nothing"),
+            size: 4,
+            usage: wgpu::BufferUsages::empty(),
+            mapped_at_creation: false,
+        });
+    let error = stream.upload(&[1u8]).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::DeviceLost);
+    assert!(error.to_string().contains("good for nothing"), "{error}");
+    Ok(())
+}
