@@ -1,6 +1,6 @@
 //! Virtual time.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 /// Nanoseconds since the simulator was built. Sums saturate.
@@ -12,14 +12,26 @@ pub(crate) fn nanoseconds(duration: Duration) -> Time {
 
 /// The host's time. Calls take none: it moves only when the host waits.
 #[derive(Debug, Default)]
-pub(crate) struct Clock(AtomicU64);
+pub(crate) struct Clock {
+    now: AtomicU64,
+    strict: AtomicBool,
+}
 
 impl Clock {
+    /// Whether the test cares about times, so that no schedule may move the clock of its own accord.
+    pub fn is_strict(&self) -> bool {
+        self.strict.load(Ordering::Relaxed)
+    }
+
+    pub fn make_strict(&self) {
+        self.strict.store(true, Ordering::Relaxed);
+    }
+
     pub fn now(&self) -> Time {
-        self.0.load(Ordering::Relaxed)
+        self.now.load(Ordering::Relaxed)
     }
 
     pub fn advance_to(&self, time: Time) {
-        self.0.fetch_max(time, Ordering::Relaxed);
+        self.now.fetch_max(time, Ordering::Relaxed);
     }
 }

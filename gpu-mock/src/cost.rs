@@ -34,7 +34,7 @@ pub(crate) struct Costs {
     pub latency: [Duration; LINKS],
     pub kernels: BTreeMap<String, KernelCost>,
     pub other_kernels: Duration,
-    /// Whether the user set any of these. If so, no schedule may move the clock of its own accord.
+    /// Whether the user set any of these.
     pub chosen: bool,
 }
 

@@ -4,11 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpu_core::{Device, Result};
+use gpu_core::backend::CommunicatorOptions;
+use gpu_core::{Collective, Device, Result};
 
 use crate::backend::{MockBackend, Simulator};
 use crate::clock::nanoseconds;
-use crate::{Builder, Fault, InferredWait, Schedule, Scope, Trace};
+use crate::{Builder, Fault, InferredWait, JoinHandle, Schedule, Scope, Trace};
 
 /// A family of simulated devices. Clones are the same simulator, and its devices may outlive them.
 #[derive(Clone)]
@@ -82,6 +83,48 @@ impl Mock {
     #[track_caller]
     pub fn scope<'env, T>(&self, body: impl for<'scope> FnOnce(&Scope<'scope, 'env>) -> T) -> T {
         Scope::run(&self.simulator.threads, body)
+    }
+
+    /// Runs `body` as each rank of a new communicator, on a [`scope`](Self::scope)'s thread for each
+    /// device, and gives the results in order of rank. A rank leaves when its `body` returns.
+    ///
+    /// ```
+    /// use gpu_core::Reduce;
+    ///
+    /// let mock = gpu_mock::Mock::builder().devices(3).build();
+    /// let sums = mock.ranks(|world| {
+    ///     let stream = world.device().stream("main")?;
+    ///     let mut x = stream.upload(&[world.rank() as u32])?;
+    ///     world.all_reduce(&stream, &mut x, Reduce::Sum)?;
+    ///     stream.download(&x)?.wait()
+    /// });
+    /// assert!(sums.into_iter().all(|sum| sum.unwrap() == [3]));
+    /// ```
+    ///
+    /// If the ranks cannot be connected, each result is that error, and there is at least one.
+    #[track_caller]
+    pub fn ranks<T: Send>(&self, body: impl Fn(&Collective) -> Result<T> + Sync) -> Vec<Result<T>> {
+        let connect = |devices: &[Device]| {
+            Collective::connect(devices, &CommunicatorOptions::from_settings()?)
+        };
+        let ranks = match self.devices.clone().and_then(|devices| connect(&devices)) {
+            Ok(ranks) => ranks,
+            Err(error) => {
+                let count = self
+                    .devices
+                    .as_ref()
+                    .map_or(1, |devices| devices.len().max(1));
+                return (0..count).map(|_| Err(error.clone())).collect();
+            }
+        };
+        let body = &body;
+        self.scope(|scope| {
+            let start = |world: Collective| {
+                scope.start(format!("rank {}", world.rank()), move || body(&world))
+            };
+            let threads: Vec<_> = ranks.into_iter().map(start).collect();
+            threads.into_iter().map(JoinHandle::join).collect()
+        })
     }
 
     /// The time on the virtual clock. Calls take none: it moves when the host waits.

@@ -44,6 +44,8 @@ pub enum OperationKind {
     Kernel(Arc<str>),
     /// One rank's part in a collective.
     Collective(CollectiveKind),
+    /// Foreign code, which the simulator cannot run.
+    External,
 }
 
 impl Operation {
@@ -65,6 +67,7 @@ impl fmt::Display for OperationKind {
             Self::Copy(Link::Download) => f.write_str("download"),
             Self::Copy(Link::Peer) => f.write_str("peer copy"),
             Self::Copy(_) => f.write_str("copy"),
+            Self::External => f.write_str("external code"),
             Self::Fill => f.write_str("fill"),
             Self::Kernel(name) => write!(f, "kernel `{name}`"),
             Self::Collective(kind) => write!(f, "{kind:?}"),

@@ -12,11 +12,11 @@ use std::sync::{Arc, Mutex};
 use gpu_core::Result;
 use gpu_core::backend::{self, Backend, CommunicatorOptions, Scheduler};
 
+use crate::Builder;
 use crate::clock::Clock;
 use crate::lock::lock;
 use crate::machine::Machine;
 use crate::threads::{self, Threads};
-use crate::{Builder, Fault};
 
 thread_local! {
     /// Whether this thread has a machine locked. Only a kernel's closure can call in meanwhile.
@@ -35,11 +35,7 @@ pub(crate) struct Simulator {
 }
 
 impl Simulator {
-    pub fn new(mut settings: Builder) -> Arc<Self> {
-        settings.costs.chosen |= settings
-            .faults
-            .iter()
-            .any(|fault| matches!(fault, Fault::SlowRank { .. }));
+    pub fn new(settings: Builder) -> Arc<Self> {
         let (settings, clock) = (Arc::new(settings), Arc::<Clock>::default());
         Arc::new(Self {
             threads: Threads::new(settings.chosen_schedule(), clock.clone()),

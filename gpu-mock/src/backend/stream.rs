@@ -1,6 +1,7 @@
 //! Simulated streams and events.
 
 use std::any::Any;
+use std::ffi::c_void;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -97,6 +98,26 @@ impl backend::Stream for MockStream {
         self.record()
     }
 
+    // There are no handles to lend, so foreign code does nothing. Its accesses are still checked.
+    fn external(
+        &self,
+        uses: &[Arg<'_>],
+        origin: &Origin,
+        queue: &mut dyn FnMut(*mut c_void),
+    ) -> Result<()> {
+        let buffers = uses.iter().filter_map(|arg| match *arg {
+            Arg::Buffer(region, access) => {
+                Some(place(&self.simulator, region).map(|place| (place, access)))
+            }
+            _ => None,
+        });
+        let work = Work::External(buffers.collect::<Result<_>>()?);
+        self.simulator
+            .with(|machine| machine.submit(self.lane, work, origin.location))?;
+        queue(std::ptr::null_mut());
+        Ok(())
+    }
+
     fn wait(&self, event: &dyn backend::Event, origin: &Origin) -> Result<()> {
         let moment = moment_of(&self.simulator, event)?;
         if moment.device != self.device && !self.can(Capability::PeerWaits) {
@@ -132,7 +153,7 @@ fn moment_of<'a>(simulator: &Arc<Simulator>, event: &'a dyn backend::Event) -> R
 impl MockEvent {
     /// With costs set, other threads go first until the clock gets to the event.
     fn pass_time(&self) {
-        if self.simulator.settings.costs.chosen {
+        if self.simulator.clock.is_strict() {
             self.simulator.threads.sleep_until(self.moment.time);
         }
     }

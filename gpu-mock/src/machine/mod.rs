@@ -78,6 +78,9 @@ struct Card {
 impl Machine {
     pub fn new(settings: Arc<Builder>, clock: Arc<Clock>) -> Self {
         let mut dice = Dice::new(settings.chosen_schedule(), 1);
+        if settings.costs.chosen {
+            clock.make_strict();
+        }
         let valid = settings.validate().is_ok();
         let mut machine = Self {
             cards: (0..if valid { settings.devices } else { 0 })
@@ -109,6 +112,9 @@ impl Machine {
         match fault {
             Fault::DeviceLost { device, after: 0 } => self.lose_on_purpose(device),
             _ => self.plan.add(fault),
+        }
+        if matches!(fault, Fault::SlowRank { .. }) {
+            self.clock.make_strict();
         }
     }
 

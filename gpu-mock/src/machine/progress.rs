@@ -102,7 +102,7 @@ impl Machine {
         let lane = &self.lanes[moment.point.lane];
         // Saying yes before the clock gets there moves the clock, as if the host were slow. With costs
         // set the answer comes from the clock alone, so that no schedule changes a time.
-        let done = if self.settings.costs.chosen {
+        let done = if self.clock.is_strict() {
             moment.time <= self.clock.now()
         } else {
             lane.ran >= moment.point.number

@@ -12,26 +12,33 @@ pub(crate) enum Work {
     Write { data: Box<[u8]>, to: Place },
     Fill { pattern: Box<[u8]>, to: Place },
     Launch(KernelRun),
+    External(Vec<(Place, Access)>),
 }
 
 impl Work {
     pub(super) fn places(&self) -> impl Iterator<Item = (&Place, Access)> {
-        let (from, to, run) = match self {
-            Self::Copy { from, to } => (Some(from), Some(to), None),
-            Self::Write { to, .. } | Self::Fill { to, .. } => (None, Some(to), None),
-            Self::Launch(run) => (None, None, Some(run)),
+        let (from, to, run, uses) = match self {
+            Self::Copy { from, to } => (Some(from), Some(to), None, &[][..]),
+            Self::Write { to, .. } | Self::Fill { to, .. } => (None, Some(to), None, &[][..]),
+            Self::Launch(run) => (None, None, Some(run), &[][..]),
+            Self::External(uses) => (None, None, None, &uses[..]),
         };
-        let ends = from
-            .map(|from| (from, Access::Read))
-            .into_iter()
-            .chain(to.map(|to| (to, Access::Write)));
-        ends.chain(run.into_iter().flat_map(KernelRun::buffers))
+        let (from, to) = (
+            from.map(|from| (from, Access::Read)),
+            to.map(|to| (to, Access::Write)),
+        );
+        let buffers = run.into_iter().flat_map(KernelRun::buffers);
+        from.into_iter()
+            .chain(to)
+            .chain(buffers)
+            .chain(uses.iter().map(|(place, access)| (place, *access)))
     }
 
     pub(super) fn bytes(&self) -> usize {
         match self {
             Self::Copy { to, .. } | Self::Write { to, .. } | Self::Fill { to, .. } => to.len(),
             Self::Launch(run) => run.buffers().map(|(place, _)| place.len()).sum(),
+            Self::External(_) => 0,
         }
     }
 
@@ -44,7 +51,7 @@ impl Work {
                 _ => Link::Peer,
             },
             Self::Write { .. } => Link::Upload,
-            Self::Fill { .. } | Self::Launch(_) => Link::Local,
+            Self::Fill { .. } | Self::Launch(_) | Self::External(_) => Link::Local,
         }
     }
 
@@ -52,6 +59,7 @@ impl Work {
         match self {
             Self::Copy { .. } | Self::Write { .. } => OperationKind::Copy(self.link()),
             Self::Fill { .. } => OperationKind::Fill,
+            Self::External(_) => OperationKind::External,
             Self::Launch(run) => OperationKind::Kernel(run.code.name.clone()),
         }
     }
@@ -60,6 +68,7 @@ impl Work {
     pub(super) fn validate(&self, device: usize, settings: &Builder) -> Result<()> {
         let local = |place: &Place| place.storage.device == Some(device);
         let (reachable, shapely) = match self {
+            Self::External(uses) => (uses.iter().all(|(place, _)| local(place)), true),
             Self::Copy { from, to } => {
                 let allowed = self.link() != Link::Peer
                     || settings.capabilities.contains(&Capability::PeerCopies);
@@ -134,6 +143,7 @@ impl Work {
                 }
                 to.set_gaps([]);
             }
+            Self::External(_) => {}
             // SAFETY: what a validated launch writes overlaps none of its other buffers.
             Self::Launch(run) => return unsafe { run.run(settings, stream, source) },
         }

@@ -30,6 +30,9 @@ use crate::clock::{Clock, Time};
 use crate::lock::lock;
 use crate::report::{Line, Source};
 
+/// How many turns others get when a thread leaves its scope. One may be polling for that very thread.
+const PARTING_TURNS: usize = 1024;
+
 pub(crate) struct Threads {
     turns: Mutex<Turns>,
     clock: Arc<Clock>,
@@ -70,6 +73,13 @@ impl Drop for Membership<'_> {
         let Some(id) = self.id else { return };
         let threads = self.threads;
         let mut turns = threads.arrive(id);
+        // The library's threads get as far as they can first, or they would race with what follows.
+        for _ in 0..if self.goes_on { PARTING_TURNS } else { 0 } {
+            if !turns.give_way(id) {
+                break;
+            }
+            turns = threads.await_turn(turns, id);
+        }
         turns.remove(id);
         turns.visitors += usize::from(self.goes_on);
         role::set(threads, self.goes_on.then_some(Role::Visitor));
@@ -230,7 +240,7 @@ impl Threads {
     /// Runs `job` on a new member.
     fn start(self: &Arc<Self>, turns: &mut Turns, name: &str, job: Job) -> std::io::Result<()> {
         let (id, threads) = (
-            self.enlist(turns, format!("the thread of {}", with_article(name))),
+            self.enlist(turns, format!("gpulane's thread ({name})")),
             self.clone(),
         );
         // Dropping a job runs the core's code, so one that cannot start must not be dropped under the lock.
@@ -291,13 +301,5 @@ impl Threads {
         drop(turns);
         drop(timers);
         strayed
-    }
-}
-
-fn with_article(name: &str) -> String {
-    if name.starts_with("a ") {
-        name.to_owned()
-    } else {
-        format!("a {name}")
     }
 }

@@ -196,6 +196,16 @@ impl Turns {
         true
     }
 
+    /// Gives the turn of the running member `id` to another that is ready, if there is one.
+    pub fn give_way(&mut self, id: Id) -> bool {
+        let Some(&(_, other)) = self.ready.first() else {
+            return false;
+        };
+        self.set_status(id, Status::Ready);
+        self.give(other);
+        true
+    }
+
     fn give(&mut self, id: Id) {
         self.set_status(id, Status::Running);
         if self[id].parked {

@@ -205,6 +205,6 @@ fn a_host_function_that_is_stuck_at_the_end_is_found() {
     assert_error(
         failure.unwrap_err().error(),
         Deadlock,
-        &["the thread of a host function", "`hold`"],
+        &["thread (host function)", "`hold`"],
     );
 }

@@ -5,6 +5,7 @@ mod collectives;
 mod faults;
 mod kernels;
 mod order;
+mod ranks;
 mod raw;
 mod settings;
 mod threads;

@@ -182,3 +182,21 @@ fn inferred_waits_are_listed_by_their_lines_and_explicit_ones_are_not() -> Resul
     );
     Ok(())
 }
+
+#[test]
+fn foreign_code_is_ordered_and_traced_but_gets_no_handles() -> Result<()> {
+    let mock = Mock::builder()
+        .schedule(Schedule::Latest)
+        .waits(Waits::Inferred)
+        .build();
+    let (a, b) = (mock.device(0)?.stream("a")?, mock.device(0)?.stream("b")?);
+    let mut x = a.upload(&[4u8])?;
+    // SAFETY: the closure queues nothing.
+    assert!(unsafe { b.external((&mut x,), |raw| Ok(raw.stream().is_err())) }?);
+    assert_eq!(a.download(&x)?.wait()?, [4]);
+    assert_eq!(
+        (&mock.trace()[1].kind, mock.inferred_waits().len()),
+        (&OperationKind::External, 2)
+    );
+    Ok(())
+}
