@@ -383,7 +383,7 @@ impl Communicator {
         };
         let mut party: SmallVec<[usize; 8]> = [member].into_iter().collect();
         ready(member)?;
-        if self.session.is_some() || state.raw.is_empty() {
+        if self.session.is_some() {
             return Some(party);
         }
         let mut joined = BTreeSet::from([member]);
