@@ -8,7 +8,7 @@ use gpu_core::{Error, ErrorKind, Result};
 
 use crate::context::{at_once, catching};
 use crate::device::{Device, Source};
-use crate::ranges;
+use crate::{ranges, vulkan};
 
 /// The wgpu backend: a family of devices that share events and pinned memory.
 ///
@@ -41,11 +41,10 @@ impl Wgpu {
         // Past its budget a driver may hand out memory that it cannot back, and lose the device later.
         descriptor.memory_budget_thresholds.for_resource_creation = Some(100);
         let apis = descriptor.backends & wgpu::Instance::enabled_backend_features();
-        let adapters =
-            catching(|| at_once(wgpu::Instance::new(descriptor).enumerate_adapters(apis)))
-                .map_err(|cause| {
-                    Error::caused_by(ErrorKind::Unavailable, "wgpu cannot start", cause)
-                })?;
+        let adapters = catching(|| at_once(vulkan::instance(descriptor).enumerate_adapters(apis)))
+            .map_err(|cause| {
+                Error::caused_by(ErrorKind::Unavailable, "wgpu cannot start", cause)
+            })?;
 
         let found = adapters.into_iter().flatten().filter(runs_kernels);
         let chosen = one_for_each_card(found.map(|adapter| (adapter.get_info(), adapter)));

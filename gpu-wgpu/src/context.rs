@@ -133,13 +133,7 @@ impl Context {
         })
     }
 
-    /// Like [`guard`](Self::guard), but lets a panic through, as it may be the program's own.
-    pub fn scoped<T>(
-        &self,
-        invalid: ErrorKind,
-        what: &str,
-        calls: impl FnOnce() -> T,
-    ) -> Result<T> {
+    fn scoped<T>(&self, invalid: ErrorKind, what: &str, calls: impl FnOnce() -> T) -> Result<T> {
         let validation = self.device.push_error_scope(ErrorFilter::Validation);
         let internal = self.device.push_error_scope(ErrorFilter::Internal);
         let memory = self.device.push_error_scope(ErrorFilter::OutOfMemory);

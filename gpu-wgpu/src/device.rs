@@ -26,6 +26,7 @@ pub struct Device {
     source: Source,
     listener: Option<Arc<Listener>>,
     open: Mutex<Option<Arc<Open>>>,
+    process: u32,
 }
 
 /// What a device's streams share.
@@ -44,10 +45,18 @@ impl Device {
             source,
             listener,
             open: Mutex::default(),
+            process: std::process::id(),
         }
     }
 
     pub fn open(&self) -> Result<Arc<Open>> {
+        if self.process != std::process::id() {
+            return Err(Error::new(
+                ErrorKind::Unavailable,
+                "this process is a fork of the one that opened wgpu, and a driver does not survive that\n\
+                 help: fork before the first use of gpulane, or start the child with `exec`",
+            ));
+        }
         let mut open = lock(&self.open);
         if let Some(open) = &*open {
             return Ok(open.clone());

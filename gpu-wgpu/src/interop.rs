@@ -1,11 +1,14 @@
 //! Sharing a device with the program's own wgpu code.
 
 use std::any::Any;
+use std::fmt::Display;
+use std::ops::Range;
 
-use gpu_core::{Error, ErrorKind, Result};
+use gpu_core::{Error, ErrorKind, External, Result};
 
 use crate::Wgpu;
 use crate::device::Device;
+use crate::memory::Span;
 
 /// A gpulane device on a `wgpu::Device` that the program already has.
 ///
@@ -35,7 +38,37 @@ pub fn raw(device: &gpu_core::Device) -> Result<(wgpu::Device, wgpu::Queue)> {
     Ok((open.context.device.clone(), open.context.queue.clone()))
 }
 
-fn not_wgpu(device: &gpu_core::Device) -> Error {
+/// The `wgpu::Buffer` of the use at `index` of [`Stream::external`](gpu_core::Stream::external), and
+/// the bytes of it that are the use's. The buffer is larger, and later serves other allocations.
+///
+/// What the closure submits to the device's queue, or writes through it, takes its place in the
+/// stream. The buffer's usages are `STORAGE`, `UNIFORM`, `VERTEX`, `INDEX`, `COPY_SRC` and `COPY_DST`.
+///
+/// ```no_run
+/// # let stream = gpu_wgpu::devices()?[0].stream("main")?;
+/// let (_device, queue) = gpu_wgpu::raw(stream.device())?;
+/// let mut x = stream.zeros::<u32>(1)?;
+/// // SAFETY: the write goes to this device's queue, and touches only `x`.
+/// unsafe {
+///     stream.external((&mut x,), |raw| {
+///         let (buffer, bytes) = gpu_wgpu::buffer(raw, 0)?;
+///         queue.write_buffer(buffer, bytes.start, &7u32.to_ne_bytes());
+///         Ok(())
+///     })
+/// }?;
+/// assert_eq!(stream.download(&x)?.wait()?, [7]);
+/// # Ok::<(), gpu_core::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// `WrongDevice` if the stream is of another backend. `InvalidArgument` if there is no such use.
+pub fn buffer<'a>(raw: &'a External<'_>, index: usize) -> Result<(&'a wgpu::Buffer, Range<u64>)> {
+    let span = Span::of(raw.region(index)?).ok_or_else(|| not_wgpu("the stream's device"))?;
+    Ok((&span.storage.buffer, span.offset..span.end()))
+}
+
+fn not_wgpu(device: impl Display) -> Error {
     let text = format_args!("{device} is not a wgpu device");
     Error::new(ErrorKind::WrongDevice, text)
 }

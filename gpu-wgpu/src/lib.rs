@@ -2,7 +2,7 @@
 //!
 //! Programs reach it through the `gpulane` crate, with `GPULANE_DEVICE=wgpu` or because there is no
 //! CUDA device. This crate's own API is for choosing adapters ([`Wgpu`]), and for programs that use
-//! wgpu themselves ([`wrap`], [`raw`]).
+//! wgpu themselves ([`wrap`], [`raw`], [`buffer`]).
 //!
 //! # Design
 //!
@@ -38,9 +38,22 @@ mod transfer;
 )]
 mod vulkan;
 
+use std::sync::OnceLock;
+
 pub use backend::Wgpu;
-pub use interop::{raw, wrap};
+use gpu_core::{Device, Result};
+pub use interop::{buffer, raw, wrap};
 
 /// The release of wgpu that this crate is built on.
 #[doc(no_inline)]
 pub use wgpu;
+
+/// The devices of [`Wgpu::new`]. Each call gives the same ones.
+///
+/// # Errors
+///
+/// `Unavailable` if there is no adapter, with what was tried and what to install.
+pub fn devices() -> Result<Vec<Device>> {
+    static DEVICES: OnceLock<Result<Vec<Device>>> = OnceLock::new();
+    DEVICES.get_or_init(|| Wgpu::new()?.open()).clone()
+}

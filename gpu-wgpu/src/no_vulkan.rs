@@ -8,6 +8,10 @@ use gpu_core::{DeviceInfo, Result};
 use crate::context::Context;
 use crate::device::Source;
 
+pub fn instance(descriptor: wgpu::InstanceDescriptor) -> wgpu::Instance {
+    wgpu::Instance::new(descriptor)
+}
+
 pub fn identify(_: &Source, _: &mut DeviceInfo) {}
 
 #[derive(Debug)]

@@ -1,6 +1,7 @@
 //! Streams and events: positions in the device's one list of commands.
 
 use std::any::Any;
+use std::ffi::c_void;
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -18,7 +19,7 @@ use crate::queue::{Command, Commands, Queue, finish_work_before_exit};
 use crate::transfer::Transfers;
 
 pub struct Stream {
-    pub open: Arc<Open>,
+    open: Arc<Open>,
     /// The last command that the stream has queued or waited for. Calls never overlap.
     last: AtomicU64,
 }
@@ -32,14 +33,14 @@ impl Stream {
         }
     }
 
-    pub fn push(&self, commands: impl IntoIterator<Item = Command>) -> Result<()> {
+    fn push(&self, commands: impl IntoIterator<Item = Command>) -> Result<()> {
         let group = self.open.listener.as_ref().and_then(|to| to.innermost());
         let last = self.open.queue.push(commands, group)?;
         self.last.store(last, Ordering::Relaxed);
         Ok(())
     }
 
-    pub fn last(&self) -> u64 {
+    fn last(&self) -> u64 {
         self.last.load(Ordering::Relaxed)
     }
 
@@ -110,6 +111,17 @@ impl backend::Stream for Stream {
         let number = Event::of(event, &self.open.queue)?.number;
         self.last.fetch_max(number, Ordering::Relaxed);
         Ok(())
+    }
+
+    fn external(
+        &self,
+        _: &[Arg<'_>],
+        _: &Origin,
+        queue: &mut dyn FnMut(*mut c_void),
+    ) -> Result<()> {
+        self.open.queue.flush(self.last())?;
+        queue(std::ptr::null_mut());
+        self.push([Command::Follow])
     }
 }
 

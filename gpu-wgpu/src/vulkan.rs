@@ -1,4 +1,5 @@
-//! What wgpu does not offer and Vulkan does: a card's identity, and memory that stays mapped.
+//! What wgpu does not offer and Vulkan does: an instance with no display, a card's identity, and
+//! memory that stays mapped.
 
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
@@ -11,6 +12,26 @@ use wgpu::hal::{self, Device as _};
 
 use crate::context::Context;
 use crate::device::Source;
+
+/// An instance whose Vulkan knows of no window system. Mesa would otherwise try to reach the user's
+/// display, and print an error on every machine that has none.
+pub fn instance(descriptor: wgpu::InstanceDescriptor) -> wgpu::Instance {
+    if cfg!(windows) {
+        return wgpu::Instance::new(descriptor);
+    }
+    let mut builder = wgpu::wgc::instance::InstanceBuilder::new("gpulane", descriptor, None);
+    builder.try_add_custom_hal(Vulkan, |descriptor| {
+        let headless = |args: hal::vulkan::CreateInstanceCallbackArgs<'_, '_, '_>| {
+            use ash::khr::{wayland_surface, xcb_surface, xlib_surface};
+            let windows = [wayland_surface::NAME, xcb_surface::NAME, xlib_surface::NAME];
+            args.extensions.retain(|name| !windows.contains(name));
+        };
+        // SAFETY: these three are optional: wgpu also runs without them where the loader lacks them,
+        // and looks for each in this same list before it makes a surface.
+        unsafe { hal::vulkan::Instance::init_with_callback(descriptor, Some(Box::new(headless))) }
+    });
+    wgpu::Instance::from_core(builder.build())
+}
 
 /// Adds the UUID, by which the same card is known to CUDA, and the size of its memory.
 pub fn identify(source: &Source, info: &mut DeviceInfo) {

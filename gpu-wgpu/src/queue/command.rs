@@ -51,6 +51,8 @@ pub enum Command {
     Timestamp(Arc<OnceLock<u64>>),
     /// Keeps scratch memory for other operations to share until the commands so far are complete.
     Keep(Arc<Storage>),
+    /// Nothing. It is complete when all that the program has given the queue itself is.
+    Follow,
 }
 
 impl Command {

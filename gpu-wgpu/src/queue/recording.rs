@@ -121,6 +121,7 @@ impl<'a> Recording<'a> {
             Command::Download { from, to } => self.download(&from, to)?,
             Command::Timestamp(slot) => self.timestamp(slot, leftovers)?,
             Command::Keep(scratch) => self.aftermath.scratch.push(scratch),
+            Command::Follow => {}
         }
         Ok(())
     }
