@@ -50,6 +50,7 @@
 //! | Feature | Default | Adds |
 //! |---|---|---|
 //! | `cuda` | yes | NVIDIA GPUs. Building needs no toolkit. |
+//! | `wgpu` | yes | AMD, Intel, Apple and other GPUs, through Vulkan, Metal or DX12. |
 //! | `mock` | yes | The simulator. |
 //! | `nvtx` | no | Ranges in Nsight Systems and Nsight Compute. Building needs libclang. |
 
@@ -65,5 +66,8 @@ pub use gpu_cuda as cuda;
 #[cfg(feature = "mock")]
 #[doc(inline)]
 pub use gpu_mock as mock;
+#[cfg(feature = "wgpu")]
+#[doc(inline)]
+pub use gpu_wgpu as wgpu;
 pub use select::{Choice, backends, default_device, devices, register_backend};
 pub use world::{Placement, world, world_with};

@@ -17,6 +17,9 @@ const CUDA: Option<Open> = Some(gpu_cuda::devices);
 #[cfg(not(feature = "cuda"))]
 const CUDA: Option<Open> = None;
 
+#[cfg(feature = "wgpu")]
+const WGPU: Option<Open> = Some(gpu_wgpu::devices);
+#[cfg(not(feature = "wgpu"))]
 const WGPU: Option<Open> = None;
 
 #[cfg(feature = "mock")]
@@ -43,6 +46,8 @@ pub fn default_device() -> Result<Device> {
 }
 
 /// Every device of the backend that [`default_device`] uses. Each call gives the same ones.
+///
+/// Unless the backend is named, software drivers are left out where there is a GPU.
 pub fn devices() -> Result<Vec<Device>> {
     Choice::from_settings()?.devices()
 }
@@ -145,12 +150,17 @@ impl Choice {
     }
 }
 
-/// The devices of the first backend that has a GPU, or failing that a software driver.
+/// The GPUs of the first backend that has any, or failing that a software driver. So a card that
+/// both CUDA and wgpu see is used once, through CUDA.
 fn best() -> Result<Vec<Device>> {
     let (mut software, mut tried) = (None, String::new());
     for (name, open) in available().into_iter().filter(|(name, _)| *name != "mock") {
         match open().map(|devices| (devices.first().map(|device| device.info().kind), devices)) {
-            Ok((Some(DeviceKind::Gpu), devices)) => return Ok(devices),
+            Ok((Some(DeviceKind::Gpu), mut devices)) => {
+                // Work that is shared among all devices would go at a software driver's pace.
+                devices.retain(|device| device.info().kind == DeviceKind::Gpu);
+                return Ok(devices);
+            }
             Ok((Some(DeviceKind::Software), devices)) => software = software.or(Some(devices)),
             Ok(_) => tried += &format!("\n  {name}: no real device"),
             Err(error) if error.kind() == ErrorKind::Unavailable => {
