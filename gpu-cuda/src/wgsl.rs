@@ -5,8 +5,8 @@ use std::thread;
 
 use gpu_core::backend::{Arg, Capability, Launch, Module, NativeSource};
 use gpu_core::{Error, ErrorKind, Kernel, Result, WgslFeature};
-use gpu_wgsl::Program;
 use gpu_wgsl::cuda::{Source, Variant, parts};
+use gpu_wgsl::{Program, on_compiler_stack};
 use smallvec::SmallVec;
 
 use crate::context::{Context, foreign};
@@ -91,10 +91,13 @@ impl Translated {
                 source.threads(),
             ))
         };
+        // NVRTC recurses over the source, and the caller's stack may be small.
+        let load = |variant| {
+            on_compiler_stack(|| load(variant))
+                .map_err(|cause| Error::caused_by(ErrorKind::Compile, "NVRTC did not run", cause))?
+        };
         thread::scope(|scope| {
-            let other = thread::Builder::new()
-                .stack_size(8 << 20)
-                .spawn_scoped(scope, || load(Variant::General));
+            let other = thread::Builder::new().spawn_scoped(scope, || load(Variant::General));
             let (fast, threads) = load(Variant::Fast)?;
             let general = other.ok().and_then(|other| other.join().ok());
             let (general, _) = general.unwrap_or_else(|| load(Variant::General))?;

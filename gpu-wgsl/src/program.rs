@@ -35,9 +35,10 @@ impl Program {
     }
 
     /// The source as naga takes it, with the same line numbers: no byte-order mark, only `\n` for
-    /// line ends, and no `enable subgroups;`, which naga neither needs nor knows.
+    /// line ends, and no `enable subgroups;`, which naga neither needs nor knows. Conversions that
+    /// naga would miscompile are spelt out.
     pub fn source(&self) -> &str {
-        &self.0.source
+        &self.0.portable().source
     }
 
     /// The given override values, keyed as WebGPU keys them: by `@id` if there is one, else by name.
@@ -72,7 +73,8 @@ impl Program {
     /// For backends that are built on the same release of naga. It is not part of the stable API.
     #[doc(hidden)]
     pub fn naga(&self) -> (&naga::Module, &naga::valid::ModuleInfo) {
-        (&self.0.module, &self.0.info)
+        let portable = self.0.portable();
+        (&portable.module, &portable.info)
     }
 }
 

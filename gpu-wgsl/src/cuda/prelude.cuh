@@ -422,7 +422,6 @@ template <class V, class T> FN V refract(V incident, V normal, T ratio) {
 #define COLUMNWISE(columns, rows, column) { mat<T, columns, rows> r{}; for (int i = 0; i < columns; i++) r[i] = column; return r; }
 template <class T, int C, int R> FN mat<T, C, R> operator+(mat<T, C, R> a, mat<T, C, R> b) COLUMNWISE(C, R, add(a[i], b[i]))
 template <class T, int C, int R> FN mat<T, C, R> operator-(mat<T, C, R> a, mat<T, C, R> b) COLUMNWISE(C, R, sub(a[i], b[i]))
-template <class T, int C, int R> FN mat<T, C, R> operator-(mat<T, C, R> a) COLUMNWISE(C, R, neg(a[i]))
 template <class T, int C, int R> FN mat<T, C, R> operator*(mat<T, C, R> a, T b) COLUMNWISE(C, R, mul(a[i], b))
 template <class T, int C, int R> FN mat<T, C, R> operator*(T a, mat<T, C, R> b) { return b * a; }
 template <class T, int C, int R> FN vec<T, R> operator*(mat<T, C, R> a, vec<T, C> b) {

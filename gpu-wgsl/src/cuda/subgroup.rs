@@ -12,6 +12,7 @@ use naga::{
 use super::function::FunctionWriter;
 use super::statement::case_label;
 use super::text::Text;
+use super::types::scalar_name;
 use crate::walk;
 
 /// `callees` tells the same of the functions before this one.
@@ -154,7 +155,17 @@ fn collective(
         SubgroupOperation::Or => "bit_or",
         SubgroupOperation::Xor => "bit_xor",
     };
-    let combine = Text::postfix(format!("[](auto a, auto b) {{ return {function}(a, b); }}"));
+    let scalar = ty
+        .scalar()
+        .filter(|&scalar| scalar != Scalar::F16)
+        .map_or("f32", scalar_name);
+    let operand = ty
+        .components()
+        .map_or(scalar.to_owned(), |count| format!("vec{count}<{scalar}>"));
+    // NVRTC 13.0 takes a lambda with `auto` parameters for host code.
+    let combine = Text::postfix(format!(
+        "[]({operand} a, {operand} b) {{ return {function}(a, b); }}"
+    ));
     let components = ty.components().unwrap_or(1) as usize;
     let identity = Text::postfix(format!(
         "{{{}}}",

@@ -1,6 +1,7 @@
 //! From text to a validated naga module that holds one entry point and only what it uses.
 
 mod overrides;
+mod portable;
 mod reflect;
 pub(crate) mod stack;
 mod survey;
@@ -14,6 +15,8 @@ use crate::{Binding, Capability, Error, ErrorKind, Location};
 
 pub(crate) struct Checked {
     pub source: String,
+    /// The same kernel for naga's back ends, if they need it rewritten. Reports quote the original.
+    pub portable: Option<Box<Checked>>,
     pub overrides: Vec<(String, f64)>,
     pub bindings: Vec<Binding>,
     pub capabilities: Vec<Capability>,
@@ -25,6 +28,10 @@ pub(crate) struct Checked {
 }
 
 impl Checked {
+    pub fn portable(&self) -> &Self {
+        self.portable.as_deref().unwrap_or(self)
+    }
+
     pub fn entry(&self) -> &EntryPoint {
         &self.module.entry_points[0]
     }
@@ -50,34 +57,40 @@ impl Checked {
 
 pub(crate) fn check(source: &str, entry: &str, values: &[(&str, f64)]) -> Result<Checked, Error> {
     let source = text::prepare(source)?;
-    stack::on_compiler_stack(move || {
-        let mut module = parse(&source)?;
-        let info = validate(&source, &module)?;
-        let index = find_entry(&module, entry)?;
-        let bindings = reflect::bindings(&source, &module, info.get_entry_point(index))?;
-        let overrides = overrides::keyed(&source, &module, values)?;
+    stack::on_compiler_stack(move || compile(source, entry, values))?
+}
 
-        module.entry_points = vec![module.entry_points.swap_remove(index)];
-        compact(&mut module, KeepUnused::No);
-        let info = validate(&source, &module)?;
-        let (module, info) = overrides::apply(&source, &module, &info, &overrides)?;
+fn compile(source: String, entry: &str, values: &[(&str, f64)]) -> Result<Checked, Error> {
+    let mut module = parse(&source)?;
+    let info = validate(&source, &module)?;
+    let index = find_entry(&module, entry)?;
+    let bindings = reflect::bindings(&source, &module, info.get_entry_point(index))?;
+    let overrides = overrides::keyed(&source, &module, values)?;
 
-        let survey::Needs {
-            capabilities,
-            workgroup_memory,
-        } = survey::survey(&source, &module, &info)?;
-        Ok(Checked {
-            source,
-            overrides,
-            bindings,
-            capabilities,
-            workgroup_memory,
-            module,
-            info,
-            #[cfg(feature = "interpreter")]
-            code: std::sync::OnceLock::new(),
-        })
-    })?
+    module.entry_points = vec![module.entry_points.swap_remove(index)];
+    compact(&mut module, KeepUnused::No);
+    let info = validate(&source, &module)?;
+    let (module, info) = overrides::apply(&source, &module, &info, &overrides)?;
+
+    let survey::Needs {
+        capabilities,
+        workgroup_memory,
+    } = survey::survey(&source, &module, &info)?;
+    let rewritten = portable::widen_before_changing_sign(&source, &module, &info);
+    Ok(Checked {
+        source,
+        portable: rewritten
+            .map(|rewritten| compile(rewritten, entry, values).map(Box::new))
+            .transpose()?,
+        overrides,
+        bindings,
+        capabilities,
+        workgroup_memory,
+        module,
+        info,
+        #[cfg(feature = "interpreter")]
+        code: std::sync::OnceLock::new(),
+    })
 }
 
 fn parse(source: &str) -> Result<Module, Error> {

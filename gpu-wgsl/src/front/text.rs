@@ -26,7 +26,7 @@ pub(super) fn prepare(source: &str) -> Result<String, Error> {
 }
 
 /// Words and single punctuation marks, without comments. This is all that depth depends on.
-fn tokens(source: &str) -> impl Iterator<Item = (Range<usize>, &str)> {
+pub(super) fn tokens(source: &str) -> impl Iterator<Item = (Range<usize>, &str)> {
     let is_blank = |c: char| c.is_whitespace() || matches!(c, '\u{200e}' | '\u{200f}');
     let is_word =
         move |c: char| c == '_' || c.is_ascii_alphanumeric() || !(c.is_ascii() || is_blank(c));
@@ -69,6 +69,8 @@ struct Level {
     chain: usize,
     /// The deepest bracketed operand of this chain.
     operand: usize,
+    /// The `else`s so far in this statement: each puts what follows it one level deeper.
+    branches: usize,
     /// The deepest chain that has ended.
     deepest: usize,
     /// `<` with no `>` yet. A comma there may be in a template list, and so ends no chain.
@@ -77,7 +79,7 @@ struct Level {
 
 impl Level {
     fn depth(&self) -> usize {
-        self.deepest.max(self.chain + self.operand)
+        self.deepest.max(self.branches + self.chain + self.operand)
     }
 
     fn end_chain(&mut self) {
@@ -108,6 +110,11 @@ fn check_depth(source: &str) -> Result<(), Error> {
                 level.operand = level.operand.max(inner);
             }
             ";" => level.end_chain(),
+            "else" => {
+                let branches = level.branches + 1;
+                level.end_chain();
+                level.branches = branches;
+            }
             "," if level.angles == 0 => level.end_chain(),
             "<" => (level.chain, level.angles) = (level.chain + 1, level.angles + 1),
             ">" if level.angles > 0 => {
@@ -115,8 +122,9 @@ fn check_depth(source: &str) -> Result<(), Error> {
             }
             // The point in `1.5` is no operator.
             "." if previous.starts_with(|c: char| c.is_ascii_digit()) => {}
-            "+" | "-" | "*" | "/" | "%" | "&" | "|" | "^" | "!" | "~" | ">" | "=" | "."
-            | "else" => level.chain += 1,
+            "+" | "-" | "*" | "/" | "%" | "&" | "|" | "^" | "!" | "~" | ">" | "=" | "." => {
+                level.chain += 1
+            }
             "fn" | "struct" | "alias" | "const" | "override" | "var" if outer.is_empty() => {
                 declarations += 1
             }

@@ -218,7 +218,7 @@ fn the_deepest_accepted_sources_compile_from_a_small_stack() {
             String::new(),
             format!(
                 "var x = 1; if x == 0 {{}} {}",
-                "else if (x == 1) {} ".repeat(n)
+                "else if x == 1 {} ".repeat(n)
             ),
         ),
         (

@@ -5,7 +5,7 @@ use naga::{Literal, MathFunction as M, UnaryOperator};
 
 use super::builder::{Builder, Lowered, Unknown};
 use crate::interpreter::alu;
-use crate::interpreter::code::{Op, Scalar, Type};
+use crate::interpreter::code::{Scalar, Type};
 
 impl Builder {
     /// `rows` is the height of the first argument, if that is a matrix.
@@ -288,46 +288,24 @@ impl Builder {
         })
     }
 
+    /// Sizes differ only between a pair of `f16` and a word.
     pub fn bitcast(&mut self, value: &[Scalar], to: Type) -> Lowered<Vec<Scalar>> {
-        let retyped = |parts: &[Scalar]| {
-            parts
-                .iter()
-                .map(|&part| Scalar { ty: to, ..part })
-                .collect::<Vec<_>>()
-        };
-        if value[0].ty.bytes() == to.bytes() {
-            return Ok(retyped(value));
-        }
-        let words: Vec<Scalar> = match value[0].ty {
-            Type::F16 => value
+        let parts = match (value[0].ty.bytes(), to.bytes()) {
+            (from, to) if from == to => value.to_vec(),
+            (2, 4) => value
                 .chunks(2)
                 .map(|pair| self.pack(pair))
                 .collect::<Lowered<_>>()?,
-            _ => super::words(value)
-                .map(|register| Scalar {
-                    register,
-                    ty: Type::U32,
-                })
-                .collect(),
+            (4, 2) => value
+                .iter()
+                .map(|&word| self.unpack(word, Type::U32, 2))
+                .collect::<Lowered<Vec<_>>>()?
+                .concat(),
+            _ => return Err(Unknown),
         };
-        let mut result = Vec::new();
-        for words in words.chunks(to.words() as usize) {
-            match to.bytes() {
-                2 => result.extend(retyped(&self.unpack(words[0], Type::U32, 2)?)),
-                4 => result.extend(retyped(words)),
-                _ => {
-                    let wide = self.fresh(to);
-                    for (word, index) in words.iter().zip(0..) {
-                        self.push(Op::Get {
-                            result: wide.register.plus(index),
-                            first: word.register,
-                            offset: None,
-                        });
-                    }
-                    result.push(wide);
-                }
-            }
-        }
-        Ok(result)
+        Ok(parts
+            .into_iter()
+            .map(|part| Scalar { ty: to, ..part })
+            .collect())
     }
 }

@@ -11,12 +11,8 @@ const NUMBER: &[&str] = &[
     "a + b", "a - b", "a * b", "a * b + c", "abs(a)", "min(a, b)", "max(a, b)", "clamp(a, min(b, c), max(b, c))",
     "V(a == b)", "V(a != b)", "V(a < b)", "V(a <= b)", "V(a > b)", "V(a >= b)", "select(a, b, a < c)",
     "V((a < b) & (b < c))", "V((a < b) | (b < c))", "V(!(a < b))", "V((a < b) != (b < c))",
-    "V(T(all(a < b)))", "V(T(any(a < b)))", "V(S<bool>(a))", "V(S<i64>(a))", "V(S<u64>(a))",
+    "V(T(all(a < b)))", "V(T(any(a < b)))", "V(S<bool>(a))", "V(U(a))", "V(I(a))", "V(S<i64>(a))", "V(S<u64>(a))",
 ];
-const TO_WORDS: &[&str] = &["V(U(a))", "V(I(a))"];
-/// wgpu on Vulkan extends by the sign of the target, not of the source, so keep to one sign.
-const WIDEN_SIGNED: &[&str] = &["V(I(a))", "V(U(a) >> U(1))"];
-const WIDEN_UNSIGNED: &[&str] = &["V(U(a))", "V(I(a) & I(0xFFFFFF))"];
 const SIGNED: &[&str] = &["-a", "- -a - -b", "sign(a)"];
 #[rustfmt::skip]
 const INTEGER: &[&str] = &[
@@ -154,28 +150,22 @@ pub fn all() -> Vec<Case> {
             "integers",
             "u32",
             0.0,
-            &[NUMBER, INTEGER, BITS, TO_WORDS],
+            &[NUMBER, INTEGER, BITS],
             &[VECTOR, PACKING],
         ),
         case(
             "integers",
             "i32",
             0.0,
-            &[NUMBER, SIGNED, INTEGER, BITS, TO_WORDS],
+            &[NUMBER, SIGNED, INTEGER, BITS],
             &[VECTOR],
         ),
-        case(
-            "integers",
-            "u64",
-            0.0,
-            &[NUMBER, WIDEN_UNSIGNED, INTEGER],
-            &[VECTOR],
-        ),
+        case("integers", "u64", 0.0, &[NUMBER, INTEGER], &[VECTOR]),
         case(
             "integers",
             "i64",
             0.0,
-            &[NUMBER, WIDEN_SIGNED, SIGNED, INTEGER],
+            &[NUMBER, SIGNED, INTEGER],
             &[VECTOR],
         ),
         // The inputs are such that these round nowhere, but for products in `f16`.
@@ -183,23 +173,17 @@ pub fn all() -> Vec<Case> {
             "exact",
             "f32",
             0.0,
-            &[NUMBER, SIGNED, TO_WORDS, ROUNDING, FREXP],
+            &[NUMBER, SIGNED, ROUNDING, FREXP],
             &[VECTOR],
         ),
         case(
             "exact",
             "f64",
             0.0,
-            &[NUMBER, SIGNED, TO_WORDS, ROUNDING, FREXP],
+            &[NUMBER, SIGNED, ROUNDING, FREXP],
             &[VECTOR],
         ),
-        case(
-            "exact",
-            "f16",
-            1e-2,
-            &[NUMBER, SIGNED, TO_WORDS, ROUNDING],
-            &[VECTOR],
-        ),
+        case("exact", "f16", 1e-2, &[NUMBER, SIGNED, ROUNDING], &[VECTOR]),
         case("inexact", "f32", 1e-5, &[INEXACT], &[GEOMETRY]),
         case("inexact", "f64", 1e-12, &[INEXACT], &[GEOMETRY]),
         case("inexact", "f16", 3e-2, &[INEXACT], &[GEOMETRY]),

@@ -11,6 +11,7 @@ struct Body {
     small: mat3x2<f32>,
 }
 struct World { count: u32, bodies: array<Body> }
+struct Points { items: array<vec3<f32>> }
 struct Settings { scale: f32, turn: mat4x3<f32>, inner: Inner, steps: array<vec4<i32>, 3> }
 
 @group(0) @binding(0) var<uniform> settings: Settings;
@@ -18,7 +19,7 @@ struct Settings { scale: f32, turn: mat4x3<f32>, inner: Inner, steps: array<vec4
 @group(0) @binding(3) var<storage> before: World;
 @group(0) @binding(4) var<storage> unused: array<u32>;
 @group(0) @binding(5) var<storage, read_write> after: World;
-@group(0) @binding(8) var<storage, read_write> points: array<vec3<f32>>;
+@group(0) @binding(8) var<storage, read_write> points: Points;
 @group(0) @binding(9) var<storage, read_write> summary: Inner;
 
 @compute @workgroup_size(64)
@@ -34,9 +35,9 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
         case 1u: { after.bodies[i].parts = body.parts; after.bodies[i].spin = body.spin; }
         default: { after.bodies[i].corners = body.corners; after.bodies[i].small[2].y = body.mass; }
     }
-    points[i] = body.position + before.bodies[i].spin[1];
+    points.items[i] = body.position + before.bodies[i].spin[1];
     if i == 0 {
-        after.count = before.count + arrayLength(&after.bodies) + arrayLength(&points);
+        after.count = before.count + arrayLength(&after.bodies) + arrayLength(&points.items);
         summary = Inner(body.id, shift);
     }
 }

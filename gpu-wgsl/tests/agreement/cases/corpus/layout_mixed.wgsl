@@ -18,6 +18,7 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>, @builtin(local_invocation_
     mixed.c = mixed.f * scale;
     mixed.e[local % 2] += 0xFFFFFFFFlu;
     mixed.h[local % 3] = mixed.b * 1.5lf;
+    mixed.g += i64(mixed.i) + i64(vec2<u64>(vec2(i32(mixed.i))).y >> 1);
     mixed.g -= -9223372036854775807li;
     out[id.x] = mixed;
     halves[id.x] *= mixed.a;

@@ -11,7 +11,7 @@ fn probe(i: u32) {
     words[i] = input[i].w + input[i32(i)][i] + words[-i32(i)] + 1;
     list.items[i] = list.items[i + 1];
     list.items[i].cells[i] += list.items[~i].point[i] + 1;
-    atomicAdd(&list.count, atomicAdd(&counters[i], 1) + atomicLoad(&counters[i + 1]));
+    atomicAdd(&list.count, atomicAdd(&counters[i], 1) + atomicLoad(&counters[i + 1]) + 1);
     atomicStore(&counters[i * 2], u32(atomicCompareExchangeWeak(&counters[i * 3], 0, 1).exchanged));
 }
 
