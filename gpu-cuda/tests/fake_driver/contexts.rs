@@ -1,0 +1,101 @@
+//! Two devices, and the threads' current contexts. The fake aborts on a call in the wrong one.
+
+use gpu_core::{ErrorKind, Grid, Priority, Result, Stream};
+
+use crate::{add_one, fake, on_driver, refused};
+
+/// Makes every kind of call, one that fails among them, and frees what it made.
+fn exercise(stream: &Stream) -> Result<()> {
+    let (start, mut x) = (stream.timestamp()?, stream.upload(&[1u32, 2])?);
+    stream.launch(&add_one()?, Grid::threads(2), (&mut x,))?;
+    assert_eq!(stream.download(&x)?.wait()?, [2, 3]);
+    stream.timestamp()?.since(&start)?;
+    refused(
+        stream.empty::<u8>(2 << 30),
+        ErrorKind::OutOfMemory,
+        &["cuMemAlloc"],
+    );
+    drop(x);
+    assert!(stream.device().pool().trim() > 0);
+    Ok(())
+}
+
+#[test]
+fn a_thread_keeps_the_context_that_it_had() {
+    on_driver(|| {
+        let devices = gpu_cuda::devices()?;
+        for expected in [(0, -1), (1, 1)] {
+            for device in &devices {
+                exercise(&device.stream("main")?)?;
+                assert_eq!((fake("fakeDepth"), fake("fakeCurrentDevice")), expected);
+            }
+            fake("fakePushSecondDevice");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn the_first_devices_buffer_is_used_and_freed_there_on_a_new_thread() {
+    on_driver(|| {
+        let devices = gpu_cuda::devices()?;
+        let first = devices[0].stream("first")?;
+        let mut x = first.upload(&[1u32, 2])?;
+        let _second = devices[1].stream("second")?.zeros::<u32>(2)?;
+        let thread = std::thread::spawn(move || {
+            first.launch(&add_one()?, Grid::threads(2), (&mut x,))?;
+            let values = first.download(&x)?.wait()?;
+            drop(x);
+            Result::<_>::Ok((values, first.device().pool().trim()))
+        });
+        assert_eq!(thread.join().unwrap()?, (vec![2, 3], 256));
+        Ok(())
+    });
+}
+
+#[test]
+fn peer_access_is_enabled_once_each_way() {
+    on_driver(|| {
+        let devices = gpu_cuda::devices()?;
+        let (here, there) = (devices[0].stream("here")?, devices[1].stream("there")?);
+        let (mut near, mut far) = (here.upload(&[1u32, 2])?, there.empty(2)?);
+        assert_eq!(fake("fakePeers"), 0);
+        here.copy(&near, &mut far)?;
+        there.launch(&add_one()?, Grid::threads(2), (&mut far,))?;
+        there.copy(&far, &mut near)?;
+        assert_eq!(
+            (here.download(&near)?.wait()?, fake("fakePeers")),
+            (vec![2, 3], 2)
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn priorities_span_the_drivers_range() {
+    on_driver(|| {
+        for (priority, number) in [
+            (Priority::Normal, 0),
+            (Priority::High, -3),
+            (Priority::Highest, -5),
+        ] {
+            gpu_cuda::devices()?[0].stream_with_priority("main", priority)?;
+            assert_eq!(fake("fakeLastPriority"), number);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_write_from_a_pinned_guard_has_finished_with_it_when_it_returns() {
+    on_driver(|| {
+        let stream = gpu_cuda::devices()?[0].stream("main")?;
+        let mut pinned = stream.device().pinned::<u8>(4)?;
+        let mut guard = pinned.write()?;
+        guard.fill(1);
+        let x = stream.upload(&guard)?;
+        guard.fill(2);
+        assert_eq!(stream.download(&x)?.wait()?, [1; 4]);
+        Ok(())
+    });
+}

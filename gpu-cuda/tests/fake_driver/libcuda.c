@@ -1,0 +1,281 @@
+// A two-device CUDA driver for tests. Device memory is the host's, and work runs as late as it may.
+// It is stricter than the real one: a misuse that CUDA might let pass aborts with a message.
+#include <pthread.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, DEINITIALIZED = 4, NOT_FOUND = 500, NOT_READY = 600, LAUNCH_FAILED = 719 };
+enum { DEVICES = 2, HOST = -1, CAPACITY = 1 << 30, DISABLE_TIMING = 2, NON_BLOCKING = 1, PORTABLE = 1 };
+
+typedef struct { int device, retained, peers; } Context;
+typedef struct Block { struct Block *next; char *start; size_t size; int device; } Block;
+typedef struct { Context *context; } Module;
+typedef struct { Context *context; int faults; } Function;
+typedef struct Stream { struct Stream *next; Context *context; struct Op *first, *last; size_t queued, done; } Stream;
+typedef struct { Context *context; int timed; Stream *stream; size_t count; double *time; } Event;
+typedef struct Op {
+    struct Op *next;
+    enum { COPY, FILL, WAIT, STAMP, ADD_ONE, FAULT } kind;
+    void *to, *from, *owned;
+    size_t size, width;
+    uint32_t value;
+} Op;
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static Context contexts[DEVICES] = {{.device = 0}, {.device = 1}};
+static Block *blocks;
+static Stream *streams;
+static int sticky, shut_down, live_streams, last_priority;
+static _Thread_local Context *stack[16];
+static _Thread_local int depth;
+
+static void require(int holds, const char *what) {
+    if (!holds) {
+        fprintf(stderr, "fake libcuda: %s\n", what);
+        abort();
+    }
+}
+static Context *current(void) { return depth ? stack[depth - 1] : NULL; }
+static int setting(const char *name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
+static void unlock(int *unused) { (void)unused; pthread_mutex_unlock(&mutex); }
+
+// Starts a call, and holds the lock until it returns.
+#define LOCKED __attribute__((cleanup(unlock))) int guard = pthread_mutex_lock(&mutex)
+#define CALL LOCKED; if (shut_down) return DEINITIALIZED
+#define IN_CONTEXT CALL; require(current() != NULL, "no context is current"); if (sticky) return sticky
+#define ON(object) IN_CONTEXT; require((object)->context == current(), "another device's context is current")
+
+static Block *block_at(const void *address) {
+    for (Block *block = blocks; block; block = block->next)
+        if ((char *)address >= block->start && (char *)address < block->start + block->size) return block;
+    return NULL;
+}
+static void owns(int device, const void *address, size_t size) {
+    Block *block = block_at(address);
+    require(block && block->device == device, "an address of the wrong memory");
+    require((char *)address + size <= block->start + block->size, "a range that leaves its allocation");
+}
+
+static int push(Stream *stream, Op op) {
+    Op *queued = memcpy(malloc(sizeof op), &op, sizeof op);
+    *(stream->first ? &stream->last->next : &stream->first) = queued;
+    stream->last = queued;
+    stream->queued++;
+    return 0;
+}
+
+// Runs one operation that `stream` needs.
+static void step(Stream *stream) {
+    while (stream->first->kind == WAIT && ((Stream *)stream->first->from)->done < stream->first->size)
+        stream = stream->first->from;
+    Op *op = stream->first;
+    struct timespec now;
+    switch (op->kind) {
+    case COPY: memcpy(op->to, op->from, op->size); break;
+    case FILL: for (size_t i = 0; i < op->size; i++) memcpy((char *)op->to + i * op->width, &op->value, op->width); break;
+    case STAMP: clock_gettime(CLOCK_MONOTONIC, &now); *(double *)op->to = now.tv_sec * 1e3 + now.tv_nsec / 1e6; break;
+    case ADD_ONE: for (size_t i = 0; i < op->size; i++) ((uint32_t *)op->to)[i]++; break;
+    case FAULT: sticky = LAUNCH_FAILED; break;
+    case WAIT: break;
+    }
+    stream->first = op->next;
+    stream->done++;
+    free(op->owned);
+    free(op);
+}
+
+// What the tests see and switch.
+int fakeLiveBlocks(void) { LOCKED; int count = 0; for (Block *b = blocks; b; b = b->next) count++; return count; }
+int fakeLiveStreams(void) { LOCKED; return live_streams; }
+int fakeRetained(void) { LOCKED; return (contexts[0].retained > 0) + 2 * (contexts[1].retained > 0); }
+int fakePeers(void) { LOCKED; return contexts[0].peers + contexts[1].peers; }
+int fakeLastPriority(void) { LOCKED; return last_priority; }
+int fakeCurrentDevice(void) { return current() ? current()->device : -1; }
+int fakeDepth(void) { return depth; }
+int fakePushSecondDevice(void) { stack[depth++] = &contexts[1]; return 0; }
+int fakeShutDown(void) { LOCKED; shut_down = 1; return 0; }
+int fakeUnknownError(void) { LOCKED; sticky = 12345; return 0; }
+
+int cuInit(unsigned flags) { return flags ? INVALID_VALUE : setting("FAKE_CUDA_INIT", 0); }
+int cuDriverGetVersion(int *version) { *version = 12040; return 0; }
+int cuGetErrorName(int status, const char **text) {
+    *text = status == OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY" : status == DEINITIALIZED ? "CUDA_ERROR_DEINITIALIZED"
+          : status == 100 ? "CUDA_ERROR_NO_DEVICE" : status == NOT_FOUND ? "CUDA_ERROR_NOT_FOUND"
+          : status == LAUNCH_FAILED ? "CUDA_ERROR_LAUNCH_FAILED" : NULL;
+    return *text ? 0 : INVALID_VALUE;
+}
+int cuGetErrorString(int status, const char **text) { return cuGetErrorName(status, text); }
+
+int cuDeviceGetCount(int *count) { *count = setting("FAKE_CUDA_DEVICES", DEVICES); return 0; }
+int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return 0; }
+int cuDeviceGetName(char *name, int room, int device) { snprintf(name, room, "Fake GPU %d", device); return 0; }
+int cuDeviceGetUuid_v2(char *uuid, int device) { memset(uuid, device + 1, 16); return 0; }
+int cuDeviceTotalMem_v2(size_t *bytes, int device) { (void)device; *bytes = CAPACITY; return 0; }
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+    enum { MAX_GRID_X = 5, PCI_BUS = 33, PCI_DEVICE = 34, PCI_DOMAIN = 50, MAJOR = 75, MINOR = 76 };
+    switch (attribute) {
+    case MAX_GRID_X: *value = INT32_MAX; break;
+    case PCI_BUS: *value = 0x1a + device; break;
+    case PCI_DEVICE: case PCI_DOMAIN: case MINOR: *value = 0; break;
+    case MAJOR: *value = 9; break;
+    default: *value = 1024;
+    }
+    return 0;
+}
+int cuDeviceCanAccessPeer(int *possible, int device, int peer) { *possible = device != peer; return 0; }
+int cuDevicePrimaryCtxRetain(Context **context, int device) { CALL; *context = &contexts[device]; (*context)->retained++; return 0; }
+
+int cuCtxGetCurrent(Context **context) { CALL; *context = current(); return 0; }
+int cuCtxPushCurrent_v2(Context *context) { CALL; require(depth < 16, "contexts are pushed and not popped"); stack[depth++] = context; return 0; }
+int cuCtxPopCurrent_v2(Context **context) { CALL; require(depth, "a pop with no push"); *context = stack[--depth]; return 0; }
+int cuCtxGetStreamPriorityRange(int *least, int *greatest) { IN_CONTEXT; *least = 0; *greatest = -5; return 0; }
+int cuCtxEnablePeerAccess(Context *peer, unsigned flags) {
+    IN_CONTEXT;
+    require(peer != current() && !flags, "a device is made its own peer");
+    current()->peers++;
+    return 0;
+}
+
+int cuStreamCreateWithPriority(Stream **stream, unsigned flags, int priority) {
+    IN_CONTEXT;
+    require(flags == NON_BLOCKING, "a stream that is ordered with the default one");
+    *stream = calloc(1, sizeof(Stream));
+    **stream = (Stream){.next = streams, .context = current()};
+    streams = *stream;
+    live_streams++;
+    last_priority = priority;
+    return 0;
+}
+// Its work still runs and its events still refer to it, so it is never freed.
+int cuStreamDestroy_v2(Stream *stream) { ON(stream); stream->context = NULL; live_streams--; return 0; }
+int cuStreamWaitEvent(Stream *stream, Event *event, unsigned flags) {
+    ON(stream);
+    require(event->stream && !flags, "a wait for an event that was never recorded");
+    return push(stream, (Op){.kind = WAIT, .from = event->stream, .size = event->count});
+}
+
+int cuEventCreate(Event **event, unsigned flags) {
+    IN_CONTEXT;
+    *event = malloc(sizeof(Event));
+    **event = (Event){.context = current(), .timed = !(flags & DISABLE_TIMING)};
+    return 0;
+}
+int cuEventDestroy_v2(Event *event) { ON(event); free(event); return 0; }
+int cuEventRecord(Event *event, Stream *stream) {
+    ON(stream);
+    require(event->context == stream->context, "an event is recorded on another device");
+    // The last recording's stamp may still be queued, so its time is not reused.
+    if (event->timed) push(stream, (Op){.kind = STAMP, .to = event->time = malloc(sizeof(double))});
+    event->stream = stream;
+    event->count = stream->queued;
+    return 0;
+}
+static int is_done(Event *event) { return event->stream->done >= event->count; }
+int cuEventQuery(Event *event) { ON(event); if (is_done(event)) return 0; step(event->stream); return NOT_READY; }
+int cuEventSynchronize(Event *event) { ON(event); while (!is_done(event)) step(event->stream); return sticky; }
+int cuEventElapsedTime_v2(float *milliseconds, Event *start, Event *end) {
+    ON(end);
+    require(start->timed && end->timed && start->context == end->context, "events that have no clock in common");
+    if (!is_done(start) || !is_done(end)) return NOT_READY;
+    *milliseconds = *end->time - *start->time;
+    return 0;
+}
+
+static int allocate(void **address, size_t size, int device) {
+    require(size > 0, "an allocation of no bytes");
+    if (size > CAPACITY || posix_memalign(address, 256, size)) return OUT_OF_MEMORY;
+    Block block = {blocks, memset(*address, 0xcd, size), size, device};
+    blocks = memcpy(malloc(sizeof block), &block, sizeof block);
+    return 0;
+}
+// Like the real one, it first waits for all work.
+static int release(void *address, int device) {
+    for (Stream *stream = streams; stream; stream = stream->next)
+        while (stream->first) step(stream);
+    Block **link = &blocks;
+    while (*link && (*link)->start != address) link = &(*link)->next;
+    Block *block = *link;
+    require(block && block->device == device, "a free of what was not allocated there");
+    *link = block->next;
+    free(block);
+    free(address);
+    return 0;
+}
+int cuMemAlloc_v2(void **address, size_t size) { IN_CONTEXT; return allocate(address, size, current()->device); }
+int cuMemFree_v2(void *address) { IN_CONTEXT; return release(address, current()->device); }
+int cuMemHostAlloc(void **address, size_t size, unsigned flags) {
+    IN_CONTEXT;
+    require(flags & PORTABLE, "pinned memory that only one device can use");
+    return allocate(address, size, HOST);
+}
+int cuMemFreeHost(void *address) { IN_CONTEXT; return release(address, HOST); }
+int cuPointerGetAttributes(unsigned count, int *attributes, unsigned **values, void *address) {
+    IN_CONTEXT;
+    require(count == 1 && *attributes == 2, "only the memory type is known");
+    Block *block = block_at(address);
+    **values = !block ? 0 : block->device == HOST ? 1 : 2;
+    return 0;
+}
+
+int cuMemcpyHtoDAsync_v2(void *to, void *from, size_t size, Stream *stream) {
+    ON(stream);
+    owns(current()->device, to, size);
+    // Pageable memory is read now, and pinned memory in its turn.
+    void *staged = block_at(from) ? NULL : memcpy(malloc(size), from, size);
+    return push(stream, (Op){.kind = COPY, .to = to, .from = staged ? staged : from, .owned = staged, .size = size});
+}
+static int copy(Stream *stream, int target, void *to, int source, void *from, size_t size) {
+    owns(target, to, size);
+    owns(source, from, size);
+    return push(stream, (Op){.kind = COPY, .to = to, .from = from, .size = size});
+}
+int cuMemcpyDtoHAsync_v2(void *to, void *from, size_t size, Stream *stream) { ON(stream); return copy(stream, HOST, to, current()->device, from, size); }
+int cuMemcpyDtoDAsync_v2(void *to, void *from, size_t size, Stream *stream) { ON(stream); return copy(stream, current()->device, to, current()->device, from, size); }
+int cuMemcpyPeerAsync(void *to, Context *target, void *from, Context *source, size_t size, Stream *stream) { ON(stream); return copy(stream, target->device, to, source->device, from, size); }
+
+static int fill(Stream *stream, void *to, uint32_t value, size_t width, size_t count) {
+    ON(stream);
+    owns(current()->device, to, width * count);
+    require((uintptr_t)to % width == 0, "a misaligned fill");
+    return push(stream, (Op){.kind = FILL, .to = to, .value = value, .width = width, .size = count});
+}
+int cuMemsetD8Async(void *to, uint8_t value, size_t count, Stream *stream) { return fill(stream, to, value, 1, count); }
+int cuMemsetD16Async(void *to, uint16_t value, size_t count, Stream *stream) { return fill(stream, to, value, 2, count); }
+int cuMemsetD32Async(void *to, uint32_t value, size_t count, Stream *stream) { return fill(stream, to, value, 4, count); }
+
+// Every module has two kernels, whatever its image: `add_one(unsigned*, size_t)` and `fault()`.
+int cuModuleLoadDataEx(Module **module, const void *image, unsigned count, int *options, void **values) {
+    IN_CONTEXT;
+    (void)image, (void)count, (void)options, (void)values;
+    *module = malloc(sizeof(Module));
+    (*module)->context = current();
+    return 0;
+}
+int cuModuleGetFunction(Function **function, Module *module, const char *name) {
+    ON(module);
+    if (strcmp(name, "add_one") && strcmp(name, "fault")) return NOT_FOUND;
+    *function = malloc(sizeof(Function));
+    **function = (Function){current(), !strcmp(name, "fault")};
+    return 0;
+}
+int cuFuncGetAttribute(int *value, int attribute, Function *function) { ON(function); (void)attribute; *value = 1024; return 0; }
+int cuFuncGetParamInfo(Function *function, size_t index, size_t *offset, size_t *size) {
+    ON(function);
+    *offset = 8 * index;
+    *size = 8;
+    return function->faults || index > 1 ? INVALID_VALUE : 0;
+}
+int cuLaunchKernel(Function *function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
+                   unsigned shared, Stream *stream, void **parameters, void **extra) {
+    ON(stream);
+    (void)shared, (void)extra;
+    require(function->context == stream->context, "a kernel that was loaded on another device");
+    require(gx && gy && gz && bx && by && bz, "an empty grid");
+    if (function->faults) return push(stream, (Op){.kind = FAULT});
+    Op op = {.kind = ADD_ONE, .to = *(void **)parameters[0], .size = *(size_t *)parameters[1]};
+    owns(current()->device, op.to, 4 * op.size);
+    return push(stream, op);
+}
