@@ -2,12 +2,13 @@
 //! hides capabilities and shows one device as several. Memory and modules pass through as they are.
 
 use std::any::Any;
+use std::ffi::c_void;
 use std::sync::{Arc, Mutex, Weak};
 use std::task::Waker;
 use std::time::Duration;
 
 use gpu_core::backend::{
-    Backend, Capability, Collective, CollectiveCall, CommunicatorOptions, Device, DeviceInfo,
+    Arg, Backend, Capability, Collective, CollectiveCall, CommunicatorOptions, Device, DeviceInfo,
     Event, KernelCode, Memory, Module, Op, Origin, Scheduler, Stream, StreamDescriptor,
 };
 use gpu_core::{Error, ErrorKind, Result};
@@ -294,6 +295,15 @@ impl Stream for Tapped<Box<dyn Stream>> {
     fn wait(&self, event: &dyn Event, origin: &Origin) -> Result<()> {
         self.tap.pass(Call::Wait)?;
         self.inner.wait(TappedEvent::inside(event)?, origin)
+    }
+
+    fn external(
+        &self,
+        uses: &[Arg<'_>],
+        origin: &Origin,
+        queue: &mut dyn FnMut(*mut c_void),
+    ) -> Result<()> {
+        self.inner.external(uses, origin, queue)
     }
 }
 

@@ -52,4 +52,8 @@ rules! {
     P2 "A mirror transfers on a private stream",
     P3 "A failed transfer is tried again",
     P4 "Versions of a product coexist",
+    C1 "Collectives match their definition",
+    C2 "Ranks agree before a call runs",
+    C3 "A missing rank is named in bounded time",
+    C4 "Queuing a collective never blocks",
 }

@@ -1,6 +1,9 @@
 //! Cases on the handles that programs use.
 
 mod arguments;
+mod collectives;
+mod disagreement;
+mod external;
 mod failure;
 mod futures;
 mod host_functions;
@@ -15,6 +18,7 @@ mod time;
 mod transfers;
 mod waits;
 mod wgsl;
+mod world;
 
 pub(crate) const CASES: &[&[crate::Case]] = &[
     order::CASES,
@@ -32,4 +36,7 @@ pub(crate) const CASES: &[&[crate::Case]] = &[
     time::CASES,
     ranges::CASES,
     mirrored::CASES,
+    external::CASES,
+    collectives::CASES,
+    disagreement::CASES,
 ];

@@ -1,4 +1,4 @@
-//! The faults that the lazy backend can have, each with the case that must catch it.
+//! The faults that a backend can be given, each with the case that must catch it.
 
 macro_rules! faults {
     ($($case:literal: $($fault:ident),+;)*) => {
@@ -52,6 +52,9 @@ faults! {
     "T1::raw::a_timestamp_is_an_event_too": TimestampsCoverNothing, RefusesClaimedTimestamps;
     "T1::raw::time_between_timestamps_covers_the_work_and_fits_the_hosts": TimeStandsStill, TimeIsInTheWrongUnit;
     "T1::raw::time_from_a_later_timestamp_is_zero": TimeRunsBothWays;
+    "C1::raw::reductions_match_their_definition": AlwaysSums, LosesARank;
+    "C1::raw::moves_match_their_definition": SkipsAllToAll, IgnoresAReceiveOffset;
+    "C1::raw::sends_match_receives_in_order": SkipsSendsAndReceives;
 }
 
 impl Fault {

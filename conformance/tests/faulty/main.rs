@@ -5,6 +5,7 @@ mod faults;
 mod lazy;
 #[path = "../suite/minimal.rs"]
 mod minimal;
+mod ranks;
 mod work;
 
 use std::process::ExitCode;
@@ -24,6 +25,14 @@ fn subject(fault: Option<Fault>) -> Subject {
     }
 }
 
+/// The lazy backend has no collectives, so their faults are put into the simulator's.
+fn subject_for(case: &str, fault: Option<Fault>) -> Subject {
+    if case.starts_with('C') {
+        return Subject::new(&format!("ranks {fault:?}"), move || ranks::open(fault));
+    }
+    subject(fault)
+}
+
 fn case(name: &str) -> Case {
     cases()
         .into_iter()
@@ -40,8 +49,11 @@ fn failure(outcome: Outcome) -> String {
 }
 
 fn is_caught(workers: &Workers, fault: Fault, name: &str) {
-    assert_eq!(workers.run(&subject(None), &case(name)), Outcome::Passed);
-    let why = failure(workers.run(&subject(Some(fault)), &case(name)));
+    assert_eq!(
+        workers.run(&subject_for(name, None), &case(name)),
+        Outcome::Passed
+    );
+    let why = failure(workers.run(&subject_for(name, Some(fault)), &case(name)));
     assert!(why.contains(fault.hangs().unwrap_or_default()), "{why}");
     assert_eq!(
         why.contains("the process died"),
@@ -100,8 +112,10 @@ fn every_rule_has_a_case_and_no_two_cases_share_a_name() {
 }
 
 fn main() -> ExitCode {
-    let faults = CAUGHT_BY.iter().map(|(fault, _)| Some(*fault));
-    serve_if_worker(&faults.chain([None]).map(subject).collect::<Vec<_>>());
+    let subjects = CAUGHT_BY
+        .iter()
+        .flat_map(|&(fault, case)| [None, Some(fault)].map(|fault| subject_for(case, fault)));
+    serve_if_worker(&subjects.collect::<Vec<_>>());
 
     fn trial(name: impl Into<String>, test: impl FnOnce() + Send + 'static) -> Trial {
         Trial::test(name, || {
