@@ -1,0 +1,29 @@
+//! The `gpulane` command.
+
+mod conform;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Tools for gpulane, one safe API for GPU streams, kernels and collectives.
+#[derive(Debug, Parser)]
+#[command(name = "gpulane", version)]
+enum Command {
+    /// Check that a device keeps every rule of gpulane's contract
+    Conform(conform::Options),
+}
+
+/// The status when a command could not do its job. It is also clap's, for bad arguments. A command
+/// that has run and found a problem exits with 1.
+const TROUBLE: u8 = 2;
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Conform(options) => conform::run(&options),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error}");
+        ExitCode::from(TROUBLE)
+    })
+}
