@@ -165,6 +165,8 @@ fn open(backend: &str, seed: u64) -> Result<Arc<dyn Backend>> {
     match backend {
         #[cfg(feature = "cuda")]
         "cuda" => gpulane::cuda::backend(),
+        #[cfg(feature = "wgpu")]
+        "wgpu" => Ok(Arc::new(gpulane::wgpu::Wgpu::new()?)),
         #[cfg(feature = "mock")]
         "mock" => Ok(gpulane::mock::Mock::builder()
             .devices(3)
