@@ -28,7 +28,7 @@ pub(super) struct FunctionWriter<'a> {
     pub bounds: Bounds<'a>,
     /// How to refer to each value that is in scope.
     pub values: Vec<Option<Written>>,
-    /// Whether the function keeps `active` up to date.
+    /// Whether the function, or the part of it that is being written, keeps `active` up to date.
     pub cooperative: bool,
     /// Where `continue` jumps to, if C++'s own will not do.
     pub continue_label: Option<String>,

@@ -51,6 +51,13 @@ impl FunctionWriter<'_> {
     }
 
     pub fn statement(&mut self, statement: &Statement) {
+        let (outer, inner) = (self.cooperative, self.needs_active(statement));
+        self.cooperative = inner;
+        self.write_statement(statement);
+        self.cooperative = outer;
+    }
+
+    fn write_statement(&mut self, statement: &Statement) {
         match *statement {
             Statement::Emit(ref range) => range.clone().for_each(|value| self.emit(value)),
             Statement::Block(ref block) => {
@@ -64,7 +71,7 @@ impl FunctionWriter<'_> {
                 ref reject,
             } => {
                 if !self.short_circuit(condition, accept, reject) {
-                    self.branch(condition, accept, reject, self.diverges(statement));
+                    self.branch(condition, accept, reject);
                 }
             }
             Statement::Switch {
@@ -72,9 +79,7 @@ impl FunctionWriter<'_> {
                 ref cases,
             } => {
                 let selector = self.value(selector);
-                self.region(self.diverges(statement), |writer, region| {
-                    writer.switch(&selector, cases, region)
-                });
+                self.region(|writer, region| writer.switch(&selector, cases, region));
             }
             Statement::Loop {
                 ref body,
@@ -83,9 +88,7 @@ impl FunctionWriter<'_> {
             } => {
                 let outer = self.continue_label.take();
                 if !self.for_loop(body, continuing, break_if) {
-                    self.region(self.cooperative, |writer, _| {
-                        writer.general_loop(body, continuing, break_if)
-                    });
+                    self.region(|writer, _| writer.general_loop(body, continuing, break_if));
                 }
                 self.continue_label = outer;
             }
@@ -201,23 +204,17 @@ impl FunctionWriter<'_> {
         }
     }
 
-    fn branch(
-        &mut self,
-        test: Handle<Expression>,
-        accept: &[Statement],
-        reject: &[Statement],
-        diverges: bool,
-    ) {
+    fn branch(&mut self, test: Handle<Expression>, accept: &[Statement], reject: &[Statement]) {
         if accept.is_empty() && !reject.is_empty() {
             let negation = Text::prefix("!", &self.value(test));
-            return self.region(diverges, |writer, region| {
+            return self.region(|writer, region| {
                 writer.open_if(&negation, region);
                 writer.block(reject);
                 writer.out.close("");
             });
         }
         let condition = self.value(test);
-        self.region(diverges, |writer, region| {
+        self.region(|writer, region| {
             writer.open_if(&condition, region);
             writer.bounds.enter(test);
             writer.block(accept);
@@ -391,7 +388,7 @@ impl FunctionWriter<'_> {
         if !rest.is_empty() {
             let label = self.made_up_name("next");
             self.continue_label = Some(label.clone());
-            self.region(self.cooperative, |writer, _| {
+            self.region(|writer, _| {
                 writer.out.open("");
                 writer.block(rest);
                 writer.out.close("");
@@ -400,7 +397,7 @@ impl FunctionWriter<'_> {
         }
         self.statements(continuing);
         if let Some(condition) = break_if {
-            self.branch(condition, &[Statement::Break], &[], self.cooperative);
+            self.branch(condition, &[Statement::Break], &[]);
         }
         self.out.close("");
     }

@@ -37,19 +37,33 @@ fn cooperates(statement: &Statement, callees: &[bool]) -> bool {
     }
 }
 
-fn jumps(statement: &Statement) -> bool {
-    statement.is_terminator() || walk::blocks(statement).into_iter().flatten().any(jumps)
+/// Whether a jump leaves the statement. The flags say that a `break` or a `continue` would not.
+fn escapes(statement: &Statement, holds_break: bool, holds_continue: bool) -> bool {
+    let (holds_break, holds_continue) = match statement {
+        Statement::Return { .. } => return true,
+        Statement::Break => return !holds_break,
+        Statement::Continue => return !holds_continue,
+        Statement::Loop { .. } => (true, true),
+        Statement::Switch { .. } => (true, holds_continue),
+        _ => (holds_break, holds_continue),
+    };
+    walk::blocks(statement)
+        .into_iter()
+        .flatten()
+        .any(|inner| escapes(inner, holds_break, holds_continue))
 }
 
 impl FunctionWriter<'_> {
-    /// Whether `active` matters inside a branching statement, or may be different after it.
-    pub fn diverges(&self, statement: &Statement) -> bool {
-        self.cooperative && (cooperates(statement, &self.unit.cooperative) || jumps(statement))
+    /// Whether `active` matters inside a statement, or may be different after it. If not, nothing
+    /// inside may vote: `active` would name threads that took another branch.
+    pub fn needs_active(&self, statement: &Statement) -> bool {
+        self.cooperative
+            && (cooperates(statement, &self.unit.cooperative) || escapes(statement, false, false))
     }
 
-    /// Runs `write` inside a `Region`, whose name it gets, if one is `needed`.
-    pub fn region(&mut self, needed: bool, write: impl FnOnce(&mut Self, Option<&str>)) {
-        if !needed {
+    /// Runs `write` inside a `Region`, whose name it gets, if `active` is being kept.
+    pub fn region(&mut self, write: impl FnOnce(&mut Self, Option<&str>)) {
+        if !self.cooperative {
             return write(self, None);
         }
         let name = self.made_up_name("region");

@@ -154,3 +154,10 @@ fn a_check_is_left_out_only_where_the_index_cannot_be_out_of_range() {
         assert!(is_checked(unsafe_twin), "{unsafe_twin}");
     }
 }
+
+#[test]
+fn a_branch_that_keeps_no_mask_has_no_votes_inside() {
+    let body = "var x = subgroupAdd(1u); if x == 3 { loop { continuing { x++; break if x > 9; } } } x = subgroupAdd(x);";
+    let text = source("", body).to_string();
+    assert!(!text.contains("Region"), "{text}");
+}

@@ -26,6 +26,10 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
         case 1u: { if x % 8 == 1 { break; } row[5] = subgroupInclusiveAdd(x); }
         default: {}
     }
+    if x % 2 == 0 {
+        var i = 0u;
+        loop { row[7] += i; continuing { i++; break if i > x % 4; } }
+    }
     if x % 5 == 0 { return; }
     row[6] = subgroupXor(x);
 }
