@@ -18,13 +18,13 @@ type Workload = fn(&Mock, usize) -> Result<()>;
 const WORKLOADS: &[(&str, usize, Workload)] = &[
     ("launches on one stream", 20_000, launches),
     ("eight streams, inferred waits", 10_000, relay),
-    ("slices, then whole reads", 10_000, slices),
-    ("allocate, use and drop", 10_000, temporaries),
+    ("slices, then whole reads", 500, slices),
+    ("allocate, use and drop", 5_000, temporaries),
     ("buffers that stay alive", 10_000, live_buffers),
-    ("short-lived streams", 5_000, streams),
+    ("short-lived streams", 2_000, streams),
     ("behind a held stream", 10_000, held),
     ("four scheduled threads", 4_000, threads),
-    ("all-reduces on four ranks", 2_500, all_reduces),
+    ("all-reduces on four ranks", 1_500, all_reduces),
 ];
 
 fn increment() -> Result<Kernel> {

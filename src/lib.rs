@@ -71,3 +71,7 @@ pub use gpu_mock as mock;
 pub use gpu_wgpu as wgpu;
 pub use select::{Choice, backends, default_device, devices, register_backend};
 pub use world::{Placement, world, world_with};
+
+#[cfg(all(doctest, feature = "mock"))]
+#[doc = include_str!("../docs/testing-without-a-gpu.md")]
+struct TestingWithoutAGpu;

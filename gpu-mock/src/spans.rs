@@ -28,6 +28,13 @@ impl<V: Clone> Spans<V> {
             .take_while(|(part, _)| !part.is_empty())
     }
 
+    /// Whether all runs lie in `range`.
+    pub fn lies_in(&self, range: &Range<usize>) -> bool {
+        let (first, last) = (self.by_end.values().next(), self.by_end.keys().next_back());
+        first.is_none_or(|(start, _)| range.start <= *start)
+            && last.is_none_or(|end| *end <= range.end)
+    }
+
     pub fn clear(&mut self, range: Range<usize>) {
         while let Some((&end, (start, value))) = self.by_end.range_mut(range.start + 1..).next()
             && range.start.max(*start) < range.end

@@ -20,7 +20,7 @@ use crate::{InferredWait, Operation};
 
 /// How many dropped streams may have work that the host has not seen complete. Past that a poll of
 /// the oldest succeeds, so that its lane can be used again.
-const LINGERING_LANES: usize = 64;
+const LINGERING_LANES: usize = 16;
 
 /// The moment after a lane's task of this number. The first is number 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -92,6 +92,11 @@ impl Machine {
 
     pub(super) fn note_access(&self, lane: usize, place: &Place, access: Access, touch: &Touch) {
         let footprints = &mut lock(&place.storage.accesses).0;
+        if access == Access::Write {
+            // What this overwrites is ordered before it, and so before whatever comes next.
+            let range = place.range();
+            footprints.retain(|other| other.latest.lane == lane || !other.touches.lies_in(&range));
+        }
         let latest = Point {
             lane,
             number: touch.number,
