@@ -15,7 +15,8 @@ cases! {
         the_librarys_own_polling_hides_no_race,
         a_pinned_guard_observes_only_its_conflicts,
         another_threads_observation_counts,
-        a_dropped_streams_work_still_races_with_new_streams;
+        a_dropped_streams_work_still_races_with_new_streams,
+        an_event_of_a_long_dropped_stream_still_orders_what_it_covers;
 }
 
 fn work_that_happens_to_finish_first_still_races(lab: &Lab) -> Check {
@@ -156,6 +157,27 @@ fn a_dropped_streams_work_still_races_with_new_streams(lab: &Lab) -> Check {
     for (value, orphan) in (0..).zip(&orphans) {
         refused(strict.download(orphan), ErrorKind::Race, &[])?;
         same(&fetch(&lenient, orphan)?, &[value])?;
+    }
+    Ok(())
+}
+
+fn an_event_of_a_long_dropped_stream_still_orders_what_it_covers(lab: &Lab) -> Check {
+    for on_the_host in [false, true] {
+        let [a, relay, b] = lab.streams(Waits::Explicit)?;
+        let x = a.upload(&[1u8])?;
+        relay.wait(&a.record()?)?;
+        let event = relay.record()?;
+        drop(relay);
+        // Far more dropped streams than the library remembers.
+        for _ in 0..150 {
+            lab.let_finish(&lab.stream()?)?;
+        }
+        if on_the_host {
+            event.wait()?
+        } else {
+            b.wait(&event)?
+        }
+        same(&fetch(&b, &x)?, &[1])?;
     }
     Ok(())
 }

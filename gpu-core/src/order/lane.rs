@@ -215,6 +215,10 @@ impl Engine {
         let mut state = self.lock();
         state.check_device(device)?;
         let id = state.take_lane(device);
+        // Waits for an observed event are skipped, so all that the last stream's events cover must
+        // count as observed along with them.
+        let last = state.seen_at_end(id);
+        state.observe(&last);
         let lane = &mut state[id];
         if let Some(failure) = lane.failures.last_mut() {
             failure.until = failure.until.min(lane.queued);
