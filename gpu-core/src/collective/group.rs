@@ -23,6 +23,8 @@ pub struct Group<'a> {
     uses: SmallVec<[Use; 2]>,
     /// Keeps each use's buffer from the pool until the tracker knows of it.
     held: SmallVec<[SharedView; 2]>,
+    /// Buffers among the uses, each with the temporary of its length that must hold a copy first.
+    pub(super) copies: Vec<(SharedView, SharedView)>,
 }
 
 /// The memory of one call.
@@ -76,6 +78,7 @@ impl Collective {
             calls: SmallVec::new(),
             uses: SmallVec::new(),
             held: SmallVec::new(),
+            copies: Vec::new(),
         };
         calls(&mut group)?;
         group.check_overlaps()?;
@@ -204,6 +207,7 @@ impl Group<'_> {
             calls,
             uses,
             held: _held,
+            copies,
         } = self;
         let Seat {
             communicator,
@@ -218,6 +222,12 @@ impl Group<'_> {
         };
         if calls.is_empty() {
             return Ok(());
+        }
+        for (from, to) in copies.iter().filter(|(from, _)| from.view().len > 0) {
+            // The copy claims all that the group uses, so that a race refuses it before anything is queued.
+            let claimed = [&uses[..], &[to.view().using(Access::Write)]].concat();
+            // SAFETY: these are two buffers of this device, of one length, and both are claimed.
+            unsafe { stream.submit_copy("collective", origin, &claimed, from.view(), to.view()) }?;
         }
         let plan = Plan {
             calls,

@@ -225,11 +225,12 @@ operations! {
 
     /// Swaps share `j` of rank `i`'s `buffer` with share `i` of rank `j`'s, through a temporary copy.
     fn all_to_all<T: Pod>(group, buffer: impl AsSliceMut<Element = T, Memory = DeviceMemory>) {
+        let mut buffer = buffer.as_slice_mut();
         group.own_share(buffer.as_slice())?;
-        group.stream.check_local(&buffer.as_slice().view, "a collective")?;
-        let mut copy = group.stream.empty(buffer.as_slice().len())?;
-        group.stream.copy(&buffer, &mut copy)?;
-        group.all_to_all_into(&copy, buffer)
+        let copy = group.stream.empty(buffer.len())?;
+        group.all_to_all_into(&copy, &mut buffer)?;
+        group.copies.push((buffer.view.share(), copy.view().share()));
+        Ok(())
     }
 
     /// Puts share `j` of rank `i`'s `from` in share `i` of rank `j`'s `to`.

@@ -74,7 +74,7 @@ impl Stream {
     /// # Safety
     ///
     /// `from` and `to` make a valid [`Op::Copy`] for this stream, and `uses` covers them.
-    pub(super) unsafe fn submit_copy(
+    pub(crate) unsafe fn submit_copy(
         &self,
         what: &'static str,
         origin: Origin,
