@@ -37,7 +37,7 @@ pub fn cases() -> Vec<Case> {
     let mut all = [
         raw::CASES.concat(),
         safe::CASES.concat(),
-        programs::CASES.to_vec(),
+        programs::CASES.concat(),
     ]
     .concat();
     all.sort_by_key(|case| case.rule);

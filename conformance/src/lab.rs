@@ -1,7 +1,6 @@
 //! The fixture of the safe tier.
 
-use std::cell::OnceCell;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytemuck::Pod;
 use gpu_core::{
@@ -22,7 +21,7 @@ pub(crate) struct Lab<const N: usize = 1> {
     pub devices: [Device; N],
     pub taps: [Arc<Tap>; N],
     pub host: Host,
-    kernels: OnceCell<Kernels>,
+    kernels: OnceLock<Kernels>,
 }
 
 impl<const N: usize> Fixture for Lab<N> {
@@ -62,17 +61,24 @@ impl<const N: usize> Lab<N> {
             devices: std::array::from_fn(|at| devices[at].with_waits(Waits::Inferred)),
             taps: std::array::from_fn(|at| probe.tap(at)),
             host,
-            kernels: OnceCell::new(),
+            kernels: OnceLock::new(),
         })
     }
 
-    /// One lab with all that the backend can do, and one where the core must stand in for it.
+    /// A lab where the core must stand in for all that a backend may lack.
+    pub fn plain(subject: &Subject) -> Check<Self> {
+        Self::disguised(
+            subject,
+            Disguise {
+                plain: true,
+                ..Disguise::default()
+            },
+        )
+    }
+
+    /// One lab with all that the backend can do, and a plain one.
     pub fn both(subject: &Subject) -> Check<[Self; 2]> {
-        let plain = Disguise {
-            plain: true,
-            ..Disguise::default()
-        };
-        Ok([Self::open(subject)?, Self::disguised(subject, plain)?])
+        Ok([Self::open(subject)?, Self::plain(subject)?])
     }
 
     /// A lab where even the smallest host slice is staged through pinned memory.

@@ -28,6 +28,7 @@ mod rule;
 mod safe;
 mod subject;
 mod worker;
+mod world;
 
 pub use case::{Case, Outcome, cases};
 pub use harness::run_as_tests;

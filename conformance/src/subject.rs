@@ -67,7 +67,8 @@ impl Subject {
         }
     }
 
-    /// Sets how many random programs run in all. The default is 300.
+    /// Sets how many random programs of one thread run. A few of several threads and of several
+    /// ranks come on top. The default is 300.
     #[must_use]
     pub fn programs(self, count: u32) -> Self {
         Self {

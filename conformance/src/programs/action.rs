@@ -181,7 +181,10 @@ enum Use<'a> {
 
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let bytes = |data: &[u8]| format!("&{data:?} as &[u8]");
+        let bytes = |data: &[u8]| match data {
+            [] => "[0u8; 0]".to_owned(),
+            _ => format!("{data:?}"),
+        };
         let (then, call) = match &self.call {
             Call::DropStream { s } => return write!(f, "drop(s{s});"),
             Call::DropMemory { m } => return write!(f, "drop(m{m});"),
@@ -208,7 +211,7 @@ impl fmt::Display for Action {
             ),
             Call::Upload { s, m, data } => (
                 Use::Bind(format!("mut m{m}")),
-                format!("s{s}.upload({})", bytes(data)),
+                format!("s{s}.upload::<u8>(&{})", bytes(data)),
             ),
             Call::Empty { s, m, len } => (
                 Use::Bind(format!("mut m{m}")),
@@ -352,4 +355,83 @@ pub(super) fn listing(program: &[Action], failed: usize) -> String {
     }
     lines.extend(program.iter().map(Action::to_string));
     lines.join("\n    ") + " // Fails here.\n    Ok(())\n}"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::generate::{Kind, Step};
+    use super::*;
+
+    /// Proves that the listing compiles.
+    #[allow(unused, clippy::all, reason = "it is only compiled")]
+    mod pasted {
+        use gpu_core::*;
+        include!("listing.txt");
+    }
+
+    #[test]
+    fn a_program_with_every_kind_of_call_prints_as_rust() {
+        use Kind::*;
+        let kinds = [
+            Stream,
+            Stream,
+            Upload,
+            Pinned,
+            Empty,
+            Copy,
+            Copy,
+            Fill,
+            Write,
+            Mix,
+            Stall,
+            HostFn,
+            NewMirror,
+            FromMirror,
+            Download,
+            Take,
+            Download,
+            Take,
+            Download,
+            DropDownload,
+            Read,
+            ReadGuard,
+            WriteGuard,
+            Hold,
+            Record,
+            Wait,
+            Observe,
+            Observe,
+            Observe,
+            Hold,
+            Release,
+            Trim,
+            WrongLength,
+            DropMemory,
+            FailingHostFn,
+            DropStream,
+        ];
+        let step = |(at, kind)| Step {
+            kind,
+            stream: 0,
+            picks: [0, at % 2],
+            part: Some([0, 4, 4]),
+            value: 3,
+            device: 0,
+            waits: Waits::Explicit,
+            how: [
+                super::Observe::Await,
+                super::Observe::Wait,
+                super::Observe::Poll,
+            ][at % 3],
+        };
+        let program = super::super::steps::plan(
+            &Vec::from_iter(kinds.into_iter().enumerate().map(step)),
+            true,
+        );
+        let printed = listing(&program, program.len() - 1);
+        assert!(
+            printed.lines().eq(include_str!("listing.txt").lines()),
+            "listing.txt should hold:\n{printed}"
+        );
+    }
 }

@@ -6,10 +6,10 @@ use gpu_core::{
     Buffer, Collective, ErrorKind, Number, Reduce, Result, SliceMut, Stream, Waits, bf16, f16,
 };
 
-use super::world::World;
 use crate::Subject;
 use crate::check::{Check, equal, refused, same};
 use crate::lab::{POLICIES, fetch};
+use crate::world::World;
 
 cases! {
     O3: refilling_a_bucket_does_not_overtake_its_all_reduce;

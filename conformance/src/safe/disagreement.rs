@@ -2,16 +2,19 @@
 
 use std::time::Duration;
 
-use gpu_core::ErrorKind::{Deadlock, DeviceLost, Mismatch, OutOfMemory, PeerLost, Timeout};
+use gpu_core::ErrorKind::{
+    Deadlock, DeviceLost, Mismatch, Other, OutOfMemory, PeerLost, Race, Timeout,
+};
 use gpu_core::{Buffer, Collective, Error, Reduce, Result, Stream, Waits};
 
-use super::world::{World, connect};
 use crate::Subject;
 use crate::check::{Check, equal, refused, same};
 use crate::lab::fetch;
 use crate::probe::Call;
+use crate::world::{World, connect};
 
 cases! {
+    O6: a_refused_collective_leaves_no_trace;
     F3: a_failed_collective_fails_what_follows_it_for_good_and_nothing_else;
     C2: one_rank_with_another_count_is_a_mismatch_on_all,
         every_argument_is_compared,
@@ -307,6 +310,32 @@ fn the_survivors_can_regroup(subject: &Subject) -> Check {
                 Ok(fetch(&stream, &x)?[0])
             })?;
             same(&sums, &[3, 3])
+        },
+    )
+}
+
+fn a_refused_collective_leaves_no_trace(subject: &Subject) -> Check {
+    World::<1>::each(
+        subject,
+        |World {
+             ranks,
+             streams: [stream],
+             lab,
+         }| {
+            let [other] = lab.streams(Waits::Explicit)?;
+            let mut x = other.upload(&[1u32; 2])?;
+            other.sync()?;
+            let _unordered_read = other.download(&x)?;
+            refused(ranks[0].all_reduce(&stream, &mut x, Reduce::Sum), Race, &[])?;
+            refused(ranks[0].all_to_all(&stream, &mut x), Race, &[])?;
+            other.fill(&mut x, 2)?;
+            other.sync()?;
+            let abandoned = ranks[0].group(&stream, |group| {
+                group.all_to_all(&mut x)?;
+                Err(Error::other("planned"))
+            });
+            refused(abandoned, Other, &["planned"])?;
+            Ok(other.fill(&mut x, 3)?)
         },
     )
 }

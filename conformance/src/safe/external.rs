@@ -31,17 +31,12 @@ fn the_uses_of_foreign_code_are_tracked_like_a_launchs(lab: &Lab) -> Check {
     let [a, b] = lab.streams(Waits::Explicit)?;
     let (mut x, mut y) = (a.upload(&[1u32; 4])?, a.upload(&[2u32; 4])?);
     // SAFETY: the closure queues nothing.
-    refused(
-        unsafe { b.external((&x,), |_| Ok(())) },
-        ErrorKind::Race,
-        &[],
-    )?;
+    let early = unsafe { b.external((&x,), |_| Ok(())) };
+    refused(early, ErrorKind::Race, &[])?;
     a.sync()?;
     // SAFETY: as above.
-    equal(
-        unsafe { a.external((&x, y.slice_mut(1..3)?), |raw| Ok(raw.region(1)?.range())) }?,
-        4..12,
-    )?;
+    let bytes = unsafe { a.external((&x, y.slice_mut(1..3)?), |raw| Ok(raw.region(1)?.range())) }?;
+    equal(bytes, 4..12)?;
     refused(b.fill(&mut x, 0), ErrorKind::Race, &["external"])?;
     refused(b.download(y.slice(2..)?), ErrorKind::Race, &["external"])?;
     same(

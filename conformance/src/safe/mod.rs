@@ -18,7 +18,6 @@ mod time;
 mod transfers;
 mod waits;
 mod wgsl;
-mod world;
 
 pub(crate) const CASES: &[&[crate::Case]] = &[
     order::CASES,

@@ -2,6 +2,7 @@
 
 use gpu_core::{Capability, DeviceKind, ErrorKind, Grid, Kernel, Result};
 
+use crate::Subject;
 use crate::check::{Check, refused, same};
 use crate::lab::{Lab, fetch};
 
@@ -167,7 +168,7 @@ fn a_struct_reaches_a_uniform_whole(lab: &Lab) -> Check {
     same(&fetch(&stream, &out)?, &[0.5])
 }
 
-fn a_source_with_an_error_names_its_line(_: &crate::Subject) -> Check {
+fn a_source_with_an_error_names_its_line(_: &Subject) -> Check {
     let source = "@compute @workgroup_size(1)\nfn main() { let a = missing; }";
     refused(
         Kernel::wgsl(source, "main"),

@@ -1,4 +1,4 @@
-//! The fixture of the cases on collectives.
+//! The fixture of the cases and programs on collectives.
 
 use std::fmt::Debug;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::check::{Check, Stop, same};
 use crate::lab::{Lab, fetch};
 
 /// `N` ranks in this process, each with a stream under `Waits::Explicit`.
-pub(super) struct World<const N: usize> {
+pub(crate) struct World<const N: usize> {
     pub ranks: Vec<Collective>,
     pub streams: [Stream; N],
     pub lab: Lab<N>,
@@ -66,7 +66,7 @@ impl<const N: usize> World<N> {
     }
 }
 
-pub(super) fn connect<const N: usize>(lab: &Lab<N>, timeout: Duration) -> Check<Vec<Collective>> {
+pub(crate) fn connect<const N: usize>(lab: &Lab<N>, timeout: Duration) -> Check<Vec<Collective>> {
     match Collective::connect(
         &lab.devices,
         &CommunicatorOptions::default().with_timeout(timeout),

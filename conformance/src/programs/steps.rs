@@ -1,0 +1,337 @@
+//! Turns random steps into the model's calls.
+
+use gpu_core::ErrorKind;
+
+use super::action::{Action, Call, Place};
+use super::generate::{Kind, Step};
+use super::model::Model;
+use crate::check::noise;
+use crate::kernels::mix;
+
+const LENGTHS: [usize; 6] = [8, 16, 16, 23, 0, 300];
+
+/// The program that `steps` stand for. It ends by reading all that is still alive.
+pub(super) fn plan(steps: &[Step], has_kernels: bool) -> Vec<Action> {
+    let mut model = Model::default();
+    for step in steps
+        .iter()
+        .filter(|step| has_kernels || !matches!(step.kind, Kind::Mix | Kind::Stall))
+    {
+        // A step that finds no handle to suit it does nothing.
+        let _ = model.take(step);
+    }
+    model.finish();
+    model.program
+}
+
+fn pick(keys: impl Iterator<Item = usize>, choice: usize) -> Option<usize> {
+    let keys: Vec<_> = keys.collect();
+    keys.get(choice.checked_rem(keys.len())?).copied()
+}
+
+impl Model {
+    fn memory(&self, choice: usize, suits: impl Fn(Option<usize>) -> bool) -> Option<usize> {
+        pick(
+            self.memories
+                .iter()
+                .filter(|(_, memory)| suits(memory.device))
+                .map(|(m, _)| *m),
+            choice,
+        )
+    }
+
+    fn place(&self, step: &Step, suits: impl Fn(Option<usize>) -> bool) -> Option<Place> {
+        let memory = self.memory(step.picks[0], suits)?;
+        let all = self.memories[&memory].bytes.len();
+        let range = step.part.map_or(0..all, |[start, _, len]| {
+            let start = start % (all + 1);
+            start..start + len % (all - start + 1)
+        });
+        Some(Place { memory, range })
+    }
+
+    /// A source and a destination of equal length in whole `unit`s, which do not overlap.
+    fn pair(
+        &self,
+        step: &Step,
+        unit: usize,
+        suits: impl Fn(Option<usize>) -> bool,
+    ) -> Option<(Place, Place)> {
+        let to = self.place(step, &suits)?;
+        let source = self.memory(step.picks[1], &suits)?;
+        let all = self.memories[&source].bytes.len();
+        let from = step.part.map_or(0, |[_, start, _]| start % (all + 1)) / unit * unit;
+        let start = to.range.start / unit * unit;
+        let apart = if source == to.memory {
+            from.abs_diff(start)
+        } else {
+            usize::MAX
+        };
+        let len = to.range.len().min(all - from).min(apart) / unit * unit;
+        Some((
+            Place {
+                memory: source,
+                range: from..from + len,
+            },
+            Place {
+                range: start..start + len,
+                ..to
+            },
+        ))
+    }
+
+    fn take(&mut self, step: &Step) -> Option<()> {
+        let (id, value, device) = (self.next(), step.value, step.device);
+        let (len, pinned) = (
+            LENGTHS[step.picks[0] % LENGTHS.len()],
+            |at: Option<usize>| at.is_none(),
+        );
+        match step.kind {
+            Kind::Stream => (self.streams.len() < 5)
+                .then(|| self.add_stream(device, step.waits))
+                .map(drop),
+            Kind::Pinned => {
+                self.add_memory(id, None, len);
+                self.emit(Call::Pinned { device, m: id, len }, None)
+            }
+            Kind::DropMemory => {
+                let m = self.memory(step.picks[0], |_| true)?;
+                self.memories.remove(&m);
+                self.emit(Call::DropMemory { m }, None)
+            }
+            // Freeing waits for the whole device on some drivers, which would hide much if it were common.
+            Kind::Trim => (value < 64).then(|| self.emit(Call::Trim { device }, None))?,
+            Kind::NewMirror => {
+                self.table = noise(16, value);
+                self.emit(
+                    Call::NewMirror {
+                        data: self.table.clone(),
+                    },
+                    None,
+                )
+            }
+            Kind::Take => self.take_download(
+                pick(self.downloads.keys().copied(), step.picks[0])?,
+                step.how,
+            ),
+            Kind::DropDownload => {
+                let d = pick(self.downloads.keys().copied(), step.picks[0])?;
+                self.downloads.remove(&d);
+                self.emit(Call::DropDownload { d }, None)
+            }
+            Kind::ReadGuard => self.read_guard(self.place(step, pinned)?),
+            Kind::WriteGuard => {
+                let to = self.place(step, pinned)?;
+                self.guard(
+                    Call::WriteGuard {
+                        to: to.clone(),
+                        value,
+                    },
+                    None,
+                    Some(&to),
+                )?;
+                self.set(&to, std::iter::repeat(value));
+                Some(())
+            }
+            Kind::Observe => {
+                let e = pick(self.events.keys().copied(), step.picks[0])?;
+                let past = self.events[&e].clone();
+                if !past.needed.is_disjoint(&self.holds) {
+                    self.emit(Call::NotDone { e }, None);
+                }
+                self.observe(&past);
+                self.emit(Call::Observe { e, how: step.how }, None)
+            }
+            Kind::Release => {
+                let h = pick(self.holds.iter().copied(), step.picks[0])?;
+                self.holds.remove(&h);
+                self.emit(Call::Release { h }, None)
+            }
+            _ => self.take_on(pick(self.streams.keys().copied(), step.stream)?, step, len),
+        }
+    }
+
+    /// The steps that need a stream.
+    fn take_on(&mut self, s: usize, step: &Step, len: usize) -> Option<()> {
+        let (id, value, here) = (self.next(), step.value, Some(self.streams[&s].device));
+        let local = |at| at == here;
+        match step.kind {
+            Kind::DropStream => {
+                (self.streams.len() > 1).then(|| self.streams.remove(&s))?;
+                self.emit(Call::DropStream { s }, None)
+            }
+            Kind::Upload | Kind::Empty | Kind::Stall | Kind::FromMirror
+                if self.streams[&s].failed =>
+            {
+                self.emit(Call::Empty { s, m: id, len }, Some(ErrorKind::Other))
+            }
+            Kind::Upload => {
+                let (to, data) = (self.add_memory(id, here, len), noise(len, value));
+                self.set(&to, data.clone());
+                self.queue(s, Call::Upload { s, m: id, data }, None, Some(&to))
+            }
+            Kind::Empty => {
+                let to = self.add_memory(id, here, len);
+                self.emit(Call::Empty { s, m: id, len }, None);
+                // The first user may be any stream, and must not race with the block's last owner.
+                let users = self
+                    .streams
+                    .iter()
+                    .filter(|(_, other)| local(Some(other.device)) && !other.failed);
+                let s = pick(users.map(|(s, _)| *s), step.picks[1])?;
+                self.set(&to, std::iter::repeat(value));
+                self.queue(
+                    s,
+                    Call::Fill {
+                        s,
+                        to: to.clone(),
+                        value,
+                    },
+                    None,
+                    Some(&to),
+                )
+            }
+            Kind::Fill => {
+                let to = self.place(step, local)?;
+                self.queue(
+                    s,
+                    Call::Fill {
+                        s,
+                        to: to.clone(),
+                        value,
+                    },
+                    None,
+                    Some(&to),
+                )?;
+                self.set(&to, std::iter::repeat(value));
+                Some(())
+            }
+            Kind::Write => {
+                let to = self.place(step, local)?;
+                let data = noise(to.range.len(), value);
+                self.queue(
+                    s,
+                    Call::Write {
+                        s,
+                        to: to.clone(),
+                        data: data.clone(),
+                    },
+                    None,
+                    Some(&to),
+                )?;
+                self.set(&to, data);
+                Some(())
+            }
+            Kind::Copy => {
+                let (from, to) = self.pair(step, 1, |_| true)?;
+                let call = Call::Copy {
+                    s,
+                    from: from.clone(),
+                    to: to.clone(),
+                };
+                let ends = [&from, &to].map(|end| self.memories[&end.memory].device);
+                if !ends.contains(&here) && ends != [None; 2] {
+                    return self.emit(call, Some(ErrorKind::WrongDevice));
+                }
+                self.queue(s, call, Some(&from), Some(&to))?;
+                let values = self.values(&from);
+                self.set(&to, values);
+                Some(())
+            }
+            Kind::Mix => {
+                let ((from, to), a) = (self.pair(step, 4, local)?, u32::from(value) | 1);
+                self.queue(
+                    s,
+                    Call::Mix {
+                        s,
+                        a,
+                        from: from.clone(),
+                        to: to.clone(),
+                    },
+                    Some(&from),
+                    Some(&to),
+                )?;
+                let [x, y] = [&from, &to]
+                    .map(|end| bytemuck::pod_collect_to_vec::<u8, u32>(&self.values(end)));
+                self.set(
+                    &to,
+                    x.into_iter()
+                        .zip(y)
+                        .flat_map(|(x, y)| mix(a, x, y).to_ne_bytes()),
+                );
+                Some(())
+            }
+            Kind::Stall => self.queue(s, Call::Stall { s }, None, None),
+            Kind::HostFn | Kind::FailingHostFn => {
+                let (to, fails) = (
+                    self.place(step, |at| at.is_none())?,
+                    step.kind != Kind::HostFn,
+                );
+                self.queue(
+                    s,
+                    Call::HostFn {
+                        s,
+                        to: to.clone(),
+                        fails,
+                    },
+                    None,
+                    Some(&to),
+                )?;
+                let values = self.values(&to);
+                self.set(&to, values.into_iter().map(|byte| byte.wrapping_add(1)));
+                // Until the host has seen the failure, later calls could go either way.
+                fails.then(|| self.release_for(&self.work[&id].clone()))?;
+                self.failed.insert(id);
+                self.streams.get_mut(&s)?.failed = true;
+                self.sync(s)
+            }
+            Kind::FromMirror => {
+                let mut to = self.place(step, local).filter(|_| !self.table.is_empty())?;
+                to.range.end = to.range.end.min(to.range.start + self.table.len());
+                self.queue(s, Call::FromMirror { s, to: to.clone() }, None, Some(&to))?;
+                self.set(&to, self.table.clone());
+                Some(())
+            }
+            Kind::Download => {
+                let from = self.place(step, local)?;
+                self.queue(
+                    s,
+                    Call::Download {
+                        s,
+                        d: id,
+                        from: from.clone(),
+                    },
+                    Some(&from),
+                    None,
+                )?;
+                let download = (self.past(s).clone(), self.values(&from));
+                self.downloads.insert(id, download).map(drop)
+            }
+            Kind::Read => self.read(s, self.place(step, local)?),
+            Kind::Record => self.record(s).map(drop),
+            Kind::Wait => self.wait(s, pick(self.events.keys().copied(), step.picks[0])?),
+            Kind::Follow => {
+                let e = self.record(pick(self.streams.keys().copied(), step.picks[0])?)?;
+                self.wait(s, e)
+            }
+            Kind::Sync => self.sync(s),
+            Kind::Hold => {
+                self.queue(s, Call::Hold { s, h: id }, None, None)?;
+                self.holds.insert(id).then_some(())
+            }
+            Kind::WrongLength => {
+                let to = self.place(step, local)?;
+                let data = noise(to.range.len() + 1, value);
+                self.emit(
+                    Call::Write { s, to, data },
+                    Some(ErrorKind::InvalidArgument),
+                )
+            }
+            Kind::WrongDevice => {
+                let to = self.place(step, |at| at.is_some() && at != here)?;
+                self.emit(Call::Fill { s, to, value }, Some(ErrorKind::WrongDevice))
+            }
+            _ => None,
+        }
+    }
+}
