@@ -111,6 +111,27 @@ fn every_rule_has_a_case_and_no_two_cases_share_a_name() {
     assert!(names.windows(2).all(|pair| pair[0] != pair[1]));
 }
 
+fn the_manual_quotes_the_minimal_backend_as_it_is() {
+    let squeezed = |text: &str| text.split_whitespace().collect::<String>();
+    let manual = std::fs::read_to_string(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../docs/writing-a-backend.md"
+    ))
+    .unwrap();
+    let blocks = manual
+        .split("```rust")
+        .skip(1)
+        .filter_map(|rest| rest.split("```").next());
+    let quotes: Vec<_> = blocks.filter(|block| !block.contains("suite!")).collect();
+    assert_eq!(quotes.len(), 2);
+    for quote in quotes {
+        assert!(
+            squeezed(include_str!("../suite/minimal.rs")).contains(&squeezed(quote)),
+            "{quote}"
+        );
+    }
+}
+
 fn main() -> ExitCode {
     let subjects = CAUGHT_BY
         .iter()
@@ -129,6 +150,7 @@ fn main() -> ExitCode {
     let mut trials = trials![
         a_failing_program_shrinks_to_a_few_lines_of_rust,
         an_expected_failure_must_fail,
+        the_manual_quotes_the_minimal_backend_as_it_is,
         a_missing_capability_is_unsupported_with_its_name,
         every_rule_has_a_case_and_no_two_cases_share_a_name
     ];
