@@ -176,10 +176,8 @@ fn a_forked_child_gets_an_error_that_names_the_fork() {
         }
         let mut status = -1;
         // SAFETY: `status` outlives the call.
-        assert_eq!(
-            (unsafe { libc::waitpid(child, &mut status, 0) }, status),
-            (child, 0)
-        );
+        let ended = unsafe { libc::waitpid(child, &mut status, 0) };
+        assert_eq!((ended, status), (child, 0));
         assert_eq!(stream.download(&x)?.wait()?, [1]);
         Ok(())
     });

@@ -16,11 +16,8 @@ fn a_fault_sticks_and_takes_the_other_device_with_it() {
         let (stream, other) = (devices[0].stream("main")?, devices[1].stream("other")?);
         let (x, mut y) = (stream.zeros::<u32>(4)?, other.zeros::<u32>(4)?);
         // SAFETY: the fake driver's kernel of this name has no parameters and touches nothing.
-        stream.launch(
-            &unsafe { NativeKernel::ptx("", "fault").declare() }?,
-            Grid::threads(1),
-            (),
-        )?;
+        let fault = unsafe { NativeKernel::ptx("", "fault").declare() }?;
+        stream.launch(&fault, Grid::threads(1), ())?;
         let words = ["CUDA_ERROR_LAUNCH_FAILED", "compute-sanitizer"];
         let first = refused(stream.download(&x)?.wait(), KernelFault, &words);
         let later = refused(stream.zeros::<u8>(1), DeviceLost, &[]);
