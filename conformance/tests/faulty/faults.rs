@@ -47,8 +47,8 @@ faults! {
     "K1::raw::a_launch_keeps_the_values_that_it_was_given": SharesValuesAmongLaunches;
     "K1::raw::a_grid_runs_along_all_three_axes": DropsTheGridsThirdAxis;
     "F2::raw::the_backend_and_its_device_have_names": HasANameThatCannotBeTyped;
-    "F3::raw::a_kernel_fault_reaches_the_host_and_repeats": SwallowsAFault, ReportsAFaultOnce;
-    "F3::raw::a_kernel_fault_reaches_pollers_and_wakers": AFaultWakesNobody, PollsNeverSeeAFault;
+    "F3::raw::a_kernel_fault_reaches_the_host_and_repeats": SwallowsAnError, ReportsAFaultOnce;
+    "F3::raw::a_kernel_fault_reaches_pollers_and_wakers": AFaultWakesNobody, PollsNeverSeeAnError;
     "T1::raw::a_timestamp_is_an_event_too": TimestampsCoverNothing, RefusesClaimedTimestamps;
     "T1::raw::time_between_timestamps_covers_the_work_and_fits_the_hosts": TimeStandsStill, TimeIsInTheWrongUnit;
     "T1::raw::time_from_a_later_timestamp_is_zero": TimeRunsBothWays;
@@ -63,7 +63,7 @@ impl Fault {
         use Fault::*;
         match self {
             HangsInAWait => Some("time limit"),
-            StartsWorkOnlyInAWait | PollsNeverSeeAFault => Some("Timeout"),
+            StartsWorkOnlyInAWait | PollsNeverSeeAnError => Some("Timeout"),
             ForgetsASecondWaker | ForgetsTheWakerOfACompleteEvent | AFaultWakesNobody => {
                 Some("gave up")
             }

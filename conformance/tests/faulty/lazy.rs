@@ -69,7 +69,7 @@ impl World {
         self.queues[queue].done += 1;
         match self.queues[queue].pending.pop_front() {
             Some(Command::Work(work)) => match work.run(fault) {
-                Err(error) if fault != Some(SwallowsAFault) => self.lost = Some(error),
+                Err(error) if fault != Some(SwallowsAnError) => self.lost = Some(error),
                 _ => {}
             },
             Some(Command::Stamp(time)) => *time.lock().unwrap() = Instant::now(),
@@ -315,7 +315,7 @@ impl Event for LazyEvent {
         } else {
             self.point
         };
-        if lazy.has(PollsNeverSeeAFault) && world.lost.is_some() {
+        if lazy.has(PollsNeverSeeAnError) && world.lost.is_some() {
             return Ok(false);
         }
         world.health(lazy.fault)?;
