@@ -18,7 +18,7 @@ type Workload = fn(&Mock, usize) -> Result<()>;
 const WORKLOADS: &[(&str, usize, Workload)] = &[
     ("launches on one stream", 20_000, launches),
     ("eight streams, inferred waits", 10_000, relay),
-    ("slices, then whole reads", 500, slices),
+    ("slices, then whole reads", 10_000, slices),
     ("allocate, use and drop", 5_000, temporaries),
     ("buffers that stay alive", 10_000, live_buffers),
     ("short-lived streams", 2_000, streams),

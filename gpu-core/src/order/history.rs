@@ -6,7 +6,7 @@ use std::panic::Location;
 
 use smallvec::SmallVec;
 
-use super::clock::{Clock, Point, keep_latest};
+use super::clock::{Clock, LaneId, Point, keep_latest};
 use crate::backend::Access;
 
 /// One access.
@@ -54,20 +54,61 @@ impl Run {
             self.reads.push(record);
         }
     }
+}
 
-    fn is_empty(&self) -> bool {
-        self.write.is_none() && self.reads.is_empty()
+/// Accesses to bytes that do not overlap, by start, each with its end.
+#[derive(Debug, Default)]
+struct Parts(BTreeMap<usize, (usize, Record)>);
+
+impl Parts {
+    fn overlapping(&self, range: &Range<usize>) -> impl Iterator<Item = (&Record, Range<usize>)> {
+        let parts = self.0.range(..range.end).rev();
+        parts
+            .take_while(|(_, (end, _))| *end > range.start)
+            .map(|(&start, (end, record))| (record, start.max(range.start)..range.end.min(*end)))
+    }
+
+    fn clear(&mut self, range: &Range<usize>) {
+        while let Some((&start, (end, record))) = self.0.range_mut(..range.end).next_back()
+            && *end > range.start
+        {
+            let tail = (*end > range.end).then(|| (*end, record.clone()));
+            if start < range.start {
+                *end = range.start;
+            } else {
+                self.0.remove(&start);
+            }
+            self.0.extend(tail.map(|tail| (range.end, tail)));
+        }
+    }
+
+    fn set(&mut self, range: &Range<usize>, record: Record) {
+        match self.0.get_mut(&range.start) {
+            Some((end, old)) if *end == range.end => *old = record,
+            _ => {
+                self.clear(range);
+                self.0.insert(range.start, (range.end, record));
+            }
+        }
     }
 }
 
-/// Most buffers are only ever used whole, and never build the map.
+/// Most buffers are only ever used whole, and never build the maps.
+///
+/// Reads are kept apart from writes, so that a read of many small writes replaces one entry and
+/// does not have to be added to each.
 #[derive(Debug, Default)]
 pub(crate) struct History {
     bytes: usize,
-    /// The history of all bytes, while `parts` is empty.
+    /// The history of all bytes, unless it is `in_parts`.
     whole: Run,
-    /// Runs that do not overlap, by start, each with its end. Bytes between them have no history.
-    parts: BTreeMap<usize, (usize, Run)>,
+    in_parts: bool,
+    /// The last write of each byte.
+    writes: Parts,
+    /// Each lane's last read of each byte, if no write has come since.
+    reads: Vec<(LaneId, Parts)>,
+    /// For each lane in `writes`, a point at or after its last one there.
+    last_writes: SmallVec<[Point; 2]>,
     /// How many parts the last compaction kept.
     kept: usize,
 }
@@ -76,13 +117,19 @@ impl History {
     /// Forgets everything, to serve a buffer of `bytes` bytes.
     #[inline]
     pub fn reset(&mut self, bytes: usize) {
+        if self.in_parts {
+            *self = Self::default();
+        }
         self.bytes = bytes;
         self.whole.write = None;
         self.whole.reads.clear();
-        if !self.parts.is_empty() {
-            self.parts.clear();
-            self.kept = 0;
-        }
+    }
+
+    /// A quick proof that every write is `ordered`, for a history with too many to look at each. What
+    /// holds for a point must hold for the earlier ones of its lane.
+    #[inline]
+    pub fn has_only_writes(&self, ordered: impl Fn(Point) -> bool) -> bool {
+        self.in_parts && self.last_writes.iter().copied().all(ordered)
     }
 
     /// Visits each earlier access that an `access` of `range` conflicts with, and the bytes in common.
@@ -96,20 +143,22 @@ impl History {
         if range.is_empty() {
             return;
         }
-        if self.parts.is_empty() {
+        if !self.in_parts {
             return self
                 .whole
                 .conflicts(access, |record, how| visit(record, how, range.clone()));
         }
-        let overlapping = self
-            .parts
-            .range(..range.end)
-            .rev()
-            .take_while(|(_, (end, _))| *end > range.start);
-        for (&start, (end, run)) in overlapping {
-            run.conflicts(access, |record, how| {
-                visit(record, how, start.max(range.start)..range.end.min(*end))
-            });
+        for (record, common) in self.writes.overlapping(range) {
+            visit(record, Access::Write, common);
+        }
+        if access == Access::Write {
+            for (record, common) in self
+                .reads
+                .iter()
+                .flat_map(|(_, reads)| reads.overlapping(range))
+            {
+                visit(record, Access::Read, common);
+            }
         }
     }
 
@@ -124,76 +173,73 @@ impl History {
     /// Adds an access. A write takes the place of all earlier accesses to its bytes.
     #[inline]
     pub fn add(&mut self, range: &Range<usize>, access: Access, record: Record) {
-        if range.len() == self.bytes && self.parts.is_empty() {
+        if range.len() == self.bytes && !self.in_parts {
             self.whole.add(access, record);
         } else if !range.is_empty() {
-            self.add_in_parts(range.clone(), access, record);
+            self.add_in_parts(range, access, record);
         }
     }
 
-    fn add_in_parts(&mut self, range: Range<usize>, access: Access, record: Record) {
-        if let Some((_, run)) = self
-            .parts
-            .get_mut(&range.start)
-            .filter(|(end, _)| *end == range.end)
-        {
-            return run.add(access, record);
-        }
+    fn add_in_parts(&mut self, range: &Range<usize>, access: Access, record: Record) {
         if range.len() == self.bytes && access == Access::Write {
             self.reset(self.bytes);
             return self.whole.add(access, record);
         }
-        if !self.whole.is_empty() {
-            self.parts
-                .insert(0, (self.bytes, std::mem::take(&mut self.whole)));
+        if !std::mem::replace(&mut self.in_parts, true) {
+            let (all, Run { write, reads }) = (0..self.bytes, std::mem::take(&mut self.whole));
+            write
+                .into_iter()
+                .for_each(|write| self.add_part(&all, Access::Write, write));
+            reads
+                .into_iter()
+                .for_each(|read| self.add_part(&all, Access::Read, read));
         }
-        self.split_at(range.start);
-        self.split_at(range.end);
-        let mut gaps = SmallVec::<[Range<usize>; 2]>::new();
-        let mut covered = range.start;
+        self.add_part(range, access, record);
+    }
+
+    fn add_part(&mut self, range: &Range<usize>, access: Access, record: Record) {
+        let lane = record.point.lane;
         if access == Access::Write {
-            while let Some((&start, _)) = self.parts.range(range.clone()).next() {
-                self.parts.remove(&start);
-            }
+            self.reads
+                .iter_mut()
+                .for_each(|(_, reads)| reads.clear(range));
+            keep_latest(&mut self.last_writes, record.point);
+            return self.writes.set(range, record);
         }
-        for (&start, (end, run)) in self.parts.range_mut(range.clone()) {
-            run.add(access, record.clone());
-            gaps.extend((covered < start).then_some(covered..start));
-            covered = *end;
-        }
-        for gap in gaps
-            .into_iter()
-            .chain((covered < range.end).then_some(covered..range.end))
-        {
-            let mut run = Run::default();
-            run.add(access, record.clone());
-            self.parts.insert(gap.start, (gap.end, run));
-        }
+        let at = self
+            .reads
+            .iter()
+            .position(|(reader, _)| *reader == lane)
+            .unwrap_or_else(|| {
+                self.reads.push((lane, Parts::default()));
+                self.reads.len() - 1
+            });
+        self.reads[at].1.set(range, record);
     }
 
-    fn split_at(&mut self, at: usize) {
-        if let Some((_, (end, run))) = self.parts.range_mut(..at).next_back()
-            && *end > at
-        {
-            let tail = (std::mem::replace(end, at), run.clone());
-            self.parts.insert(at, tail);
-        }
+    fn parts(&self) -> usize {
+        self.writes.0.len()
+            + self
+                .reads
+                .iter()
+                .map(|(_, reads)| reads.0.len())
+                .sum::<usize>()
     }
 
-    /// Whether the map has doubled since the last [`compact`](Self::compact).
+    /// Whether the maps have doubled since the last [`compact`](Self::compact).
     #[inline]
     pub fn is_overgrown(&self) -> bool {
-        self.parts.len() > 2 * self.kept + 64
+        self.in_parts && self.parts() > 2 * self.kept + 64
     }
 
     /// Drops the accesses that nothing can conflict with any more.
     pub fn compact(&mut self, is_settled: impl Fn(Point) -> bool) {
-        self.parts.retain(|_, (_, run)| {
-            run.write.take_if(|write| is_settled(write.point));
-            run.reads.retain(|read| !is_settled(read.point));
-            !run.is_empty()
-        });
-        self.kept = self.parts.len();
+        let reads = self.reads.iter_mut().map(|(_, reads)| reads);
+        for parts in reads.chain([&mut self.writes]) {
+            parts.0.retain(|_, (_, record)| !is_settled(record.point));
+        }
+        self.reads.retain(|(_, reads)| !reads.0.is_empty());
+        self.kept = self.parts();
     }
 }
 
@@ -205,7 +251,6 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::order::LaneId;
 
     const BYTES: usize = 12;
 
@@ -249,6 +294,9 @@ mod tests {
                     .filter(|&(_, seq, wrote)| (wrote || writes) && seq > settled)
                     .collect();
                 prop_assert_eq!(found, expected);
+                if history.has_only_writes(|point| point.lane.0 == lane || point.seq <= settled) {
+                    prop_assert!(model.iter().flatten().all(|&(other, seq, wrote)| !wrote || other == lane || seq <= settled));
+                }
 
                 history.add(&range, access, record(lane, seq));
                 for byte in &mut model[range] {
@@ -264,6 +312,19 @@ mod tests {
     }
 
     #[test]
+    fn a_read_of_many_small_writes_adds_one_part() {
+        let mut history = History::default();
+        history.reset(100);
+        (0..100).for_each(|byte| {
+            history.add(&(byte..byte + 1), Access::Write, record(0, byte as u64 + 1))
+        });
+        (1..=100).for_each(|end| history.add(&(0..end), Access::Read, record(1, end as u64)));
+        assert_eq!(history.parts(), 101);
+        assert!(history.has_only_writes(|point| point.seq <= 100));
+        assert!(!history.has_only_writes(|point| point.seq <= 99));
+    }
+
+    #[test]
     fn compaction_keeps_the_map_small_when_accesses_settle() {
         let mut history = History::default();
         history.reset(10_000);
@@ -271,10 +332,10 @@ mod tests {
             history.add(&(byte..byte + 1), Access::Write, record(0, byte as u64 + 1));
             if history.is_overgrown() {
                 history.compact(|point| point.seq + 10 <= byte as u64);
-                assert_eq!(history.parts.len(), 11);
+                assert_eq!(history.parts(), 11);
                 assert!(!history.is_overgrown());
             }
-            assert!(history.parts.len() <= 2 * 11 + 64);
+            assert!(history.parts() <= 2 * 11 + 64);
         }
     }
 }

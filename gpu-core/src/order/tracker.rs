@@ -90,27 +90,39 @@ impl State {
         let (mut failed, mut race) = (None, None);
         for used in request.uses {
             let block = &self.memory[used.block];
-            block
-                .history
-                .conflicts(&used.range, used.access, |earlier, how, common| {
-                    let point = earlier.point;
-                    if self.any_failure && self.failure_at(point).is_some() {
-                        failed = Some(point);
-                    } else if point.lane != lane {
-                        let declared = self[lane].declared.covers(point) || self.is_observed(point);
-                        if request.waits == Waits::Explicit && !declared && race.is_none() {
-                            race = Some(self.race(request, used, earlier, how, common));
-                        } else if !self.precedes(point, lane) {
-                            need(
-                                needs,
-                                Need {
-                                    point,
-                                    conflict: Some((used.block, earlier.location)),
-                                },
-                            );
+            let is_ordered = |point: Point| {
+                let declared = || self[lane].declared.covers(point) || self.is_observed(point);
+                point.lane == lane
+                    || (self.precedes(point, lane)
+                        && (request.waits != Waits::Explicit || declared()))
+            };
+            let is_clear = used.access == Access::Read
+                && !self.any_failure
+                && block.history.has_only_writes(is_ordered);
+            if !is_clear {
+                block
+                    .history
+                    .conflicts(&used.range, used.access, |earlier, how, common| {
+                        let point = earlier.point;
+                        if self.any_failure && self.failure_at(point).is_some() {
+                            failed = Some(point);
+                        } else if point.lane != lane {
+                            let declared =
+                                self[lane].declared.covers(point) || self.is_observed(point);
+                            if request.waits == Waits::Explicit && !declared && race.is_none() {
+                                race = Some(self.race(request, used, earlier, how, common));
+                            } else if !self.precedes(point, lane) {
+                                need(
+                                    needs,
+                                    Need {
+                                        point,
+                                        conflict: Some((used.block, earlier.location)),
+                                    },
+                                );
+                            }
                         }
-                    }
-                });
+                    });
+            }
             for &point in &block.inherited {
                 if !self.precedes(point, lane) {
                     need(
