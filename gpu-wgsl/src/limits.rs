@@ -7,10 +7,13 @@ pub const SOURCE_BYTES: usize = 1 << 20;
 /// Declarations at module scope.
 pub const DECLARATIONS: usize = 4096;
 
+/// Words and symbols in one function.
+pub const FUNCTION_TOKENS: usize = 1 << 15;
+
 /// Brackets of any kind that are open at once.
 pub const BRACKET_DEPTH: usize = 64;
 
-/// Depth of the syntax tree. Each open bracket, each operator in a chain such as `a + b + c` and
+/// Depth of the syntax tree. Each open bracket, each symbol of an operator in a chain such as `a + b + c` and
 /// each `else if` is one level.
 pub const SYNTAX_DEPTH: usize = 512;
 

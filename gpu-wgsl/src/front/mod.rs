@@ -1,5 +1,6 @@
 //! From text to a validated naga module that holds one entry point and only what it uses.
 
+mod growth;
 mod overrides;
 mod portable;
 mod reflect;
@@ -57,6 +58,7 @@ impl Checked {
 
 pub(crate) fn check(source: &str, entry: &str, values: &[(&str, f64)]) -> Result<Checked, Error> {
     let source = text::prepare(source)?;
+    growth::check(&source)?;
     stack::on_compiler_stack(move || compile(source, entry, values))?
 }
 

@@ -48,7 +48,7 @@ pub struct Options {
     /// memory for each byte that the kernel touches in a writable binding.
     pub check_races: bool,
     /// The steps that one workgroup may take. A step is one scalar instruction of one invocation;
-    /// an instruction counts for at least 32. The default, 2³⁰, is about a second.
+    /// an instruction counts for at least 32. The default, 2³⁰, is about a second if optimised.
     pub step_budget: u64,
     /// Invocations in a subgroup: a power of two from 4 to 128. The default is 32.
     pub subgroup_size: u32,

@@ -128,6 +128,24 @@ fn absurd_sources_are_refused_without_overflowing_the_stack() {
         (" ".repeat(limits::SOURCE_BYTES), String::new()),
         (
             String::new(),
+            format!("var x: array<u32, 1>; {}", "x[0] = 1;".repeat(n)),
+        ),
+        (
+            format!(
+                "const a0 = array(1, 1); {}",
+                chain(30, |i| format!("const a{i} = array(a{0}, a{0});", i - 1))
+            ),
+            String::new(),
+        ),
+        (
+            format!(
+                "{} const a31 = 1;",
+                chain(30, |i| format!("const a{i} = array(a{0}, a{0});", i + 1))
+            ),
+            String::new(),
+        ),
+        (
+            String::new(),
             format!("let x = {}1{};", "(".repeat(n), ")".repeat(n)),
         ),
         (String::new(), format!("{}{}", "{".repeat(n), "}".repeat(n))),

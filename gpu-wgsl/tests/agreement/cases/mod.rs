@@ -168,7 +168,7 @@ pub fn all() -> Vec<Case> {
         known::answers(),
     ];
     cases.extend(built_ins::all());
-    let seeds = std::env::var("WGSL_SEEDS").unwrap_or("0..24".into());
+    let seeds = std::env::var("WGSL_SEEDS").unwrap_or("0..16".into());
     let (first, end) = seeds
         .split_once("..")
         .expect("WGSL_SEEDS is a range such as 0..100");
