@@ -78,6 +78,14 @@ impl Lane {
 impl Machine {
     /// A lane for a new stream. `closed` are those whose streams were dropped since the last call.
     pub fn open_lane(&mut self, device: usize, name: Arc<str>, closed: Vec<usize>) -> usize {
+        for &lane in &closed {
+            let number = self.lanes[lane].queued();
+            self.lingering.push_back(Point { lane, number });
+        }
+        let excess = self.lingering.len().saturating_sub(LINGERING_LANES);
+        for Point { lane, number } in self.lingering.drain(..excess) {
+            self.lanes[lane].overdue = self.lanes[lane].overdue.max(number);
+        }
         self.closed.extend(closed);
         let mut free = None;
         // Looking at two for each that is added keeps up, at a constant cost.
@@ -85,13 +93,10 @@ impl Machine {
             let Some(id) = self.closed.pop_front() else {
                 break;
             };
-            let lane = &mut self.lanes[id];
+            let lane = &self.lanes[id];
             if lane.seen == lane.queued() {
                 free = Some(id);
                 break;
-            }
-            if self.closed.len() >= LINGERING_LANES {
-                lane.overdue = lane.queued();
             }
             if lane.failed.is_none() {
                 self.closed.push_back(id);

@@ -53,6 +53,8 @@ pub(crate) struct Machine {
     lanes: Vec<Lane>,
     /// Lanes whose streams are gone, oldest first.
     closed: VecDeque<usize>,
+    /// The ends of the streams that were dropped last, oldest first.
+    lingering: VecDeque<lane::Point>,
     backlog: Backlog,
     dice: Dice,
     /// Under a random schedule, the chance in percent that work runs when it need not.
@@ -88,6 +90,7 @@ impl Machine {
                 .collect(),
             lanes: Vec::new(),
             closed: VecDeque::new(),
+            lingering: VecDeque::new(),
             backlog: Backlog::default(),
             eagerness: dice.pick(&[5, 20, 40, 70]),
             dice,

@@ -152,3 +152,23 @@ fn a_future_completes_under_a_plain_executor() {
     Mock::builder().schedules(10).check(program);
     program(&Mock::builder().schedule(Schedule::Latest).build()).unwrap();
 }
+
+#[test]
+fn dropped_streams_do_not_pile_up() -> Result<()> {
+    let (kernel, runs) = counter();
+    let device = Mock::builder()
+        .schedule(Schedule::Latest)
+        .build()
+        .device(0)?;
+    for opened in 1..=2_000 {
+        device
+            .stream("brief")?
+            .launch(&kernel, Grid::threads(1), ())?;
+        assert!(
+            (1..=20).contains(&(opened - runs())),
+            "{opened}, {}",
+            runs()
+        );
+    }
+    Ok(())
+}
