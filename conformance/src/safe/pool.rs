@@ -11,7 +11,9 @@ cases! {
         live_buffers_are_listed_largest_first,
         a_warm_allocation_makes_no_call,
         a_block_serves_only_buffers_of_about_its_size,
+        an_allocation_finds_out_that_another_streams_block_is_free,
         trim_frees_what_no_work_uses,
+        the_pool_looks_for_finished_work_on_every_stream,
         a_lower_limit_frees_the_cache,
         at_the_limit_the_cache_makes_room,
         at_the_limit_an_allocation_waits_for_a_block_in_use,
@@ -97,6 +99,14 @@ fn a_block_serves_only_buffers_of_about_its_size(lab: &Lab) -> Check {
     equal((pool.stats().hits, pool.stats().cached), (1, 0))
 }
 
+fn an_allocation_finds_out_that_another_streams_block_is_free(lab: &Lab) -> Check {
+    let [a, b] = lab.streams(Waits::Inferred)?;
+    drop(a.zeros::<u8>(KIB)?);
+    lab.settle_unseen(&a)?;
+    drop(b.empty::<u8>(KIB)?);
+    equal(lab.tap().count(Call::Allocate), 1)
+}
+
 fn trim_frees_what_no_work_uses(lab: &Lab) -> Check {
     let ([free, held], pool) = (lab.streams(Waits::Inferred)?, lab.device().pool());
     let hold = held.hold()?;
@@ -115,6 +125,16 @@ fn trim_frees_what_no_work_uses(lab: &Lab) -> Check {
     equal(figures(&pool), [4 * KIB, 4 * KIB, 0, 1])?;
     lab.host.poll(|| Ok(lab.tap().live_allocations() == 1))?;
     same(&fetch(&free, &free.upload(&[1u8; KIB])?)?, &[1; KIB])
+}
+
+fn the_pool_looks_for_finished_work_on_every_stream(lab: &Lab) -> Check {
+    let streams = lab.streams::<3>(Waits::Inferred)?;
+    let buffers = streams.each_ref().map(|stream| stream.zeros::<u8>(KIB));
+    for (stream, buffer) in streams.iter().zip(buffers) {
+        drop(buffer?);
+        lab.settle_unseen(stream)?;
+    }
+    equal(lab.device().pool().trim(), 3 * KIB)
 }
 
 fn a_lower_limit_frees_the_cache(lab: &Lab) -> Check {

@@ -1,6 +1,6 @@
 //! What inferred waits cost.
 
-use gpu_core::Waits;
+use gpu_core::{Result, Waits};
 
 use crate::check::{Check, equal, same};
 use crate::lab::{Lab, POLICIES, fetch};
@@ -12,7 +12,8 @@ cases! {
         work_on_one_stream_costs_one_call_each,
         accesses_that_are_already_ordered_cost_no_call,
         one_wait_serves_all_the_conflicts_with_one_stream,
-        a_finished_access_needs_no_wait;
+        a_finished_access_needs_no_wait,
+        a_buffer_gets_events_of_its_own_only_while_it_crosses_streams;
 }
 
 fn an_inferred_wait_does_not_reach_a_later_hold(lab: &Lab) -> Check {
@@ -87,4 +88,43 @@ fn a_finished_access_needs_no_wait(lab: &Lab) -> Check {
     b.wait(&event)?;
     ensure!(event.is_done()?, "an event is not done after its wait");
     equal(lab.tap().total() - before, 1)
+}
+
+fn a_buffer_gets_events_of_its_own_only_while_it_crosses_streams(lab: &Lab) -> Check {
+    let [a, b] = lab.streams(Waits::Inferred)?;
+    let events = |call: &mut dyn FnMut() -> Result<()>| -> Result<usize> {
+        let before = lab.tap().count(Call::Record);
+        (0..50).try_for_each(|_| call())?;
+        Ok(lab.tap().count(Call::Record) - before)
+    };
+    let (mut other, mut x) = (a.zeros::<u8>(4)?, a.zeros::<u8>(4)?);
+    // The write was the stream's last work, so the wait for it took on nothing else.
+    fetch(&b, &x)?;
+    equal(events(&mut || a.fill(&mut x, 1))?, 0)?;
+
+    a.fill(&mut other, 1)?;
+    fetch(&b, &x)?;
+    equal(events(&mut || a.copy(&x, &mut other))?, 0)?;
+    // Each wait that such an event serves earns more of them.
+    for value in 0..20 {
+        a.fill(&mut x, value)?;
+        fetch(&b, &x)?;
+    }
+    let after_writes = events(&mut || a.fill(&mut x, 2))?;
+    ensure!(
+        (6..=16).contains(&after_writes),
+        "50 writes made {after_writes} events"
+    );
+
+    // The host waits for reads of pinned memory too.
+    let mut pinned = lab.device().pinned::<u8>(4)?;
+    a.copy(&pinned, &mut other)?;
+    a.fill(&mut other, 1)?;
+    pinned.write()?;
+    let after_reads = events(&mut || a.copy(&pinned, &mut other))?;
+    ensure!(
+        (6..=16).contains(&after_reads),
+        "50 uploads made {after_reads} events"
+    );
+    Ok(())
 }
