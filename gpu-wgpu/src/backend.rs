@@ -1,7 +1,7 @@
 //! Finding adapters.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use gpu_core::backend::{self, Backend};
 use gpu_core::{Error, ErrorKind, Result};
@@ -25,7 +25,7 @@ pub struct Wgpu {
 impl Wgpu {
     /// Each card of this machine once, best first. Software adapters come last.
     ///
-    /// wgpu's own variables apply, such as `WGPU_BACKEND`. Validation layers and debug labels are
+    /// wgpu's own variables apply, as they are at the first call. Validation layers and debug labels are
     /// off in every build unless `WGPU_VALIDATION=1` or `WGPU_DEBUG=1` is set.
     ///
     /// # Errors
@@ -41,10 +41,13 @@ impl Wgpu {
         // Past its budget a driver may hand out memory that it cannot back, and lose the device later.
         descriptor.memory_budget_thresholds.for_resource_creation = Some(100);
         let apis = descriptor.backends & wgpu::Instance::enabled_backend_features();
-        let adapters = catching(|| at_once(vulkan::instance(descriptor).enumerate_adapters(apis)))
-            .map_err(|cause| {
-                Error::caused_by(ErrorKind::Unavailable, "wgpu cannot start", cause)
-            })?;
+        // It is kept for good: NVIDIA's driver stops loading after it has been unloaded some 30 times.
+        static INSTANCE: OnceLock<wgpu::Instance> = OnceLock::new();
+        let adapters = catching(|| {
+            let instance = INSTANCE.get_or_init(|| vulkan::instance(descriptor));
+            at_once(instance.enumerate_adapters(apis))
+        })
+        .map_err(|cause| Error::caused_by(ErrorKind::Unavailable, "wgpu cannot start", cause))?;
 
         let found = adapters.into_iter().flatten().filter(runs_kernels);
         let chosen = one_for_each_card(found.map(|adapter| (adapter.get_info(), adapter)));

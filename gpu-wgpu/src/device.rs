@@ -10,7 +10,7 @@ use crate::context::Context;
 use crate::kernel::Kernel;
 use crate::lock::lock;
 use crate::memory::{Pinned, Scratch, Storage};
-use crate::queue::{Queue, Threads};
+use crate::queue::{Command, Queue, Threads};
 use crate::ranges::Listener;
 use crate::stream::Stream;
 use crate::transfer::ByteKernels;
@@ -97,7 +97,19 @@ impl backend::Device for Device {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
-        Ok(Arc::new(Storage::new(&self.open()?.context, bytes as u64)?))
+        let open = self.open()?;
+        let allocate = || Storage::new(&open.context, bytes as u64);
+        let storage = match allocate() {
+            // wgpu holds on to dropped buffers until the submissions that name them have ended.
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                open.queue.wait(open.queue.push([Command::Follow], None)?)?;
+                allocate()
+            }
+            outcome => outcome,
+        }?;
+        // wgpu clears a new buffer's padding in the next submission, and cannot free it until then.
+        open.queue.push([Command::Follow], None)?;
+        Ok(Arc::new(storage))
     }
 
     fn allocate_pinned(&self, bytes: usize) -> Result<Arc<dyn Memory>> {

@@ -9,7 +9,6 @@ use std::sync::Arc;
 use gpu_core::backend::{HOST_ALIGNMENT, Memory, Region};
 use gpu_core::{Error, ErrorKind, Result};
 
-use super::WORD;
 use crate::context::Context;
 use crate::vulkan::Mapped;
 
@@ -40,7 +39,6 @@ impl Pinned {
             Error::new(ErrorKind::OutOfMemory, text)
         };
         let layout = Layout::from_size_align(bytes.max(1), HOST_ALIGNMENT)
-            .and_then(|layout| layout.align_to(WORD as usize))
             .map_err(|_| no_room())?
             .pad_to_align();
         // A driver aligns a mapping as it likes.

@@ -3,11 +3,12 @@
 use gpu_core::{ErrorKind, Grid, Kernel, Result};
 use gpu_wgpu::wgpu;
 
-use crate::lab::{Lab, add_kernel, eventually};
+use crate::lab::{Lab, add_kernel, eventually, skipped};
 
 crate::cases![
     a_buffer_past_the_limit_is_refused_and_one_at_it_is_not,
     a_dropped_buffer_is_freed_though_a_bind_group_had_it,
+    running_out_of_memory_is_an_error_and_the_device_lives,
     a_kernel_that_wgpu_refuses_is_an_error_and_the_device_lives,
     values_past_the_limit_together_are_refused_with_it,
     a_destroyed_device_fails_every_call_and_wakes_its_futures,
@@ -49,11 +50,62 @@ fn a_dropped_buffer_is_freed_though_a_bind_group_had_it(lab: &Lab) -> Result<()>
     let mut x = stream.empty::<u32>(BYTES as usize / 4)?;
     stream.launch(&add, Grid::threads(1), (1u32, x.slice_mut(..1)?))?;
     stream.sync()?;
-    let before = allocated().ok_or_else(|| crate::lab::skipped("this API reports no memory"))?;
-    drop(x);
+    let never_used = stream.empty::<u8>(BYTES as usize)?;
+    let before = allocated().ok_or_else(|| skipped("this API reports no memory"))?;
+    drop((x, never_used));
     stream.device().pool().trim();
-    eventually(|| allocated().unwrap() + BYTES <= before);
+    eventually(|| allocated().unwrap() + 2 * BYTES <= before);
     Ok(())
+}
+
+const CHILD: &str = "--exhaust-memory";
+
+/// Does the child's part of the next test, if this process is that child.
+pub fn act_as_child() -> bool {
+    let is_child = std::env::args().nth(1).is_some_and(|first| first == CHILD);
+    if is_child {
+        Lab::new().and_then(|lab| exhaust_memory(&lab)).unwrap();
+    }
+    is_child
+}
+
+fn exhaust_memory(lab: &Lab) -> Result<()> {
+    const GIB: usize = 1 << 30;
+    let (stream, mut held) = (lab.stream()?, Vec::new());
+    let small = stream.upload(&[1u32])?;
+    stream.download(&small)?.wait()?;
+    let error = loop {
+        assert!(held.len() < 1000, "memory never ran out");
+        match stream.empty::<u8>(GIB) {
+            Ok(buffer) => held.push(buffer),
+            Err(error) => break error,
+        }
+    };
+    assert_eq!(error.kind(), ErrorKind::OutOfMemory, "{error}");
+    assert!(held.len() >= 2);
+    // Of another size, so that the pool has to give memory back to the driver.
+    held.clear();
+    stream.empty::<u8>(GIB + GIB / 2)?;
+    assert_eq!(stream.download(&small)?.wait()?, [1]);
+    Ok(())
+}
+
+fn running_out_of_memory_is_an_error_and_the_device_lives(lab: &Lab) -> Result<()> {
+    match lab.adapter.get_info().device_type {
+        wgpu::DeviceType::DiscreteGpu => exhaust_memory(lab),
+        // A software driver's memory is address space, which a limit on a child makes scarce.
+        wgpu::DeviceType::Cpu if cfg!(target_os = "linux") => {
+            let script = format!("ulimit -v {} && exec \"$0\" {CHILD}", 16 << 20);
+            let mut shell = std::process::Command::new("sh");
+            let output = shell
+                .args(["-c", &script])
+                .arg(std::env::current_exe()?)
+                .output()?;
+            assert!(output.status.success(), "{output:?}");
+            Ok(())
+        }
+        _ => Err(skipped("this would take all the host's memory")),
+    }
 }
 
 fn a_kernel_that_wgpu_refuses_is_an_error_and_the_device_lives(lab: &Lab) -> Result<()> {

@@ -30,7 +30,7 @@ macro_rules! cases {
 pub(crate) use cases;
 
 fn main() -> ExitCode {
-    if progress::act_as_child() {
+    if progress::act_as_child() || failure::act_as_child() {
         return ExitCode::SUCCESS;
     }
     let modules = [

@@ -1,7 +1,7 @@
 //! An adapter under the validation layer, and the log in which the layer and wgpu speak.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, Once};
+use std::sync::{Mutex, OnceLock};
 
 use gpu_core::{Error, ErrorKind, Result};
 use gpu_wgpu::wgpu;
@@ -36,13 +36,15 @@ impl Log for Witness {
     fn flush(&self) {}
 }
 
-/// The best adapter, of an instance of its own with validation and debug labels on.
+/// The best adapter, of an instance with validation and debug labels on.
 pub fn adapter() -> Result<wgpu::Adapter> {
-    static LISTEN: Once = Once::new();
-    LISTEN.call_once(|| {
-        log::set_logger(&Witness).unwrap();
-        log::set_max_level(LevelFilter::Warn);
-    });
+    static ADAPTER: OnceLock<Result<wgpu::Adapter>> = OnceLock::new();
+    ADAPTER.get_or_init(find_adapter).clone()
+}
+
+fn find_adapter() -> Result<wgpu::Adapter> {
+    log::set_logger(&Witness).unwrap();
+    log::set_max_level(LevelFilter::Warn);
     let descriptor = wgpu::InstanceDescriptor {
         flags: wgpu::InstanceFlags::DEBUG | wgpu::InstanceFlags::VALIDATION,
         ..wgpu::InstanceDescriptor::new_without_display_handle()
