@@ -21,6 +21,7 @@ cases! {
         a_fatal_error_from_any_call_loses_the_device,
         a_lost_device_wakes_every_waiter_and_future,
         a_lost_device_fails_only_what_another_device_ordered_after_it,
+        failed_bytes_stay_failed_once_their_stream_is_idle,
         an_error_of_one_stream_spares_the_others;
 }
 
@@ -190,5 +191,16 @@ fn an_error_of_one_stream_spares_the_others(lab: &Lab) -> Check {
     for at in 1..bad.len() {
         b.fill(bad.slice_mut(at..=at)?, 2)?;
     }
+    refused(b.download(&bad), Other, &["injected"]).map(drop)
+}
+
+fn failed_bytes_stay_failed_once_their_stream_is_idle(lab: &Lab) -> Check {
+    let [a, b] = lab.streams(Waits::Inferred)?;
+    let (mut bad, hold) = (a.zeros::<u8>(4)?, a.hold()?);
+    a.fill(bad.slice_mut(..1)?, 1)?;
+    drop(a.zeros::<u8>(4)?);
+    lab.tap().fail_next(Call::Submit, Other);
+    drop(hold);
+    lab.host.poll(|| Ok(lab.device().pool().trim() > 0))?;
     refused(b.download(&bad), Other, &["injected"]).map(drop)
 }

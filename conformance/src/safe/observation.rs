@@ -14,6 +14,9 @@ cases! {
         an_inferred_wait_is_not_the_programs_order,
         the_librarys_own_polling_hides_no_race,
         a_pinned_guard_observes_only_its_conflicts,
+        a_finished_write_of_a_slice_still_races,
+        a_wait_for_finished_work_is_passed_on,
+        a_pinned_guard_waits_for_every_stream,
         another_threads_observation_counts,
         a_dropped_streams_work_still_races_with_new_streams,
         an_event_of_a_long_dropped_stream_still_orders_what_it_covers;
@@ -180,4 +183,31 @@ fn an_event_of_a_long_dropped_stream_still_orders_what_it_covers(lab: &Lab) -> C
         same(&fetch(&b, &x)?, &[1])?;
     }
     Ok(())
+}
+
+fn a_finished_write_of_a_slice_still_races(lab: &Lab) -> Check {
+    let [a, b] = lab.streams(Waits::Explicit)?;
+    let mut x = a.zeros::<u8>(4)?;
+    a.fill(x.slice_mut(1..2)?, 1)?;
+    lab.let_finish(&a)?;
+    refused(b.download(&x), ErrorKind::Race, &[]).map(drop)
+}
+
+fn a_wait_for_finished_work_is_passed_on(lab: &Lab) -> Check {
+    let [a, b, c] = lab.streams(Waits::Explicit)?;
+    let (x, event) = (a.upload(&[1u8])?, a.record()?);
+    lab.let_finish(&a)?;
+    b.wait(&event)?;
+    b.sync()?;
+    same(&fetch(&c, &x)?, &[1])
+}
+
+fn a_pinned_guard_waits_for_every_stream(lab: &Lab) -> Check {
+    let [a, b, c] = lab.streams(Waits::Explicit)?;
+    let mut pinned = lab.device().pinned::<u8>(2)?;
+    let (x, y) = (a.upload(&[1u8])?, b.upload(&[2u8])?);
+    a.copy(&x, pinned.slice_mut(..1)?)?;
+    b.copy(&y, pinned.slice_mut(1..)?)?;
+    same(&pinned.read()?, &[1, 2])?;
+    same(&[fetch(&c, &x)?, fetch(&c, &y)?].concat(), &[1, 2])
 }

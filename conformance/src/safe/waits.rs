@@ -1,7 +1,8 @@
 //! What inferred waits cost.
 
-use gpu_core::{Result, Waits};
+use gpu_core::{Capability, Result, Waits};
 
+use crate::Subject;
 use crate::check::{Check, equal, same};
 use crate::lab::{Lab, POLICIES, fetch};
 use crate::probe::Call;
@@ -12,6 +13,7 @@ cases! {
         work_on_one_stream_costs_one_call_each,
         accesses_that_are_already_ordered_cost_no_call,
         one_wait_serves_all_the_conflicts_with_one_stream,
+        the_backend_gets_the_waits_that_it_claims_and_no_others,
         a_finished_access_needs_no_wait,
         a_buffer_gets_events_of_its_own_only_while_it_crosses_streams;
 }
@@ -126,5 +128,19 @@ fn a_buffer_gets_events_of_its_own_only_while_it_crosses_streams(lab: &Lab) -> C
         (6..=16).contains(&after_reads),
         "50 uploads made {after_reads} events"
     );
+    Ok(())
+}
+
+fn the_backend_gets_the_waits_that_it_claims_and_no_others(subject: &Subject) -> Check {
+    for lab in Lab::<2>::both(subject)? {
+        let [here, there] = lab.stream_on_each(Waits::Inferred)?;
+        let peer_waits = usize::from(lab.device().supports(Capability::PeerWaits));
+        for (other, waits) in [(lab.stream()?, 1), (there, 1 + peer_waits)] {
+            let _x = other.zeros::<u8>(1)?;
+            here.wait(&other.record()?)?;
+            here.sync()?;
+            equal(lab.tap().count(Call::Wait), waits)?;
+        }
+    }
     Ok(())
 }
