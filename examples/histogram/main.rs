@@ -35,7 +35,7 @@ struct Options {
     fold_case: bool,
 }
 
-fn main() -> ExitCode {
+pub(crate) fn main() -> ExitCode {
     match options().and_then(|options| options.map_or(Ok(()), |options| run(&options))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -183,6 +183,7 @@ fn choose_devices(place: &Placement) -> Result<Vec<Device>> {
     let choice = Choice::from_settings()?;
     let is_gpu = |device: &Device| device.info().kind == DeviceKind::Gpu;
     let mut devices = match (choice.devices(), choice.backend()) {
+        (Ok(devices), Some("mock")) => simulated(devices.len())?,
         (Ok(devices), _) if devices.iter().any(is_gpu) => devices,
         (found, Some(_)) => found?,
         (Err(error), None) if error.kind() != ErrorKind::Unavailable => return Err(error),
@@ -190,11 +191,7 @@ fn choose_devices(place: &Placement) -> Result<Vec<Device>> {
             if place.rank == 0 {
                 eprintln!("histogram: no GPU was found, so this runs on two simulated devices");
             }
-            Mock::builder()
-                .devices(2)
-                .allow_kernel_races()
-                .build()
-                .devices()?
+            simulated(2)?
         }
     };
     if choice.index().is_none() && devices.iter().any(is_gpu) {
@@ -210,4 +207,13 @@ fn choose_devices(place: &Placement) -> Result<Vec<Device>> {
         .iter()
         .map(|device| device.with_waits(Waits::Inferred))
         .collect())
+}
+
+/// A test checks the kernel for races. Doing so again for each file would only be slow.
+fn simulated(count: usize) -> Result<Vec<Device>> {
+    Mock::builder()
+        .devices(count)
+        .allow_kernel_races()
+        .build()
+        .devices()
 }

@@ -14,7 +14,8 @@ use gpu_core::{Error, ErrorKind, Invitation, Result};
 use super::Placement;
 
 /// What tells apart jobs that one launcher process runs, in turn or side by side.
-const JOB_VARIABLES: [&str; 6] = [
+const JOB_VARIABLES: [&str; 7] = [
+    "GPULANE_JOB",
     "PMIX_NAMESPACE",
     "SLURM_JOB_ID",
     "SLURM_STEP_ID",

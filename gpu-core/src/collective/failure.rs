@@ -26,16 +26,15 @@ impl Communicator {
                 session.announce_failure(&error, blamed);
             }
         }
+        // Local rounds that are running have all their ranks, so a later mismatch leaves them be.
+        let stop_running = self.session.is_some() || error.kind() != ErrorKind::Mismatch;
         let error = state.failure.get_or_insert(error).clone();
         let mut rounds = Vec::new();
         for member in &mut state.members {
-            rounds.extend(
-                member
-                    .running
-                    .drain(..)
-                    .map(|(round, _)| round)
-                    .chain(member.rounds.drain(..)),
-            );
+            if stop_running {
+                rounds.extend(member.running.drain(..).map(|(round, _)| round));
+            }
+            rounds.extend(member.rounds.drain(..));
         }
         let raw = state.raw.clone();
         Self::wake_sleepers(state);
@@ -51,7 +50,7 @@ impl Communicator {
         }
         drop(rounds);
         // With other processes, the watchdog aborts once they too have heard of the failure.
-        if first && self.session.is_none() {
+        if stop_running && self.session.is_none() {
             raw.iter().for_each(|raw| raw.abort());
         }
     }
@@ -59,6 +58,9 @@ impl Communicator {
     /// Fails the communicator because `member` cannot do its part.
     pub fn blame(self: &Arc<Self>, member: usize, cause: Error) {
         let rank = self.first_rank + member;
+        if let Err(earlier) = self.check() {
+            return self.fail(earlier, &[]);
+        }
         self.fail(
             Error::caused_by(
                 ErrorKind::PeerLost,
@@ -215,10 +217,19 @@ impl Communicator {
         }
     }
 
-    /// Fails the oldest round, naming the ranks that it waits for. `progress` lacks the silent ones.
+    /// Fails an overdue round, naming the ranks that it waits for. `progress` lacks the silent ones.
     pub fn time_out(self: &Arc<Self>, progress: &BTreeMap<usize, Progress>) {
+        let now = self.clock.now();
         let state = self.lock();
-        let Some((member, round)) = self.oldest(&state) else {
+        // A call that some rank never made says more than an earlier one that is merely slow.
+        let members = state.members.iter().enumerate();
+        let unmade = members
+            .filter_map(|(at, member)| Some((at, member.rounds.front()?)))
+            .find(|(at, round)| {
+                round.called_at.saturating_add(self.options.timeout) <= now
+                    && !self.absent(&state, *at, round).is_empty()
+            });
+        let Some((member, round)) = unmade.or_else(|| self.oldest(&state)) else {
             return;
         };
         let those = |test: &dyn Fn(&Progress, u64) -> bool| -> Vec<usize> {

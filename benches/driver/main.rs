@@ -1,0 +1,56 @@
+//! gpulane beside the raw CUDA driver and cudarc's safe API, in one run on one GPU.
+//!
+//! `cargo bench --bench driver [-- SECTION...]`
+
+mod calls;
+mod host;
+mod pipeline;
+mod rig;
+mod soak;
+mod timing;
+mod transfers;
+
+use std::process::ExitCode;
+
+use rig::Rig;
+
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type Section = fn(&Rig) -> Outcome;
+
+const SECTIONS: [(&str, Section); 7] = [
+    ("launch", calls::launch),
+    ("allocate", calls::allocate),
+    ("pinned", transfers::pinned),
+    ("slices", transfers::slices),
+    ("pipeline", pipeline::run),
+    ("host", host::run),
+    ("soak", soak::run),
+];
+
+#[global_allocator]
+static HEAP: soak::CountingHeap = soak::CountingHeap;
+
+fn main() -> ExitCode {
+    let wanted: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|argument| !argument.starts_with('-'))
+        .collect();
+    let outcome = Rig::new().and_then(|rig| {
+        println!(
+            "{}, driver for CUDA {}",
+            rig.device.info().name,
+            gpulane::cuda::libraries::driver()?.version
+        );
+        let mut chosen = SECTIONS
+            .iter()
+            .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name));
+        chosen.try_for_each(|(_, section)| section(&rig))
+    });
+    outcome.map_or_else(
+        |error| {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

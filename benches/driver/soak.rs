@@ -1,0 +1,82 @@
+//! Ten million calls with no wait by the host, to see that memory stays flat.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use gpulane::{Grid, range};
+
+use crate::Outcome;
+use crate::rig::{BLOCK, Rig};
+
+thread_local! {
+    /// The bytes that this thread has allocated and not freed. A shared counter would slow the others.
+    static LIVE: Cell<isize> = const { Cell::new(0) };
+}
+
+pub struct CountingHeap;
+
+// SAFETY: every call is passed on to the system's allocator unchanged.
+unsafe impl GlobalAlloc for CountingHeap {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        LIVE.set(LIVE.get() + layout.size().cast_signed());
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        LIVE.set(LIVE.get() - layout.size().cast_signed());
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+fn resident() -> String {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmRSS:"))
+        .map_or("unknown", str::trim)
+        .to_owned()
+}
+
+pub fn run(rig: &Rig) -> Outcome {
+    const LEN: usize = BLOCK as usize;
+    const CALLS_IN_A_STEP: usize = 10;
+    let device = &rig.device;
+    device.pool().trim();
+    device.pinned_pool().trim();
+    let (first, second) = (device.stream("first")?, device.stream("second")?);
+    let (one, mut total) = (first.upload(&[1.0f32; LEN])?, first.zeros::<f32>(4 * LEN)?);
+    let before = LIVE.get();
+    println!("\nTen million calls on two streams");
+    for step in 0..10_000_000 / CALLS_IN_A_STEP {
+        range!("step {step}");
+        let part = step % 4 * LEN..(step % 4 + 1) * LEN;
+        let mut scratch = first.empty::<f32>(LEN)?;
+        first.launch(
+            &rig.add,
+            Grid::threads(LEN),
+            (total.slice(part.clone())?, &one, &mut scratch, 1u32),
+        )?;
+        second.wait(&first.record()?)?;
+        let mut spare = second.empty::<f32>(LEN)?;
+        second.write(&[0.0; 4], spare.slice_mut(..4)?)?;
+        second.copy(&scratch, total.slice_mut(part)?)?;
+        drop((scratch, spare));
+
+        let calls = (step + 1) * CALLS_IN_A_STEP;
+        if calls == 1_000_000 || calls.is_multiple_of(2_500_000) {
+            let (pool, pinned) = (
+                device.pool().stats().reserved >> 10,
+                device.pinned_pool().stats().reserved >> 10,
+            );
+            let heap = (LIVE.get() - before) >> 10;
+            println!(
+                "  after {calls:8}: heap {heap:+} KiB, resident {}, device pool {pool} KiB, pinned pool {pinned} KiB",
+                resident()
+            );
+        }
+    }
+    assert_eq!(first.download(&total)?.wait()?, [250_000.0; 4 * LEN]);
+    Ok(())
+}

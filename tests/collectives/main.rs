@@ -1,0 +1,25 @@
+//! Collectives: among threads on the simulator, and among processes on the simulator and on CUDA.
+//!
+//! The binary also serves as each rank of the jobs that it starts.
+
+#[path = "../harness/mod.rs"]
+mod harness;
+mod job;
+mod local;
+mod model;
+mod network;
+mod processes;
+
+use libtest_mimic::Arguments;
+
+fn main() -> gpulane::Result<()> {
+    if let Ok(program) = std::env::var(job::PROGRAM) {
+        return processes::run_as_rank(&program);
+    }
+    let tests = [local::tests(), network::tests(), processes::tests()];
+    libtest_mimic::run(
+        &Arguments::from_args(),
+        tests.into_iter().flatten().collect(),
+    )
+    .exit()
+}

@@ -1,0 +1,54 @@
+//! Tests that are listed at run time, so that one whose prerequisite is missing shows as ignored.
+
+use libtest_mimic::Trial;
+
+/// A test that passes unless it panics or gives an error.
+pub fn test(
+    name: impl Into<String>,
+    run: impl FnOnce() -> gpulane::Result<()> + Send + 'static,
+) -> Trial {
+    Trial::test(name, || Ok(run()?))
+}
+
+/// Lists tests by the names of their functions.
+macro_rules! tests {
+    ($($name:ident),* $(,)?) => { vec![$(crate::harness::test(concat!(module_path!(), "::", stringify!($name)), $name)),*] };
+}
+pub(crate) use tests;
+
+fn ignored(trial: Trial, missing: &str) -> Trial {
+    trial
+        .with_kind(format!("needs {missing}"))
+        .with_ignored_flag(true)
+}
+
+/// Ignores the test unless `what` is `present`. CI installs all such things, so there it runs and fails.
+pub fn needing(trial: Trial, what: &str, present: bool) -> Trial {
+    if present || std::env::var_os("CI").is_some() {
+        trial
+    } else {
+        ignored(trial, what)
+    }
+}
+
+pub fn needing_gpu(trial: Trial) -> Trial {
+    if gpulane::cuda::devices().is_ok() {
+        trial
+    } else {
+        ignored(trial, "an NVIDIA GPU")
+    }
+}
+
+pub fn is_installed(program: &str) -> bool {
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+        .any(|folder| folder.join(program).is_file())
+}
+
+#[track_caller]
+pub fn assert_error<T>(outcome: gpulane::Result<T>, kind: gpulane::ErrorKind, parts: &[&str]) {
+    let error = outcome.err().unwrap_or_else(|| panic!("expected {kind:?}"));
+    assert!(
+        error.kind() == kind && parts.iter().all(|part| error.to_string().contains(part)),
+        "expected {kind:?} with {parts:?}, got {error:?}"
+    );
+}

@@ -1,0 +1,81 @@
+//! What calls take from the heap.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use gpulane::mock::{Mock, Schedule};
+use gpulane::{Range, Result, Span, range};
+use libtest_mimic::Trial;
+
+use crate::harness::tests;
+
+thread_local! {
+    /// The bytes that this thread has allocated, and those that it has freed.
+    static BYTES: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
+}
+
+pub struct CountingHeap;
+
+// SAFETY: every call is passed on to the system's allocator unchanged.
+unsafe impl GlobalAlloc for CountingHeap {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        BYTES.set((BYTES.get().0 + layout.size(), BYTES.get().1));
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        BYTES.set((BYTES.get().0, BYTES.get().1 + layout.size()));
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+pub fn tests() -> Vec<Trial> {
+    tests![
+        a_range_with_nothing_listening_neither_formats_nor_allocates,
+        streams_and_buffers_that_come_and_go_leave_nothing_behind
+    ]
+}
+
+fn a_range_with_nothing_listening_neither_formats_nor_allocates() -> Result<()> {
+    struct Loud;
+    impl std::fmt::Display for Loud {
+        fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            panic!("the name was formatted")
+        }
+    }
+    range!("the first range looks for tools");
+    let before = BYTES.get();
+    range!();
+    range!("layer {Loud}");
+    drop((Range::new(Loud), Span::new(Loud)));
+    assert_eq!(BYTES.get(), before);
+    Ok(())
+}
+
+fn streams_and_buffers_that_come_and_go_leave_nothing_behind() -> Result<()> {
+    let device = Mock::builder()
+        .schedule(Schedule::Earliest)
+        .trace_limit(0)
+        .build()
+        .device(0)?
+        .with_waits(gpulane::Waits::Inferred);
+    let main = device.stream("main")?;
+    let mut total = main.zeros::<u32>(64)?;
+    // The host never waits, so nothing but the library's own polling can free anything.
+    let mut live_after = |steps: usize| -> Result<usize> {
+        for step in 0..steps {
+            let part = device.stream("request")?.upload(&[step as u32; 8])?;
+            main.copy(&part, total.slice_mut(step % 50..step % 50 + 8)?)?;
+        }
+        Ok(BYTES.get().0.wrapping_sub(BYTES.get().1))
+    };
+    let (warm, later) = (live_after(1000)?, live_after(4000)?);
+    let growth = later.wrapping_sub(warm).cast_signed();
+    assert!(
+        growth < 64 << 10,
+        "4,000 more steps left {growth} more bytes"
+    );
+    Ok(())
+}

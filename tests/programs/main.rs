@@ -1,0 +1,58 @@
+//! Whole programs, as their users run them.
+//!
+//! The binary also serves as each program that it starts: the histogram example, or one with ranges.
+
+mod api;
+#[path = "../../examples/histogram/main.rs"]
+mod example;
+mod footprint;
+#[path = "../harness/mod.rs"]
+mod harness;
+mod histogram;
+mod native;
+mod nvtx;
+
+use std::process::{Command, ExitCode};
+
+use libtest_mimic::Arguments;
+
+const ROLE: &str = "PROGRAMS_TEST_ROLE";
+
+#[global_allocator]
+static HEAP: footprint::CountingHeap = footprint::CountingHeap;
+
+/// A command that runs this binary in `role`, after the words of `launcher`.
+fn command(launcher: &[&str], role: &str) -> Command {
+    let mut words = launcher
+        .iter()
+        .map(Into::into)
+        .chain([std::env::current_exe().unwrap()]);
+    let mut command = Command::new(words.next().unwrap());
+    command
+        .args(words)
+        .env(ROLE, role)
+        .env("GPULANE_TIMEOUT", "120")
+        .env_remove("GPULANE_DEVICE");
+    command
+}
+
+fn main() -> ExitCode {
+    match std::env::var(ROLE).as_deref() {
+        Ok("histogram") => example::main(),
+        Ok(_) => nvtx::open_ranges(),
+        Err(_) => {
+            let tests = [
+                api::tests(),
+                footprint::tests(),
+                histogram::tests(),
+                native::tests(),
+                nvtx::tests(),
+            ];
+            libtest_mimic::run(
+                &Arguments::from_args(),
+                tests.into_iter().flatten().collect(),
+            )
+            .exit_code()
+        }
+    }
+}
