@@ -3,12 +3,13 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::ptr::null_mut;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUevent};
 use gpu_core::Result;
 
-use crate::driver::{self, Driver, call};
+use crate::driver::{self, Driver, Status, call};
 use crate::kernel::{Function, FunctionKey};
 
 /// An opaque handle of one of NVIDIA's libraries.
@@ -29,6 +30,7 @@ pub(crate) struct Context {
     pub driver: &'static Driver,
     pub device: CUdevice,
     raw: OnceLock<Handle<CUcontext>>,
+    must_be_current: AtomicBool,
     /// Events that are free to be recorded again: plain ones, and timed ones.
     pub spare_events: [Mutex<Vec<Handle<CUevent>>>; 2],
     pub functions: Mutex<HashMap<FunctionKey, Function>>,
@@ -67,6 +69,7 @@ impl Context {
             driver,
             device,
             raw: OnceLock::new(),
+            must_be_current: AtomicBool::new(false),
             spare_events: Default::default(),
             functions: Mutex::default(),
             peers: Mutex::default(),
@@ -133,6 +136,25 @@ impl Context {
             pushed: Some(self.driver),
             _not_send: std::marker::PhantomData,
         })
+    }
+
+    /// Makes a call that names a stream of this context.
+    ///
+    /// Recent drivers take the context from the stream, which saves a thread that has none from
+    /// pushing and popping it. A driver that does not refuses the call, and is not asked so again.
+    #[inline(always)]
+    pub fn call_on_stream(&self, call: impl Fn() -> Status) -> Result<Status> {
+        let (raw, mut current) = (self.raw()?, null_mut());
+        // SAFETY: `current` outlives the call.
+        unsafe { call!(self.driver, cuCtxGetCurrent(&mut current)) }?;
+        if current == raw || (current.is_null() && !self.must_be_current.load(Ordering::Relaxed)) {
+            let status = call();
+            if status != Status::NO_CONTEXT {
+                return Ok(status);
+            }
+            self.must_be_current.store(true, Ordering::Relaxed);
+        }
+        self.enter_anew().map(|_entered| call())
     }
 
     /// Runs a call that frees something. Errors are of no use: the driver may have shut down.

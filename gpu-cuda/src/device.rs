@@ -178,7 +178,7 @@ fn describe(context: &Context) -> Result<DeviceInfo> {
     )?;
     limits.group_threads = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
     limits.shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
-    // The driver puts a copy of up to this size into the stream's own commands, and does not block.
-    limits.direct_write_bytes = 64 << 10;
+    // Only the smallest copies are quicker from pageable memory than through pinned memory.
+    limits.direct_write_bytes = 1 << 10;
     Ok(info)
 }

@@ -185,9 +185,9 @@ impl Function {
 
     /// # Safety
     ///
-    /// The function's context is current and is the stream's, `parameters` point to a value for each
+    /// The function's context is the stream's, `parameters` point to a value for each
     /// of its parameters, and with those it touches only memory that it may.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn launch(
         self,
         stream: &Stream,
@@ -197,25 +197,27 @@ impl Function {
     ) -> Result<()> {
         let (function, shared, parameters) =
             (self.raw.0, self.shared_bytes, parameters.as_mut_ptr());
+        let launch = stream.context.driver.api.cuLaunchKernel;
         // SAFETY: this is what the caller promises. The driver copies the values before it returns.
-        unsafe {
-            call!(
-                stream.context.driver,
-                cuLaunchKernel(
-                    function,
-                    gx,
-                    gy,
-                    gz,
-                    bx,
-                    by,
-                    bz,
-                    shared,
-                    stream.raw.0,
-                    parameters,
-                    null_mut()
-                )
+        let launch = || unsafe {
+            launch(
+                function,
+                gx,
+                gy,
+                gz,
+                bx,
+                by,
+                bz,
+                shared,
+                stream.raw.0,
+                parameters,
+                null_mut(),
             )
-        }
+        };
+        stream
+            .context
+            .driver
+            .check(stream.context.call_on_stream(launch)?, "cuLaunchKernel")
     }
 }
 
@@ -240,7 +242,7 @@ pub(crate) fn load(context: &'static Context, code: &Arc<KernelCode>) -> Result<
 
 /// # Safety
 ///
-/// As for `Stream::submit`, with the stream's context current.
+/// As for `Stream::submit`.
 #[inline]
 pub(crate) unsafe fn launch(stream: &Stream, launch: &Launch<'_>) -> Result<()> {
     let module = &**launch.module as &dyn Any;
@@ -304,41 +306,57 @@ impl Native {
 
     /// # Safety
     ///
-    /// As for `Stream::submit`, with the stream's context current.
+    /// As for `Stream::submit`.
     #[inline]
     unsafe fn launch(&self, stream: &Stream, launch: &Launch<'_>) -> Result<()> {
-        // A pointer and a length for each argument. It does not grow once it is pointed into.
-        let mut words = SmallVec::<[[u64; 2]; 8]>::from_elem([0; 2], launch.args.len());
-        let mut parameters = SmallVec::<[*mut c_void; 16]>::new();
-        for ((arg, parameter), [address, length]) in launch
-            .args
-            .iter()
-            .zip(&self.code.parameters)
-            .zip(&mut words)
-        {
+        // Each argument has at most two parameters, and neither list grows past this room.
+        let room = 2 * launch.args.len();
+        let mut words = SmallVec::<[u64; 32]>::new();
+        let mut pointers = SmallVec::<[*mut c_void; 32]>::new();
+        if room > words.inline_size() {
+            words.reserve(room);
+            pointers.reserve(room);
+        }
+        let (words, pointers, mut count) = (words.as_mut_ptr(), pointers.as_mut_ptr(), 0);
+        let mut pass = |word: u64, value: Option<&[u8]>| {
+            // SAFETY: `count` is below `room`, and the lists outlive the launch.
+            unsafe {
+                words.add(count).write(word);
+                pointers
+                    .add(count)
+                    .write(value.map_or(words.add(count).cast(), |bytes| {
+                        bytes.as_ptr().cast_mut().cast()
+                    }));
+            }
+            count += 1;
+        };
+        for (arg, parameter) in launch.args.iter().zip(&self.code.parameters) {
             match arg {
-                Arg::Value(bytes) => parameters.push(bytes.as_ptr().cast_mut().cast()),
+                Arg::Value(bytes) => pass(0, Some(bytes)),
                 Arg::Buffer(region, _) => {
-                    *address = Allocation::address(region)?;
-                    parameters.push((&raw mut *address).cast());
+                    pass(Allocation::address(region)?, None);
                     if parameter.with_length {
                         let (bytes, size) = (region.len, parameter.size);
-                        *length = if size.is_power_of_two() {
-                            bytes >> size.ilog2()
-                        } else {
-                            bytes / size
-                        } as u64;
-                        parameters.push((&raw mut *length).cast());
+                        pass(
+                            if size.is_power_of_two() {
+                                bytes >> size.trailing_zeros()
+                            } else {
+                                bytes / size
+                            } as u64,
+                            None,
+                        );
                     }
                 }
                 _ => return Err(foreign("an argument")),
             }
         }
+        // SAFETY: the first `count` pointers have been written.
+        let parameters = unsafe { std::slice::from_raw_parts_mut(pointers, count) };
         // SAFETY: there is one pointer for each declared parameter, which the kernel's author
         // vouched are the code's. The driver only reads through them.
         unsafe {
             self.function
-                .launch(stream, launch.groups, self.code.group_size, &mut parameters)
+                .launch(stream, launch.groups, self.code.group_size, parameters)
         }
     }
 }

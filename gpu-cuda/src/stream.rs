@@ -163,11 +163,14 @@ fn unsupported(what: &str) -> Error {
 
 impl backend::Stream for Stream {
     unsafe fn submit(&self, op: &Op<'_>, _: &Origin) -> Result<()> {
+        if let Op::Launch(launch) = op {
+            // SAFETY: this is what the caller promises.
+            return unsafe { kernel::launch(self, launch) };
+        }
         let _entered = self.context.enter()?;
         // SAFETY: the context is current, and the caller promises the rest.
         unsafe {
             match op {
-                Op::Launch(launch) => kernel::launch(self, launch),
                 Op::Copy { from, to } => self.copy(from, to),
                 Op::Write { data, to } => self.write(data, to),
                 Op::Fill { pattern, to } => self.fill(pattern, to),

@@ -112,7 +112,7 @@ impl Translated {
 
     /// # Safety
     ///
-    /// As for `Stream::submit`, with the stream's context current.
+    /// As for `Stream::submit`.
     #[inline]
     pub unsafe fn launch(&self, stream: &Stream, launch: &Launch<'_>) -> Result<()> {
         // An address and a length for each argument. It does not grow once it is pointed into.

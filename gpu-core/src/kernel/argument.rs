@@ -60,7 +60,11 @@ mod sealed {
     }
 
     pub trait Arguments {
-        fn with<R>(&self, launch: impl FnOnce(&[Passed<'_>]) -> R) -> R;
+        /// Their types erased.
+        fn passed(&self) -> impl AsRef<[Passed<'_>]>;
+
+        /// A list with one `fill` for each. A tuple's is an array, which the compiler sees through.
+        fn list_of<T: Clone>(&self, fill: T) -> impl AsMut<[T]>;
     }
 }
 
@@ -113,13 +117,14 @@ buffer_arguments! {
 
 impl Arguments for Vec<Box<dyn Argument + '_>> {}
 impl sealed::Arguments for Vec<Box<dyn Argument + '_>> {
-    fn with<R>(&self, launch: impl FnOnce(&[Passed<'_>]) -> R) -> R {
-        launch(
-            &self
-                .iter()
-                .map(|argument| argument.pass())
-                .collect::<Vec<_>>(),
-        )
+    fn passed(&self) -> impl AsRef<[Passed<'_>]> {
+        self.iter()
+            .map(|argument| argument.pass())
+            .collect::<Vec<_>>()
+    }
+
+    fn list_of<T: Clone>(&self, fill: T) -> impl AsMut<[T]> {
+        vec![fill; self.len()]
     }
 }
 
@@ -129,9 +134,15 @@ macro_rules! tuples {
         impl<$($first: Argument, $($rest: Argument),*)?> sealed::Arguments for ($($first, $($rest),*)?) {
             #[inline(always)]
             #[allow(non_snake_case)]
-            fn with<R>(&self, launch: impl FnOnce(&[Passed<'_>]) -> R) -> R {
+            fn passed(&self) -> impl AsRef<[Passed<'_>]> {
                 let ($($first, $($rest),*)?) = self;
-                launch(&[$($first.pass(), $($rest.pass()),*)?])
+                [$($first.pass(), $($rest.pass()),*)?]
+            }
+
+            #[inline(always)]
+            fn list_of<T: Clone>(&self, fill: T) -> impl AsMut<[T]> {
+                const LEN: usize = <[&str]>::len(&[$(stringify!($first), $(stringify!($rest)),*)?]);
+                std::array::from_fn::<T, LEN, _>(|_| fill.clone())
             }
         }
         $(tuples!($($rest)*);)?

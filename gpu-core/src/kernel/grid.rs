@@ -1,5 +1,5 @@
 use crate::error::error;
-use crate::{Kernel, Result};
+use crate::{Error, Kernel, Result};
 
 /// How many threads a launch runs. A grid with none does nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,40 +32,52 @@ impl Grid {
         Self(Size::Groups(groups))
     }
 
-    /// The workgroups for `kernel`, on a device that takes at most `limit`.
-    #[inline]
-    pub(crate) fn resolve(self, kernel: &Kernel, limit: [u32; 3]) -> Result<[u32; 3]> {
+    /// The workgroups for `kernel`, of which there may be at most `limit`. `None` if there are none.
+    #[inline(always)]
+    pub(crate) fn resolve(self, kernel: &Kernel, limit: [u32; 3]) -> Result<Option<[u32; 3]>> {
         let size = kernel.group_size();
-        let groups: [u64; 3] = match self.0 {
-            Size::Groups(groups) => groups.map(u64::from),
-            Size::Threads(threads) => std::array::from_fn(|axis| {
-                let (threads, size) = (threads[axis] as u64, u64::from(size[axis]));
-                // A division costs as much as the tracking of a buffer.
-                if size.is_power_of_two() {
-                    (threads >> size.ilog2()) + u64::from(threads & (size - 1) != 0)
-                } else {
-                    threads.div_ceil(size)
-                }
-            }),
+        let [x, y, z] = match self.0 {
+            Size::Groups([x, y, z]) => [x.into(), y.into(), z.into()],
+            Size::Threads([x, y, z]) => [
+                groups_for(x, size[0]),
+                groups_for(y, size[1]),
+                groups_for(z, size[2]),
+            ],
         };
-        if groups.contains(&0) {
-            return Ok([0; 3]);
+        if x == 0 || y == 0 || z == 0 {
+            return Ok(None);
         }
-        for axis in 0..3 {
-            let (name, groups, limit) = (['x', 'y', 'z'][axis], groups[axis], limit[axis]);
-            if groups > u64::from(limit) {
-                return Err(error!(
-                    Unsupported,
-                    "{kernel} would run {groups} workgroups along {name}, but the limit is {limit}; use another axis too"
-                ));
-            }
-            if kernel.code().wgsl.is_some() && groups * u64::from(size[axis]) > 1 << 32 {
-                return Err(error!(
-                    Unsupported,
-                    "{kernel} would run more threads along {name} than WGSL's limit of 2^32; use another axis too"
-                ));
-            }
+        if x > limit[0].into() || y > limit[1].into() || z > limit[2].into() {
+            return Err(too_large(kernel, [x, y, z], limit));
         }
-        Ok(groups.map(|groups| groups as u32))
+        Ok(Some([x as u32, y as u32, z as u32]))
     }
+}
+
+/// Avoids a division where it can, since one costs as much as the tracking of a buffer.
+#[inline(always)]
+fn groups_for(threads: usize, size: u32) -> u64 {
+    match threads as u64 {
+        threads @ (0 | 1) => threads,
+        threads if size.is_power_of_two() => ((threads - 1) >> size.trailing_zeros()) + 1,
+        threads => threads.div_ceil(size.into()),
+    }
+}
+
+#[cold]
+fn too_large(kernel: &Kernel, groups: [u64; 3], limit: [u32; 3]) -> Error {
+    let axis = (0..3)
+        .find(|&axis| groups[axis] > limit[axis].into())
+        .unwrap_or(0);
+    let (name, groups, limit) = (['x', 'y', 'z'][axis], groups[axis], limit[axis]);
+    let threads = (u64::from(limit) + 1) * u64::from(kernel.group_size()[axis]);
+    let why = if kernel.code().wgsl.is_some() && threads >= 1 << 32 {
+        ", as WGSL's limit is 2^32 threads"
+    } else {
+        ""
+    };
+    error!(
+        Unsupported,
+        "{kernel} would run {groups} workgroups along {name}, but the limit is {limit}{why}; use another axis too"
+    )
 }

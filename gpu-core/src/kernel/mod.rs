@@ -87,7 +87,9 @@ impl Kernel {
         let expected = program
             .bindings()
             .iter()
-            .map(|binding| Expected::new(None, Some(binding.layout())))
+            .map(|binding| {
+                Expected::new(parameter_kind(binding.kind()), None, Some(binding.layout()))
+            })
             .collect();
         let code = KernelCode {
             name: program.entry().into(),
@@ -122,6 +124,7 @@ impl Kernel {
     }
 
     /// The threads along each axis of a workgroup.
+    #[inline]
     pub fn group_size(&self) -> [u32; 3] {
         self.code().group_size
     }
@@ -151,7 +154,7 @@ impl Kernel {
         self.0.checked
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn loaded(&self, device: &Device) -> Result<&Loaded> {
         let entry = self.0.loaded.get(device.opened().ticket.0);
         match entry.get() {
@@ -243,6 +246,13 @@ impl Kernel {
                 "{self} needs {needed} {what}, but the limit of {device} is {limit}"
             ));
         }
+        // WGSL numbers the threads along an axis with a `u32`.
+        let addressable = |axis: usize| ((1 << 32) / size[axis]).min(groups[axis].into()) as u32;
+        let groups = if code.wgsl.is_some() {
+            std::array::from_fn(addressable)
+        } else {
+            groups
+        };
         let module = device.reporting(device.raw().load(&self.0.code))?;
         Ok(Loaded {
             module,

@@ -228,7 +228,7 @@ impl NativeKernel {
             .parameters
             .iter()
             .enumerate()
-            .map(|(at, (_, ty))| Expected::new(Some(*ty), layout(at)))
+            .map(|(at, (parameter, ty))| Expected::new(parameter.kind, Some(*ty), layout(at)))
             .collect();
         if let Some(why) = self.contradiction(&expected) {
             return Err(error!(
@@ -294,7 +294,7 @@ impl NativeKernel {
             .zip(expected)
             .find_map(|(((parameter, _), binding), expected)| {
                 let why = if parameter_kind(binding.kind()) == parameter.kind {
-                    expected.twin_mismatch(parameter.kind)?
+                    expected.twin_mismatch()?
                 } else {
                     "they are not both values, both read or both written".into()
                 };
@@ -382,8 +382,16 @@ impl KernelCode {
 }
 
 impl Kernel {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check_requirement(&self, groups: [u32; 3], passed: &[Passed<'_>]) -> Result<()> {
+        if self.0.requirements.is_empty() {
+            Ok(())
+        } else {
+            self.check_each_requirement(groups, passed)
+        }
+    }
+
+    fn check_each_requirement(&self, groups: [u32; 3], passed: &[Passed<'_>]) -> Result<()> {
         for Requirement { text, holds } in &self.0.requirements {
             if !holds(&LaunchArgs {
                 code: self.code(),

@@ -6,10 +6,11 @@ use super::Kernel;
 use super::argument::{Data, Passed, Type};
 use crate::backend::{Access, ParameterKind};
 use crate::error::error;
-use crate::{NumberType, Result};
+use crate::{Error, NumberType, Result};
 
 /// The type of one parameter: as a native kernel declares it, as WGSL does, or both.
-pub(super) struct Expected {
+pub(crate) struct Expected {
+    kind: ParameterKind,
     native: Option<Type>,
     wgsl: Option<Binding>,
 }
@@ -26,7 +27,7 @@ struct Binding {
 }
 
 impl Expected {
-    pub fn new(native: Option<Type>, wgsl: Option<&Layout>) -> Self {
+    pub(super) fn new(kind: ParameterKind, native: Option<Type>, wgsl: Option<&Layout>) -> Self {
         let wgsl = wgsl.map(|layout| Binding {
             number: layout.only_scalar().and_then(|scalar| {
                 NumberType::ALL
@@ -40,49 +41,60 @@ impl Expected {
             padded: layout.has_padding(),
             layout: layout.clone(),
         });
-        Self { native, wgsl }
+        Self { kind, native, wgsl }
     }
 
     /// Why the declared native type does not suit the twin's, if it does not.
-    pub fn twin_mismatch(&self, kind: ParameterKind) -> Option<String> {
+    pub(super) fn twin_mismatch(&self) -> Option<String> {
         let (native, binding) = self.native.as_ref().zip(self.wgsl.as_ref())?;
-        (!binding.takes(native, kind)).then(|| binding.type_mismatch(native))
+        (!binding.takes(native, self.kind)).then(|| binding.type_mismatch(native))
     }
 
-    #[inline]
-    fn mismatch(&self, kind: ParameterKind, passed: &Passed<'_>) -> Option<String> {
-        let given = &passed.ty;
-        match (kind, passed.data) {
-            (ParameterKind::Value, Data::Buffer(..)) => {
-                return Some("it is a value, but a buffer was given".into());
-            }
-            (ParameterKind::Buffer(_), Data::Value(_)) => {
-                return Some(format!("it is a buffer, but a `{}` was given", given.name));
-            }
+    /// The access that the kernel has to `passed`, if that fits.
+    #[inline(always)]
+    pub fn check(&self, passed: &Passed<'_>) -> Result<Access, Misfit> {
+        let access = match (self.kind, passed.data) {
+            (ParameterKind::Value, Data::Value(_)) => Access::Read,
+            (ParameterKind::Value, Data::Buffer(..)) => return Err(Misfit::NotAValue),
+            (ParameterKind::Buffer(_), Data::Value(_)) => return Err(Misfit::NotABuffer),
             (ParameterKind::Buffer(Access::Write), Data::Buffer(_, Access::Read)) => {
-                return Some("the kernel may write it, so pass it as `&mut`".into());
+                return Err(Misfit::NotMutable);
             }
-            _ => {}
-        }
-        if let Some(native) = self.native.as_ref().filter(|native| native.id != given.id) {
-            return Some(format!(
-                "it is declared with `{}`, but was given `{}`",
-                native.name, given.name
-            ));
-        }
-        let binding = self.wgsl.as_ref()?;
-        if !binding.takes(given, kind) {
-            return Some(binding.type_mismatch(given));
-        }
-        let Data::Buffer(view, _) = passed.data else {
-            return None;
+            (ParameterKind::Buffer(access), Data::Buffer(..)) => access,
         };
-        binding.extent_mismatch(given, view.offset, view.len)
+        if let Some(native) = self
+            .native
+            .as_ref()
+            .filter(|native| native.id != passed.ty.id)
+        {
+            return Err(Misfit::NotDeclared(native.name));
+        }
+        match (&self.wgsl, passed.data) {
+            (Some(binding), _) if !binding.takes(&passed.ty, self.kind) => Err(Misfit::Layout),
+            (Some(binding), Data::Buffer(view, _)) => binding
+                .check_extent(&passed.ty, view.offset, view.len)
+                .map(|()| access),
+            _ => Ok(access),
+        }
     }
 }
 
+/// Why an argument does not fit. The words come later, so that a launch that fits stays short.
+#[derive(Clone, Copy)]
+pub(crate) enum Misfit {
+    NotAValue,
+    NotABuffer,
+    NotMutable,
+    NotDeclared(&'static str),
+    Layout,
+    Misaligned { offset: usize },
+    TooShort { bytes: usize },
+    EndsInside { bytes: usize },
+    TooLong,
+}
+
 impl Binding {
-    #[inline]
+    #[inline(always)]
     fn takes(&self, given: &Type, kind: ParameterKind) -> bool {
         let same_numbers = given.number.is_none() || given.number == self.number;
         if kind == ParameterKind::Value {
@@ -114,69 +126,101 @@ impl Binding {
         )
     }
 
-    #[inline]
-    fn extent_mismatch(&self, given: &Type, offset: usize, bytes: usize) -> Option<String> {
-        let layout = &self.layout;
+    #[inline(always)]
+    fn check_extent(&self, given: &Type, offset: usize, bytes: usize) -> Result<(), Misfit> {
         if offset & (self.alignment - 1) != 0 {
-            return Some(format!(
-                "`{layout}` must start at a multiple of {} bytes, but the slice starts at byte {offset}",
-                self.alignment
-            ));
+            return Err(Misfit::Misaligned { offset });
         }
-        let Some(rest) = bytes.checked_sub(self.fixed) else {
-            return Some(format!(
-                "`{layout}` needs {} bytes, but the buffer has {bytes}",
-                self.fixed
-            ));
+        let rest = bytes
+            .checked_sub(self.fixed)
+            .ok_or(Misfit::TooShort { bytes })?;
+        let Some(stride) = self.stride else {
+            return Ok(());
         };
-        let stride = self.stride?;
-        let whole = (self.fixed == 0 && given.size == stride) || rest.is_multiple_of(stride);
-        if !whole {
-            return Some(format!(
-                "`{layout}` has elements of {stride} bytes, and {bytes} bytes end inside one"
-            ));
+        if !((self.fixed == 0 && given.size == stride) || rest.is_multiple_of(stride)) {
+            return Err(Misfit::EndsInside { bytes });
         }
-        (rest as u64 > u64::from(u32::MAX) * stride as u64).then(|| {
-            format!(
+        if rest as u64 > u64::from(u32::MAX) * stride as u64 {
+            return Err(Misfit::TooLong);
+        }
+        Ok(())
+    }
+
+    fn explain(&self, given: &Type, misfit: Misfit) -> String {
+        let Self {
+            layout,
+            alignment,
+            fixed,
+            ..
+        } = self;
+        match misfit {
+            Misfit::Misaligned { offset } => format!(
+                "`{layout}` must start at a multiple of {alignment} bytes, but the slice starts at byte {offset}"
+            ),
+            Misfit::TooShort { bytes } => {
+                format!("`{layout}` needs {fixed} bytes, but the buffer has {bytes}")
+            }
+            Misfit::EndsInside { bytes } => format!(
+                "`{layout}` has elements of {} bytes, and {bytes} bytes end inside one",
+                self.stride.unwrap_or(0)
+            ),
+            Misfit::TooLong => format!(
                 "WGSL's limit is {} elements in one array; launch it over slices",
                 u32::MAX
-            )
-        })
+            ),
+            _ => self.type_mismatch(given),
+        }
     }
 }
 
 impl Kernel {
-    #[inline]
-    pub(crate) fn check_arguments(&self, passed: &[Passed<'_>]) -> Result<()> {
-        let parameters = &self.code().parameters;
-        if passed.len() != parameters.len() {
-            let names: Vec<_> = parameters
+    /// What each of `count` arguments must be.
+    #[inline(always)]
+    pub(crate) fn check_count(&self, count: usize) -> Result<&[Expected]> {
+        #[cold]
+        fn refuse(kernel: &Kernel, count: usize) -> Error {
+            let names: Vec<_> = kernel
+                .code()
+                .parameters
                 .iter()
                 .map(|parameter| parameter.name.as_str())
                 .collect();
-            return Err(error!(
+            error!(
                 InvalidArgument,
-                "{self} takes {} arguments ({}), but was given {}",
+                "{kernel} takes {} arguments ({}), but was given {count}",
                 names.len(),
-                names.join(", "),
-                passed.len()
-            ));
+                names.join(", ")
+            )
         }
-        for (at, ((parameter, expected), passed)) in parameters
-            .iter()
-            .zip(&self.0.expected)
-            .zip(passed)
-            .enumerate()
-        {
-            if let Some(why) = expected.mismatch(parameter.kind, passed) {
-                return Err(error!(
-                    InvalidArgument,
-                    "argument {} (`{}`) of {self} does not fit: {why}",
-                    at + 1,
-                    parameter.name
-                ));
-            }
+        if self.0.expected.len() == count {
+            Ok(&self.0.expected)
+        } else {
+            Err(refuse(self, count))
         }
-        Ok(())
+    }
+
+    /// The error for the argument `at`.
+    #[cold]
+    pub(crate) fn refuse(&self, at: usize, given: Type, misfit: Misfit) -> Error {
+        let why = match misfit {
+            Misfit::NotAValue => "it is a value, but a buffer was given".into(),
+            Misfit::NotABuffer => format!("it is a buffer, but a `{}` was given", given.name),
+            Misfit::NotMutable => "the kernel may write it, so pass it as `&mut`".into(),
+            Misfit::NotDeclared(name) => format!(
+                "it is declared with `{name}`, but was given `{}`",
+                given.name
+            ),
+            _ => self.0.expected[at]
+                .wgsl
+                .as_ref()
+                .map(|binding| binding.explain(&given, misfit))
+                .unwrap_or_default(),
+        };
+        let name = &self.code().parameters[at].name;
+        error!(
+            InvalidArgument,
+            "argument {} (`{name}`) of {self} does not fit: {why}",
+            at + 1
+        )
     }
 }

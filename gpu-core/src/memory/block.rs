@@ -12,7 +12,7 @@ use crate::error::Bytes;
 use crate::order::{History, Point};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct BlockId(pub(super) usize);
+pub(crate) struct BlockId(pub usize);
 
 /// One allocation of the backend. It serves one buffer at a time, and is cached in between.
 pub(crate) struct Block {

@@ -39,10 +39,12 @@ impl Run {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, access: Access, record: Record) {
         if access == Access::Write {
-            self.reads.clear();
+            if !self.reads.is_empty() {
+                self.reads.clear();
+            }
             self.write = Some(record);
         } else if let Some(read) = self
             .reads
@@ -123,6 +125,28 @@ impl History {
         self.bytes = bytes;
         self.whole.write = None;
         self.whole.reads.clear();
+    }
+
+    /// Whether `range` is all the bytes, they share one history, and each earlier access that an
+    /// `access` conflicts with is `ordered`.
+    #[inline(always)]
+    pub fn is_whole_and(
+        &self,
+        range: &Range<usize>,
+        access: Access,
+        ordered: impl Fn(Point) -> bool,
+    ) -> bool {
+        let Run { write, reads } = &self.whole;
+        !self.in_parts
+            && range.end - range.start == self.bytes
+            && write.as_ref().is_none_or(|write| ordered(write.point))
+            && (access == Access::Read || reads.iter().all(|read| ordered(read.point)))
+    }
+
+    /// Like [`add`](Self::add), once [`is_whole_and`](Self::is_whole_and) has held.
+    #[inline(always)]
+    pub fn add_whole(&mut self, access: Access, record: Record) {
+        self.whole.add(access, record);
     }
 
     /// A quick proof that every write is `ordered`, for a history with too many to look at each. What

@@ -78,13 +78,46 @@ impl Engine {
     ///
     /// `ops` are valid for `raw` as [`backend::Stream::submit`] demands, order and lifetime aside,
     /// and `request.uses` covers every byte that they touch.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn submit(
         self: &Arc<Self>,
         raw: &dyn backend::Stream,
         request: &Request<'_>,
         ops: &[Op<'_>],
     ) -> Result<Point> {
+        self.scheduler.checkpoint();
+        let plain = self.lock().commit_if_plain(request);
+        let (point, held) = plain.map_or_else(
+            || self.commit_or_hold(request, ops),
+            |point| Ok((point, false)),
+        )?;
+        if held {
+            return Ok(point);
+        }
+        // SAFETY: the caller vouches for the operations. The lane has issued the waits that order
+        // them, their uses are on record so that the pool keeps the memory, and `busy` keeps other
+        // threads off the stream.
+        let outcome = ops
+            .iter()
+            .try_for_each(|op| unsafe { raw.submit(op, &request.origin) });
+
+        let mut state = self.lock();
+        let lane = &mut state[point.lane];
+        lane.issued = point.seq;
+        if outcome.is_ok() && lane.held.is_empty() && lane.next_in_turn.is_empty() {
+            lane.busy = false;
+            return Ok(point);
+        }
+        self.hand_on(state, point, outcome)
+    }
+
+    /// Commits any request. Either holds `ops` and says so, or leaves the lane busy for the caller.
+    #[inline(never)]
+    fn commit_or_hold(
+        self: &Arc<Self>,
+        request: &Request<'_>,
+        ops: &[Op<'_>],
+    ) -> Result<(Point, bool)> {
         let lane = request.lane;
         let mut state = self.admit(request)?;
         let (point, mark) = state.commit(request);
@@ -97,28 +130,25 @@ impl Engine {
         if mark {
             state.mark_work(lane);
         }
-        if held {
-            return Ok(point);
-        }
-        drop(state);
+        Ok((point, held))
+    }
 
-        // SAFETY: the caller vouches for the operations. The lane has issued the waits that order
-        // them, their uses are on record so that the pool keeps the memory, and `busy` keeps other
-        // threads off the stream.
-        let outcome = ops
-            .iter()
-            .try_for_each(|op| unsafe { raw.submit(op, &request.origin) });
-
-        let mut state = self.lock();
-        state[lane].issued = point.seq;
+    /// Ends a turn that has failed, or behind which commands or threads are waiting.
+    #[inline(never)]
+    fn hand_on(
+        self: &Arc<Self>,
+        mut state: Locked<'_>,
+        point: Point,
+        outcome: Result<()>,
+    ) -> Result<Point> {
         let outcome = outcome.map_err(|error| {
             state.backend_failed(point, &error);
             state.check_point(point).err().unwrap_or(error)
         });
-        if state[lane].is_held() {
-            state.runnable.push_back(lane);
+        if state[point.lane].is_held() {
+            state.runnable.push_back(point.lane);
         }
-        state.end_turn(lane);
+        state.end_turn(point.lane);
         self.pump(state);
         outcome.map(|()| point)
     }

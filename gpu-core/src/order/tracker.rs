@@ -36,6 +36,15 @@ pub(crate) struct Use {
     pub access: Access,
 }
 
+impl Use {
+    /// Fills the unused part of a list.
+    pub const NONE: Self = Self {
+        block: BlockId(usize::MAX),
+        range: 0..0,
+        access: Access::Read,
+    };
+}
+
 /// A call that wants to be a lane's next command.
 pub(crate) struct Request<'a> {
     pub lane: LaneId,
@@ -82,6 +91,66 @@ impl State {
         self[point.lane].observed >= point.seq
     }
 
+    /// Whether an access at `point` is neither a race nor cause for a wait.
+    #[inline(always)]
+    fn is_ordered(&self, point: Point, request: &Request<'_>) -> bool {
+        let lane = request.lane;
+        point.lane == lane
+            || self.is_observed(point)
+            || match request.waits {
+                Waits::Inferred => self.precedes(point, lane),
+                Waits::Explicit => self[lane].declared.covers(point),
+            }
+    }
+
+    /// Examines and commits the commonest request in a fraction of the usual time: one on a free lane,
+    /// of whole device buffers, that needs no wait and no mark. For any other it changes nothing.
+    #[inline(always)]
+    pub(super) fn commit_if_plain(&mut self, request: &Request<'_>) -> Option<Point> {
+        let lane = &self[request.lane];
+        if self.any_failure || request.long || lane.busy || lane.is_held() {
+            return None;
+        }
+        for used in request.uses {
+            let block = &self.memory[used.block];
+            let plain = !block.is_pinned()
+                && (block.eager_marks == 0 || used.access == Access::Read)
+                && (block.inherited.is_empty()
+                    || block
+                        .inherited
+                        .iter()
+                        .all(|&point| self.precedes(point, request.lane)))
+                && block.history.is_whole_and(
+                    &used.range,
+                    used.access,
+                    #[inline(always)]
+                    |point| self.is_ordered(point, request),
+                );
+            if !plain {
+                return None;
+            }
+        }
+        let lane = &mut self[request.lane];
+        lane.queued += 1;
+        (lane.last_work, lane.busy) = (lane.queued, true);
+        let point = Point {
+            lane: request.lane,
+            seq: lane.queued,
+        };
+        for used in request.uses {
+            let record = Record {
+                point,
+                what: request.what,
+                location: request.origin.location,
+                declared: Clock::default(),
+            };
+            self.memory[used.block]
+                .history
+                .add_whole(used.access, record);
+        }
+        Some(point)
+    }
+
     /// Adds to `needs` the waits that `request` lacks, or refuses it. Changes nothing.
     #[inline]
     pub(super) fn examine(&mut self, request: &Request<'_>, needs: &mut Needs) -> Result<()> {
@@ -90,12 +159,7 @@ impl State {
         let (mut failed, mut race) = (None, None);
         for used in request.uses {
             let block = &self.memory[used.block];
-            let is_ordered = |point: Point| {
-                let declared = || self[lane].declared.covers(point) || self.is_observed(point);
-                point.lane == lane
-                    || (self.precedes(point, lane)
-                        && (request.waits != Waits::Explicit || declared()))
-            };
+            let is_ordered = |point| self.is_ordered(point, request);
             let is_clear = used.access == Access::Read
                 && !self.any_failure
                 && block.history.has_only_writes(is_ordered);

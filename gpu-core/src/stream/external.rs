@@ -32,27 +32,26 @@ impl Stream {
         queue: impl FnOnce(&External<'_>) -> Result<R>,
     ) -> Result<R> {
         let origin = Origin::caller();
-        uses.with(|passed| {
-            let (passage, args) = self.stop_for(passed, origin)?;
-            let (mut queue, mut outcome) = (Some(queue), None);
-            let lent = passage.raw.external(&args, &origin, &mut |handle| {
-                outcome = queue.take().map(|queue| {
-                    queue(&External {
-                        raw: &*passage.raw,
-                        handle,
-                        args: &args,
-                    })
-                });
+        let passed = uses.passed();
+        let (passage, args) = self.stop_for(passed.as_ref(), origin)?;
+        let (mut queue, mut outcome) = (Some(queue), None);
+        let lent = passage.raw.external(&args, &origin, &mut |handle| {
+            outcome = queue.take().map(|queue| {
+                queue(&External {
+                    raw: &*passage.raw,
+                    handle,
+                    args: &args,
+                })
             });
-            passage.finish(self.device().reporting(lent.clone()));
-            lent.and(outcome.unwrap_or_else(|| {
-                Err(error!(
-                    Unsupported,
-                    "{} takes no foreign code",
-                    self.device()
-                ))
-            }))
-        })
+        });
+        passage.finish(self.device().reporting(lent.clone()));
+        lent.and(outcome.unwrap_or_else(|| {
+            Err(error!(
+                Unsupported,
+                "{} takes no foreign code",
+                self.device()
+            ))
+        }))
     }
 
     /// Queues a gate that makes the uses, and waits until the stream stands there.

@@ -1,11 +1,11 @@
 //! Kernel launches.
 
-use smallvec::SmallVec;
-
-use crate::backend::{Arg, Launch, Op, Origin, ParameterKind};
+use crate::backend::{Arg, Launch, Op, Origin};
 use crate::error::error;
-use crate::kernel::argument::{Data, Passed};
-use crate::{Arguments, Grid, Kernel, Result, Stream};
+use crate::kernel::argument::Data;
+use crate::memory::slice::View;
+use crate::order::Use;
+use crate::{Arguments, Error, Grid, Kernel, Result, Stream};
 
 impl Stream {
     /// Runs `kernel` over `grid`.
@@ -18,7 +18,6 @@ impl Stream {
     ///
     /// `InvalidArgument` if the arguments do not match the kernel's signature.
     #[track_caller]
-    #[inline]
     pub fn launch(&self, kernel: &Kernel, grid: Grid, args: impl Arguments) -> Result<()> {
         let origin = Origin::caller();
         if !kernel.is_checked() {
@@ -28,7 +27,7 @@ impl Stream {
             ));
         }
         // SAFETY: a checked kernel stays inside any arguments that pass its signature.
-        args.with(|args| unsafe { self.launch_passed(kernel, grid, args, origin) })
+        unsafe { self.launch_passed(kernel, grid, &args, origin) }
     }
 
     /// Like [`launch`](Self::launch), for a native kernel whose bounds depend on its data.
@@ -38,7 +37,6 @@ impl Stream {
     /// With these arguments, and the contents that they have when it runs, the kernel touches only
     /// its buffer arguments, and writes only those that it declares as written.
     #[track_caller]
-    #[inline]
     pub unsafe fn launch_unchecked(
         &self,
         kernel: &Kernel,
@@ -47,55 +45,71 @@ impl Stream {
     ) -> Result<()> {
         let origin = Origin::caller();
         // SAFETY: this is what the caller promises.
-        args.with(|args| unsafe { self.launch_passed(kernel, grid, args, origin) })
+        unsafe { self.launch_passed(kernel, grid, &args, origin) }
     }
 
     /// # Safety
     ///
-    /// If `passed` matches the kernel's signature, the kernel stays inside it.
+    /// If `arguments` match the kernel's signature, the kernel stays inside them.
+    // Inlined into each tuple's `launch`, where the arguments' number and kinds are constants.
+    #[inline(always)]
     unsafe fn launch_passed(
         &self,
         kernel: &Kernel,
         grid: Grid,
-        passed: &[Passed<'_>],
+        arguments: &impl Arguments,
         origin: Origin,
     ) -> Result<()> {
-        let device = self.device();
-        kernel.check_arguments(passed)?;
-        let mut args = SmallVec::<[Arg<'_>; 8]>::new();
-        let mut uses = SmallVec::<[_; 8]>::new();
-        for (passed, parameter) in passed.iter().zip(&kernel.code().parameters) {
-            match (passed.data, parameter.kind) {
-                (Data::Buffer(view, _), ParameterKind::Buffer(access)) => {
-                    self.check_local(&view, kernel.label())?;
-                    let limit = device.info().limits.binding_bytes;
-                    if view.len as u64 > limit {
-                        return Err(error!(
-                            Unsupported,
-                            "`{}` of {kernel} has {} bytes, but {device} binds at most {limit}; launch it over slices",
-                            parameter.name,
-                            view.len,
-                        ));
+        let (device, passed) = (self.device(), arguments.passed());
+        let passed = passed.as_ref();
+        let parameters = kernel.check_count(passed.len())?;
+        let limit = device.info().limits.binding_bytes;
+        let (mut args, mut uses) = (
+            arguments.list_of(Arg::Value(&[])),
+            arguments.list_of(Use::NONE),
+        );
+        let (args, uses, mut buffers) = (args.as_mut(), uses.as_mut(), 0);
+        for (at, (passed, expected)) in passed.iter().zip(parameters).enumerate() {
+            let access = expected
+                .check(passed)
+                .map_err(|misfit| kernel.refuse(at, passed.ty, misfit))?;
+            args[at] = match passed.data {
+                Data::Value(bytes) => Arg::Value(bytes),
+                Data::Buffer(view, _) => {
+                    if view.allocation.device != *device || view.len as u64 > limit {
+                        return Err(self.cannot_bind(kernel, at, view));
                     }
-                    args.push(Arg::Buffer(view.region(), access));
-                    uses.push(view.using(access));
+                    uses[buffers] = view.using(access);
+                    buffers += 1;
+                    Arg::Buffer(view.region(), access)
                 }
-                (Data::Value(bytes), _) => args.push(Arg::Value(bytes)),
-                (Data::Buffer(..), ParameterKind::Value) => {
-                    unreachable!("the signature was checked")
-                }
-            }
+            };
         }
         let loaded = kernel.loaded(device)?;
-        let groups = grid.resolve(kernel, loaded.groups)?;
-        if groups.contains(&0) {
+        let Some(groups) = grid.resolve(kernel, loaded.groups)? else {
             return self.skip();
-        }
+        };
         kernel.check_requirement(groups, passed)?;
-        let op = Op::Launch(Launch::new(&loaded.module, groups, &args));
+        let op = Op::Launch(Launch::new(&loaded.module, groups, args));
         // SAFETY: the module and buffers are this device's, the grid is not empty, and each buffer
         // is a use with the access that the kernel declares. What it may write was borrowed mutably,
         // so it overlaps nothing else. The caller vouches for the kernel's bounds.
-        unsafe { self.submit(&self.request(kernel.label(), origin, &uses), &[op]) }.map(drop)
+        unsafe {
+            self.submit(
+                &self.request(kernel.label(), origin, &uses[..buffers]),
+                &[op],
+            )
+        }
+        .map(drop)
+    }
+
+    /// Why `view`, which is on another device or is too long, cannot be the argument `at`.
+    #[cold]
+    fn cannot_bind(&self, kernel: &Kernel, at: usize, view: View<'_>) -> Error {
+        self.check_local(&view, kernel.label()).err().unwrap_or_else(|| {
+            let (name, bytes, device) = (&kernel.code().parameters[at].name, view.len, self.device());
+            let limit = device.info().limits.binding_bytes;
+            error!(Unsupported, "`{name}` of {kernel} has {bytes} bytes, but {device} binds at most {limit}; launch it over slices")
+        })
     }
 }

@@ -8,8 +8,8 @@ mod launch;
 mod staging;
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 pub(crate) use copy::SideStream;
 pub use external::External;
@@ -36,6 +36,7 @@ pub(crate) struct Inner {
     pub raw: Arc<dyn backend::Stream>,
     name: Arc<str>,
     priority: Priority,
+    page: Mutex<Option<staging::Page>>,
 }
 
 impl Stream {
@@ -57,6 +58,7 @@ impl Stream {
             raw,
             name,
             priority,
+            page: Mutex::new(None),
         })))
     }
 
@@ -152,7 +154,7 @@ impl Stream {
     /// # Safety
     ///
     /// As for [`Engine::submit`](crate::order::Engine::submit).
-    #[inline]
+    #[inline(always)]
     unsafe fn submit(&self, request: &Request<'_>, ops: &[Op<'_>]) -> Result<Point> {
         // SAFETY: the caller's promise is the same, and `raw` is the stream of the request's lane.
         unsafe { self.device().engine.submit(&*self.0.raw, request, ops) }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use bytemuck::Pod;
 
 use super::copy::check_lengths;
-use crate::backend::{Access, Op, Origin};
+use crate::backend::{Access, HOST_ALIGNMENT, Op, Origin};
 use crate::error::{Bytes, error};
 use crate::lock::lock;
 use crate::memory::allocation::Allocation;
@@ -23,6 +23,15 @@ const CHUNKS: usize = 3;
 
 /// The most pinned memory that one download holds until its value is taken.
 const DOWNLOAD_BYTES: usize = 32 << 20;
+
+const SMALL_WRITE: usize = 64 << 10;
+const PAGE_BYTES: usize = 256 << 10;
+
+/// Pinned memory that a stream fills with its small writes.
+pub(super) struct Page {
+    memory: Allocation,
+    used: usize,
+}
 
 /// Small enough that most of a transfer overlaps, and large enough to share among threads.
 fn chunk_bytes(len: usize) -> usize {
@@ -160,6 +169,10 @@ impl Stream {
             return unsafe { self.submit(&self.request(what, origin, &[target]), &[op]) }.map(drop);
         }
 
+        if data.len() <= SMALL_WRITE {
+            return self.write_through_page(what, data, to, origin);
+        }
+
         let size = chunk_bytes(data.len());
         let mut in_flight = VecDeque::with_capacity(CHUNKS);
         for (at, data) in (0..).step_by(size).zip(data.chunks(size)) {
@@ -175,6 +188,41 @@ impl Stream {
             in_flight.push_back((point, chunk));
         }
         Ok(())
+    }
+
+    /// Small writes follow each other in one page, so that they share its allocation and its event.
+    fn write_through_page(
+        &self,
+        what: &'static str,
+        data: &[u8],
+        to: View<'_>,
+        origin: Origin,
+    ) -> Result<()> {
+        // It is taken out, since no lock may be held across a call of the scheduler.
+        let current = lock(&self.0.page)
+            .take()
+            .filter(|page| page.used + data.len() <= PAGE_BYTES);
+        let mut page = match current {
+            Some(page) => page,
+            None => Page {
+                memory: Allocation::staging(self.device(), PAGE_BYTES, origin)?,
+                used: 0,
+            },
+        };
+        let staged = page.memory.view().part(page.used, data.len());
+        page.used += data.len().next_multiple_of(HOST_ALIGNMENT);
+        // SAFETY: the page is this thread's alone, and no work has been given these bytes of it.
+        unsafe { staged.host_mut() }?.copy_from_slice(data);
+        let uses = [
+            page.memory.view().using(Access::Read),
+            to.using(Access::Write),
+        ];
+        // SAFETY: the copy is between equal, non-empty parts of the two uses, from pinned memory to
+        // this device.
+        let queued = unsafe { self.submit_copy(what, origin, &uses, staged, to) };
+        let replaced = lock(&self.0.page).replace(page);
+        drop(replaced);
+        queued.map(drop)
     }
 
     /// A chunk that no work uses: a new one, or the oldest in flight once its copy is complete.

@@ -270,6 +270,8 @@ int cuFuncGetParamInfo(Function *function, size_t index, size_t *offset, size_t 
 }
 int cuLaunchKernel(Function *function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                    unsigned shared, Stream *stream, void **parameters, void **extra) {
+    // Like a driver that does not take the context from the stream.
+    if (!current()) return 201;
     ON(stream);
     (void)shared, (void)extra;
     require(function->context == stream->context, "a kernel that was loaded on another device");
