@@ -78,7 +78,14 @@ fn one_wait_serves_all_the_conflicts_with_one_stream(lab: &Lab) -> Check {
     b.copy(&x, &mut y)?;
     b.copy(&x, &mut y)?;
     equal(lab.tap().count(Call::Wait), 1)?;
-    same(&fetch(&b, &y)?, &[0, 1, 2, 3, 4, 5, 6, 7])
+    same(&fetch(&b, &y)?, &[0, 1, 2, 3, 4, 5, 6, 7])?;
+
+    // This time the call's last argument has the older conflict.
+    a.fill(&mut y, 0)?;
+    a.record()?;
+    a.fill(&mut x, 9)?;
+    b.copy(&x, &mut y)?;
+    equal(lab.tap().count(Call::Wait), 2)
 }
 
 fn a_finished_access_needs_no_wait(lab: &Lab) -> Check {
