@@ -21,6 +21,16 @@ unsafe impl<T> Send for Handle<*mut T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Handle<*mut T> {}
 
+/// Like [`call`], through [`Context::call_on_handle`].
+macro_rules! call_on_handle {
+    ($context:expr, $function:ident($($arg:expr),* $(,)?)) => {{
+        let context: &$crate::context::Context = $context;
+        let status = context.call_on_handle(|| (context.driver.api.$function)($($arg),*));
+        status.and_then(|status| context.driver.check(status, stringify!($function)))
+    }};
+}
+pub(crate) use call_on_handle;
+
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -138,18 +148,18 @@ impl Context {
         })
     }
 
-    /// Makes a call that names a stream of this context.
+    /// Makes a call that names a stream or an event of this context, and does nothing if it fails.
     ///
-    /// Recent drivers take the context from the stream, which saves a thread that has none from
-    /// pushing and popping it. A driver that does not refuses the call, and is not asked so again.
+    /// Recent drivers take the context from the handle, which saves a thread that has none from
+    /// pushing and popping it. If a driver needs it current after all, it is not asked so again.
     #[inline(always)]
-    pub fn call_on_stream(&self, call: impl Fn() -> Status) -> Result<Status> {
+    pub fn call_on_handle(&self, call: impl Fn() -> Status) -> Result<Status> {
         let (raw, mut current) = (self.raw()?, null_mut());
         // SAFETY: `current` outlives the call.
         unsafe { call!(self.driver, cuCtxGetCurrent(&mut current)) }?;
         if current == raw || (current.is_null() && !self.must_be_current.load(Ordering::Relaxed)) {
             let status = call();
-            if status != Status::NO_CONTEXT {
+            if matches!(status, Status::SUCCESS | Status::NOT_READY) || current == raw {
                 return Ok(status);
             }
             self.must_be_current.store(true, Ordering::Relaxed);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use cudarc::driver::sys::{CUevent, CUevent_flags, CUstream};
 use gpu_core::{Result, backend};
 
-use crate::context::{Context, Handle, foreign, lock};
+use crate::context::{Context, Handle, call_on_handle, foreign, lock};
 use crate::driver::{Status, call};
 
 /// How many unused events of each kind a device keeps.
@@ -25,10 +25,10 @@ impl Event {
     ///
     /// `stream` is a live stream of `context`.
     pub unsafe fn record(context: &'static Context, stream: CUstream, timed: bool) -> Result<Self> {
-        let _entered = context.enter()?;
         let spare = lock(&context.spare_events[usize::from(timed)]).pop();
         let mut raw = spare.map_or(null_mut(), |spare| spare.0);
         if raw.is_null() {
+            let _entered = context.enter()?;
             let flags = if timed {
                 CUevent_flags::CU_EVENT_DEFAULT
             } else {
@@ -42,9 +42,9 @@ impl Event {
             raw: Handle(raw),
             timed,
         };
-        // SAFETY: both are of the current context. A wait that was queued on a spare event keeps
+        // SAFETY: both are of this context. A wait that was queued on a spare event keeps
         // the meaning that the event had then.
-        unsafe { call!(context.driver, cuEventRecord(raw, stream)) }?;
+        unsafe { call_on_handle!(context, cuEventRecord(raw, stream)) }?;
         Ok(event)
     }
 
@@ -57,18 +57,18 @@ impl Event {
 
 impl backend::Event for Event {
     fn is_done(&self) -> Result<bool> {
-        let (_entered, driver) = (self.context.enter()?, self.context.driver);
+        let driver = self.context.driver;
         // SAFETY: the event is alive.
-        match unsafe { (driver.api.cuEventQuery)(self.raw.0) } {
+        let query = || unsafe { (driver.api.cuEventQuery)(self.raw.0) };
+        match self.context.call_on_handle(query)? {
             Status::NOT_READY => Ok(false),
             status => driver.check(status, "cuEventQuery").map(|()| true),
         }
     }
 
     fn wait(&self) -> Result<()> {
-        let _entered = self.context.enter()?;
         // SAFETY: the event is alive.
-        unsafe { call!(self.context.driver, cuEventSynchronize(self.raw.0)) }
+        unsafe { call_on_handle!(self.context, cuEventSynchronize(self.raw.0)) }
     }
 
     fn since(&self, start: &dyn backend::Event) -> Result<Duration> {

@@ -12,7 +12,7 @@ use gpu_core::{Error, ErrorKind, Result};
 use smallvec::SmallVec;
 
 use crate::compile::compile;
-use crate::context::{Context, Handle, foreign, lock};
+use crate::context::{Context, Handle, call_on_handle, foreign, lock};
 use crate::driver::{Status, call};
 use crate::memory::Allocation;
 use crate::stream::Stream;
@@ -197,27 +197,25 @@ impl Function {
     ) -> Result<()> {
         let (function, shared, parameters) =
             (self.raw.0, self.shared_bytes, parameters.as_mut_ptr());
-        let launch = stream.context.driver.api.cuLaunchKernel;
         // SAFETY: this is what the caller promises. The driver copies the values before it returns.
-        let launch = || unsafe {
-            launch(
-                function,
-                gx,
-                gy,
-                gz,
-                bx,
-                by,
-                bz,
-                shared,
-                stream.raw.0,
-                parameters,
-                null_mut(),
+        unsafe {
+            call_on_handle!(
+                stream.context,
+                cuLaunchKernel(
+                    function,
+                    gx,
+                    gy,
+                    gz,
+                    bx,
+                    by,
+                    bz,
+                    shared,
+                    stream.raw.0,
+                    parameters,
+                    null_mut()
+                )
             )
-        };
-        stream
-            .context
-            .driver
-            .check(stream.context.call_on_stream(launch)?, "cuLaunchKernel")
+        }
     }
 }
 

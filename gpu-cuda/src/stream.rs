@@ -8,7 +8,7 @@ use cudarc::driver::sys::{CUpointer_attribute, CUstream, CUstream_flags};
 use gpu_core::backend::{self, Arg, Op, Origin, Priority, Region, StreamDescriptor};
 use gpu_core::{Error, ErrorKind, Result};
 
-use crate::context::{Context, Handle, foreign};
+use crate::context::{Context, Handle, call_on_handle, foreign};
 use crate::driver::call;
 use crate::event::Event;
 use crate::memory::{Allocation, Place};
@@ -62,7 +62,7 @@ impl Stream {
 
     /// # Safety
     ///
-    /// As for `submit`, with the stream's context current.
+    /// As for `submit`.
     unsafe fn copy(&self, from: &Region<'_>, to: &Region<'_>) -> Result<()> {
         let (driver, stream, bytes) = (self.context.driver, self.raw.0, from.len);
         let ((from, source), (to, target)) = (Allocation::locate(from)?, Allocation::locate(to)?);
@@ -70,15 +70,23 @@ impl Stream {
         unsafe {
             match (from, to) {
                 (Place::Host(from), Place::Device(to)) => {
-                    call!(driver, cuMemcpyHtoDAsync_v2(to, from.0, bytes, stream))
+                    call_on_handle!(
+                        self.context,
+                        cuMemcpyHtoDAsync_v2(to, from.0, bytes, stream)
+                    )
                 }
                 (Place::Device(from), Place::Host(to)) => {
-                    call!(driver, cuMemcpyDtoHAsync_v2(to.0, from, bytes, stream))
+                    call_on_handle!(
+                        self.context,
+                        cuMemcpyDtoHAsync_v2(to.0, from, bytes, stream)
+                    )
                 }
                 (Place::Device(from), Place::Device(to)) if source.device == target.device => {
+                    let _entered = self.context.enter()?;
                     call!(driver, cuMemcpyDtoDAsync_v2(to, from, bytes, stream))
                 }
                 (Place::Device(from), Place::Device(to)) => {
+                    let _entered = self.context.enter()?;
                     source.connect_to(target)?;
                     target.connect_to(source)?;
                     call!(
@@ -163,17 +171,19 @@ fn unsupported(what: &str) -> Error {
 
 impl backend::Stream for Stream {
     unsafe fn submit(&self, op: &Op<'_>, _: &Origin) -> Result<()> {
-        if let Op::Launch(launch) = op {
-            // SAFETY: this is what the caller promises.
-            return unsafe { kernel::launch(self, launch) };
-        }
-        let _entered = self.context.enter()?;
-        // SAFETY: the context is current, and the caller promises the rest.
+        // SAFETY: a context is current where one is needed, and the caller promises the rest.
         unsafe {
             match op {
+                Op::Launch(launch) => kernel::launch(self, launch),
                 Op::Copy { from, to } => self.copy(from, to),
-                Op::Write { data, to } => self.write(data, to),
-                Op::Fill { pattern, to } => self.fill(pattern, to),
+                Op::Write { data, to } => self
+                    .context
+                    .enter()
+                    .and_then(|_entered| self.write(data, to)),
+                Op::Fill { pattern, to } => self
+                    .context
+                    .enter()
+                    .and_then(|_entered| self.fill(pattern, to)),
                 _ => Err(unsupported("this operation")),
             }
         }
@@ -194,14 +204,9 @@ impl backend::Stream for Stream {
     }
 
     fn wait(&self, event: &dyn backend::Event, _: &Origin) -> Result<()> {
-        let _entered = self.context.enter()?;
+        let event = Event::of(event)?.raw.0;
         // SAFETY: both are alive, and the event may be of any context.
-        unsafe {
-            call!(
-                self.context.driver,
-                cuStreamWaitEvent(self.raw.0, Event::of(event)?.raw.0, 0)
-            )
-        }
+        unsafe { call_on_handle!(self.context, cuStreamWaitEvent(self.raw.0, event, 0)) }
     }
 
     fn external(

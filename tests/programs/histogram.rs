@@ -90,10 +90,15 @@ fn stdout(output: Output) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+/// Vulkan's validation layer, where it is installed, would speak on stdout.
 fn counts_on(device: &str) -> Result<()> {
     let bytes = large();
     assert_eq!(
-        stdout(histogram(&[], device, &["--csv"], &file(&bytes)?).output()?),
+        stdout(
+            histogram(&[], device, &["--csv"], &file(&bytes)?)
+                .env("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
+                .output()?
+        ),
         csv(&bytes)
     );
     Ok(())

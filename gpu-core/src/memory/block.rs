@@ -7,7 +7,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::cache::{PoolId, Space};
-use crate::backend::Memory;
+use crate::backend::{Access, Memory};
 use crate::error::Bytes;
 use crate::order::{History, Point};
 
@@ -40,6 +40,12 @@ impl Block {
     #[inline]
     pub fn is_pinned(&self) -> bool {
         self.pool.space == Space::Pinned
+    }
+
+    /// Whether such an access should get a mark right after it, as someone is likely to wait for it.
+    #[inline(always)]
+    pub fn wants_mark(&self, access: Access) -> bool {
+        self.eager_marks > 0 && (access == Access::Write || self.is_pinned())
     }
 
     pub(super) fn info(&self) -> BufferInfo {

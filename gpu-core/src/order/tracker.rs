@@ -12,7 +12,7 @@ use super::lane::Command;
 use super::{Clock, Engine, LaneId, Point, State};
 use crate::Result;
 use crate::backend::{Access, Capability, Origin};
-use crate::memory::block::BlockId;
+use crate::memory::block::{Block, BlockId};
 
 /// What a stream does about an access that nothing orders after a conflicting one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -56,6 +56,24 @@ pub(crate) struct Request<'a> {
     /// Whether it runs long enough to be worth a mark on each side, so that nobody who needs only
     /// its neighbours waits for it, nor the other way round.
     pub long: bool,
+}
+
+impl Request<'_> {
+    /// Its access to `block` as the command `point` of a lane whose clock is `declared`.
+    #[inline(always)]
+    fn record(&self, point: Point, block: &Block, declared: &Clock) -> Record {
+        let declared = if block.is_pinned() {
+            declared.clone()
+        } else {
+            Clock::default()
+        };
+        Record {
+            point,
+            what: self.what,
+            location: self.origin.location,
+            declared,
+        }
+    }
 }
 
 /// A point with all that the program ordered before it: what a thread observes by waiting for it.
@@ -104,7 +122,7 @@ impl State {
     }
 
     /// Examines and commits the commonest request in a fraction of the usual time: one on a free lane,
-    /// of whole device buffers, that needs no wait and no mark. For any other it changes nothing.
+    /// of whole buffers, that needs no wait and no mark. For any other it changes nothing.
     #[inline(always)]
     pub(super) fn commit_if_plain(&mut self, request: &Request<'_>) -> Option<Point> {
         let lane = &self[request.lane];
@@ -113,8 +131,7 @@ impl State {
         }
         for used in request.uses {
             let block = &self.memory[used.block];
-            let plain = !block.is_pinned()
-                && (block.eager_marks == 0 || used.access == Access::Read)
+            let plain = !block.wants_mark(used.access)
                 && (block.inherited.is_empty()
                     || block
                         .inherited
@@ -138,15 +155,9 @@ impl State {
             seq: lane.queued,
         };
         for used in request.uses {
-            let record = Record {
-                point,
-                what: request.what,
-                location: request.origin.location,
-                declared: Clock::default(),
-            };
-            self.memory[used.block]
-                .history
-                .add_whole(used.access, record);
+            let block = &mut self.memory[used.block];
+            let record = request.record(point, block, &self.lanes[request.lane.0].declared);
+            block.history.add_whole(used.access, record);
         }
         Some(point)
     }
@@ -213,20 +224,9 @@ impl State {
         let mut mark = request.long;
         for used in request.uses {
             let block = &mut self.memory[used.block];
-            let pinned = block.is_pinned();
-            let declared = if pinned {
-                self.lanes[request.lane.0].declared.clone()
-            } else {
-                Clock::default()
-            };
-            let record = Record {
-                point,
-                what: request.what,
-                location: request.origin.location,
-                declared,
-            };
+            let record = request.record(point, block, &self.lanes[request.lane.0].declared);
             block.history.add(&used.range, used.access, record);
-            if block.eager_marks > 0 && (pinned || used.access == Access::Write) {
+            if block.wants_mark(used.access) {
                 block.eager_marks -= 1;
                 mark = true;
             }

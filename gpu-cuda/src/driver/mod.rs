@@ -20,7 +20,6 @@ pub(crate) struct Status(pub u32);
 
 impl Status {
     pub const SUCCESS: Self = Self::of(CUresult::CUDA_SUCCESS);
-    pub const NO_CONTEXT: Self = Self::of(CUresult::CUDA_ERROR_INVALID_CONTEXT);
     pub const NOT_READY: Self = Self::of(CUresult::CUDA_ERROR_NOT_READY);
 
     pub const fn of(result: CUresult) -> Self {

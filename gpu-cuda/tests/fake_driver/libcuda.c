@@ -45,6 +45,8 @@ static void unlock(int *unused) { (void)unused; pthread_mutex_unlock(&mutex); }
 // Starts a call, and holds the lock until it returns.
 #define LOCKED __attribute__((cleanup(unlock))) int guard = pthread_mutex_lock(&mutex)
 #define CALL LOCKED; if (shut_down) return DEINITIALIZED
+// Like a driver that does not take the context from a stream or an event.
+#define NEEDS_CONTEXT if (!current()) return 201
 #define IN_CONTEXT CALL; require(current() != NULL, "no context is current"); if (sticky) return sticky
 #define ON(object) IN_CONTEXT; require((object)->context == current(), "another device's context is current")
 
@@ -152,6 +154,7 @@ int cuStreamCreateWithPriority(Stream **stream, unsigned flags, int priority) {
 // Its work still runs and its events still refer to it, so it is never freed.
 int cuStreamDestroy_v2(Stream *stream) { ON(stream); stream->context = NULL; live_streams--; return 0; }
 int cuStreamWaitEvent(Stream *stream, Event *event, unsigned flags) {
+    NEEDS_CONTEXT;
     ON(stream);
     require(event->stream && !flags, "a wait for an event that was never recorded");
     return push(stream, (Op){.kind = WAIT, .from = event->stream, .size = event->count});
@@ -165,6 +168,7 @@ int cuEventCreate(Event **event, unsigned flags) {
 }
 int cuEventDestroy_v2(Event *event) { ON(event); free(event); return 0; }
 int cuEventRecord(Event *event, Stream *stream) {
+    NEEDS_CONTEXT;
     ON(stream);
     require(event->context == stream->context, "an event is recorded on another device");
     // The last recording's stamp may still be queued, so its time is not reused.
@@ -174,8 +178,8 @@ int cuEventRecord(Event *event, Stream *stream) {
     return 0;
 }
 static int is_done(Event *event) { return event->stream->done >= event->count; }
-int cuEventQuery(Event *event) { ON(event); if (is_done(event)) return 0; step(event->stream); return NOT_READY; }
-int cuEventSynchronize(Event *event) { ON(event); while (!is_done(event)) step(event->stream); return sticky; }
+int cuEventQuery(Event *event) { NEEDS_CONTEXT; ON(event); if (is_done(event)) return 0; step(event->stream); return NOT_READY; }
+int cuEventSynchronize(Event *event) { NEEDS_CONTEXT; ON(event); while (!is_done(event)) step(event->stream); return sticky; }
 int cuEventElapsedTime_v2(float *milliseconds, Event *start, Event *end) {
     ON(end);
     require(start->timed && end->timed && start->context == end->context, "events that have no clock in common");
@@ -221,6 +225,7 @@ int cuPointerGetAttributes(unsigned count, int *attributes, unsigned **values, v
 }
 
 int cuMemcpyHtoDAsync_v2(void *to, void *from, size_t size, Stream *stream) {
+    NEEDS_CONTEXT;
     ON(stream);
     owns(current()->device, to, size);
     // Pageable memory is read now, and pinned memory in its turn.
@@ -232,7 +237,7 @@ static int copy(Stream *stream, int target, void *to, int source, void *from, si
     owns(source, from, size);
     return push(stream, (Op){.kind = COPY, .to = to, .from = from, .size = size});
 }
-int cuMemcpyDtoHAsync_v2(void *to, void *from, size_t size, Stream *stream) { ON(stream); return copy(stream, HOST, to, current()->device, from, size); }
+int cuMemcpyDtoHAsync_v2(void *to, void *from, size_t size, Stream *stream) { NEEDS_CONTEXT; ON(stream); return copy(stream, HOST, to, current()->device, from, size); }
 int cuMemcpyDtoDAsync_v2(void *to, void *from, size_t size, Stream *stream) { ON(stream); return copy(stream, current()->device, to, current()->device, from, size); }
 int cuMemcpyPeerAsync(void *to, Context *target, void *from, Context *source, size_t size, Stream *stream) { ON(stream); return copy(stream, target->device, to, source->device, from, size); }
 
@@ -270,8 +275,7 @@ int cuFuncGetParamInfo(Function *function, size_t index, size_t *offset, size_t 
 }
 int cuLaunchKernel(Function *function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                    unsigned shared, Stream *stream, void **parameters, void **extra) {
-    // Like a driver that does not take the context from the stream.
-    if (!current()) return 201;
+    NEEDS_CONTEXT;
     ON(stream);
     (void)shared, (void)extra;
     require(function->context == stream->context, "a kernel that was loaded on another device");
