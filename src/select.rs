@@ -156,6 +156,12 @@ fn best() -> Result<Vec<Device>> {
     let (mut software, mut tried) = (None, String::new());
     for (name, open) in available().into_iter().filter(|(name, _)| *name != "mock") {
         match open().map(|devices| (devices.first().map(|device| device.info().kind), devices)) {
+            // A scheduler hides cards with this variable, which means nothing to Vulkan.
+            Ok((Some(DeviceKind::Gpu), _))
+                if name == "wgpu" && std::env::var_os("CUDA_VISIBLE_DEVICES").is_some() =>
+            {
+                tried += "\n  wgpu: not used, since CUDA_VISIBLE_DEVICES is set; ask for it with GPULANE_DEVICE=wgpu"
+            }
             Ok((Some(DeviceKind::Gpu), mut devices)) => {
                 // Work that is shared among all devices would go at a software driver's pace.
                 devices.retain(|device| device.info().kind == DeviceKind::Gpu);

@@ -106,7 +106,7 @@ impl Context {
             + self.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn raw(&self) -> Result<CUcontext> {
         driver::check_not_forked()?;
         self.raw

@@ -12,8 +12,8 @@ use gpu_core::{Error, ErrorKind, Result};
 use smallvec::SmallVec;
 
 use crate::compile::compile;
-use crate::context::{Context, Handle, call_on_handle, foreign, lock};
-use crate::driver::{Status, call};
+use crate::context::{Context, Handle, foreign, lock};
+use crate::driver::{LaunchConfig, Status, call};
 use crate::memory::Allocation;
 use crate::stream::Stream;
 use crate::wgsl::Translated;
@@ -191,17 +191,27 @@ impl Function {
     pub unsafe fn launch(
         self,
         stream: &Stream,
-        [gx, gy, gz]: [u32; 3],
-        [bx, by, bz]: [u32; 3],
+        blocks: [u32; 3],
+        threads: [u32; 3],
         parameters: &mut [*mut c_void],
     ) -> Result<()> {
-        let (function, shared, parameters) =
+        let (context, stream) = (stream.context, stream.raw.0);
+        let (function, shared_bytes, parameters) =
             (self.raw.0, self.shared_bytes, parameters.as_mut_ptr());
+        let config = LaunchConfig {
+            blocks,
+            threads,
+            shared_bytes,
+            stream,
+            attributes: null_mut(),
+            attribute_count: 0,
+        };
+        let ([gx, gy, gz], [bx, by, bz]) = (blocks, threads);
         // SAFETY: this is what the caller promises. The driver copies the values before it returns.
-        unsafe {
-            call_on_handle!(
-                stream.context,
-                cuLaunchKernel(
+        let launch = || unsafe {
+            match context.driver.optional.cuLaunchKernelEx {
+                Some(launch) => launch(&config, function, parameters, null_mut()),
+                None => (context.driver.api.cuLaunchKernel)(
                     function,
                     gx,
                     gy,
@@ -209,13 +219,16 @@ impl Function {
                     bx,
                     by,
                     bz,
-                    shared,
-                    stream.raw.0,
+                    shared_bytes,
+                    stream,
                     parameters,
-                    null_mut()
-                )
-            )
-        }
+                    null_mut(),
+                ),
+            }
+        };
+        context
+            .driver
+            .check(context.call_on_handle(launch)?, "cuLaunchKernel")
     }
 }
 
@@ -244,16 +257,15 @@ pub(crate) fn load(context: &'static Context, code: &Arc<KernelCode>) -> Result<
 #[inline]
 pub(crate) unsafe fn launch(stream: &Stream, launch: &Launch<'_>) -> Result<()> {
     let module = &**launch.module as &dyn Any;
-    if let Some(translated) = module.downcast_ref::<Translated>() {
-        // SAFETY: this is what the caller promises.
-        return unsafe { translated.launch(stream, launch) };
-    }
     // SAFETY: this is what the caller promises.
     unsafe {
-        module
-            .downcast_ref::<Native>()
-            .ok_or_else(|| foreign("a kernel"))?
-            .launch(stream, launch)
+        match module.downcast_ref::<Native>() {
+            Some(native) => native.launch(stream, launch),
+            None => module
+                .downcast_ref::<Translated>()
+                .ok_or_else(|| foreign("a kernel"))?
+                .launch(stream, launch),
+        }
     }
 }
 

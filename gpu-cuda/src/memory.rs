@@ -69,7 +69,11 @@ impl Allocation {
     /// The address by which a device reaches `region`.
     #[inline]
     pub fn address(region: &Region<'_>) -> Result<CUdeviceptr> {
-        Ok(Self::locate(region)?.0.address())
+        let base = region
+            .memory
+            .device_pointer()
+            .ok_or_else(|| foreign("memory"))?;
+        Ok(base + region.offset as u64)
     }
 }
 

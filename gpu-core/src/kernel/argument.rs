@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use crate::backend::Access;
 use crate::memory::slice::View;
-use crate::{Buffer, NumberType, Scalar, Slice, SliceMut};
+use crate::{Buffer, NumberType, Result, Scalar, Slice, SliceMut};
 
 /// A Rust type, as a launch checks it.
 #[derive(Clone, Copy)]
@@ -53,15 +53,30 @@ pub struct Passed<'a> {
 }
 
 mod sealed {
+    use smallvec::SmallVec;
+
     use super::Passed;
+    use crate::Result;
 
     pub trait Argument {
         fn pass(&self) -> Passed<'_>;
     }
 
     pub trait Arguments {
-        /// Their types erased.
-        fn passed(&self) -> impl AsRef<[Passed<'_>]>;
+        fn count(&self) -> usize;
+
+        /// Visits each with its position. A tuple does so with no loop, so that its types stay constants.
+        fn try_each<'a>(&'a self, visit: impl FnMut(usize, Passed<'a>) -> Result<()>)
+        -> Result<()>;
+
+        fn passed(&self) -> SmallVec<[Passed<'_>; 8]> {
+            let mut all = SmallVec::new();
+            let _ = self.try_each(|_, passed| {
+                all.push(passed);
+                Ok(())
+            });
+            all
+        }
 
         /// A list with one `fill` for each. A tuple's is an array, which the compiler sees through.
         fn list_of<T: Clone>(&self, fill: T) -> impl AsMut<[T]>;
@@ -117,10 +132,17 @@ buffer_arguments! {
 
 impl Arguments for Vec<Box<dyn Argument + '_>> {}
 impl sealed::Arguments for Vec<Box<dyn Argument + '_>> {
-    fn passed(&self) -> impl AsRef<[Passed<'_>]> {
+    fn count(&self) -> usize {
+        self.len()
+    }
+
+    fn try_each<'a>(
+        &'a self,
+        mut visit: impl FnMut(usize, Passed<'a>) -> Result<()>,
+    ) -> Result<()> {
         self.iter()
-            .map(|argument| argument.pass())
-            .collect::<Vec<_>>()
+            .enumerate()
+            .try_for_each(|(at, argument)| visit(at, argument.pass()))
     }
 
     fn list_of<T: Clone>(&self, fill: T) -> impl AsMut<[T]> {
@@ -128,21 +150,36 @@ impl sealed::Arguments for Vec<Box<dyn Argument + '_>> {
     }
 }
 
+macro_rules! count {
+    ($($name:ident)*) => { <[&str]>::len(&[$(stringify!($name)),*]) };
+}
+
 macro_rules! tuples {
     ($($first:ident $($rest:ident)*)?) => {
         impl<$($first: Argument, $($rest: Argument),*)?> Arguments for ($($first, $($rest),*)?) {}
         impl<$($first: Argument, $($rest: Argument),*)?> sealed::Arguments for ($($first, $($rest),*)?) {
             #[inline(always)]
-            #[allow(non_snake_case)]
-            fn passed(&self) -> impl AsRef<[Passed<'_>]> {
-                let ($($first, $($rest),*)?) = self;
-                [$($first.pass(), $($rest.pass()),*)?]
+            fn count(&self) -> usize {
+                count!($($first $($rest)*)?)
+            }
+
+            #[inline(always)]
+            #[allow(non_snake_case, unused_mut, unused_variables)]
+            fn try_each<'a>(&'a self, mut visit: impl FnMut(usize, Passed<'a>) -> Result<()>) -> Result<()> {
+                let (($($first, $($rest),*)?), mut at) = (self, 0);
+                $(
+                    visit(at, $first.pass())?;
+                    $(
+                        at += 1;
+                        visit(at, $rest.pass())?;
+                    )*
+                )?
+                Ok(())
             }
 
             #[inline(always)]
             fn list_of<T: Clone>(&self, fill: T) -> impl AsMut<[T]> {
-                const LEN: usize = <[&str]>::len(&[$(stringify!($first), $(stringify!($rest)),*)?]);
-                std::array::from_fn::<T, LEN, _>(|_| fill.clone())
+                std::array::from_fn::<T, { count!($($first $($rest)*)?) }, _>(|_| fill.clone())
             }
         }
         $(tuples!($($rest)*);)?

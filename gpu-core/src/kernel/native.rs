@@ -383,15 +383,11 @@ impl KernelCode {
 
 impl Kernel {
     #[inline(always)]
-    pub(crate) fn check_requirement(&self, groups: [u32; 3], passed: &[Passed<'_>]) -> Result<()> {
-        if self.0.requirements.is_empty() {
-            Ok(())
-        } else {
-            self.check_each_requirement(groups, passed)
-        }
+    pub(crate) fn has_requirements(&self) -> bool {
+        !self.0.requirements.is_empty()
     }
 
-    fn check_each_requirement(&self, groups: [u32; 3], passed: &[Passed<'_>]) -> Result<()> {
+    pub(crate) fn check_requirements(&self, groups: [u32; 3], passed: &[Passed<'_>]) -> Result<()> {
         for Requirement { text, holds } in &self.0.requirements {
             if !holds(&LaunchArgs {
                 code: self.code(),

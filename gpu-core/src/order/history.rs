@@ -45,7 +45,10 @@ impl Run {
             if !self.reads.is_empty() {
                 self.reads.clear();
             }
-            self.write = Some(record);
+            match &mut self.write {
+                Some(write) => *write = record,
+                none => *none = Some(record),
+            }
         } else if let Some(read) = self
             .reads
             .iter_mut()
@@ -137,10 +140,13 @@ impl History {
         ordered: impl Fn(Point) -> bool,
     ) -> bool {
         let Run { write, reads } = &self.whole;
-        !self.in_parts
-            && range.end - range.start == self.bytes
-            && write.as_ref().is_none_or(|write| ordered(write.point))
-            && (access == Access::Read || reads.iter().all(|read| ordered(read.point)))
+        if self.in_parts
+            || range.end - range.start != self.bytes
+            || write.as_ref().is_some_and(|write| !ordered(write.point))
+        {
+            return false;
+        }
+        access == Access::Read || reads.is_empty() || reads.iter().all(|read| ordered(read.point))
     }
 
     /// Like [`add`](Self::add), once [`is_whole_and`](Self::is_whole_and) has held.

@@ -8,6 +8,7 @@ use super::{Engine, Gate, LaneId, Locked, Mark, Passage, Point, Request, State};
 use crate::Result;
 use crate::backend::{self, Blocked, Op, Origin};
 use crate::error::error;
+use crate::lock::lock;
 
 /// How many marks a lane gathers before it looks for complete ones by itself.
 const UNPOLLED_MARKS: usize = 32;
@@ -86,7 +87,8 @@ impl Engine {
         ops: &[Op<'_>],
     ) -> Result<Point> {
         self.scheduler.checkpoint();
-        let plain = self.lock().commit_if_plain(request);
+        // Neither short path defers anything, so both do without the engine's own guard.
+        let plain = lock(&self.state).commit_if_plain(request);
         let (point, held) = plain.map_or_else(
             || self.commit_or_hold(request, ops),
             |point| Ok((point, false)),
@@ -101,14 +103,15 @@ impl Engine {
             .iter()
             .try_for_each(|op| unsafe { raw.submit(op, &request.origin) });
 
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         let lane = &mut state[point.lane];
         lane.issued = point.seq;
         if outcome.is_ok() && lane.held.is_empty() && lane.next_in_turn.is_empty() {
             lane.busy = false;
             return Ok(point);
         }
-        self.hand_on(state, point, outcome)
+        drop(state);
+        self.hand_on(point, outcome)
     }
 
     /// Commits any request. Either holds `ops` and says so, or leaves the lane busy for the caller.
@@ -135,12 +138,8 @@ impl Engine {
 
     /// Ends a turn that has failed, or behind which commands or threads are waiting.
     #[inline(never)]
-    fn hand_on(
-        self: &Arc<Self>,
-        mut state: Locked<'_>,
-        point: Point,
-        outcome: Result<()>,
-    ) -> Result<Point> {
+    fn hand_on(self: &Arc<Self>, point: Point, outcome: Result<()>) -> Result<Point> {
+        let mut state = self.lock();
         let outcome = outcome.map_err(|error| {
             state.backend_failed(point, &error);
             state.check_point(point).err().unwrap_or(error)

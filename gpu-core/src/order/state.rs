@@ -74,7 +74,7 @@ impl State {
     }
 
     /// Whether `point` really comes before the next command of `lane`.
-    #[inline]
+    #[inline(always)]
     pub fn precedes(&self, point: Point, lane: LaneId) -> bool {
         point.lane == lane || self[lane].actual.covers(point) || self.is_complete(point)
     }

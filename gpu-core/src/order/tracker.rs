@@ -114,10 +114,9 @@ impl State {
     fn is_ordered(&self, point: Point, request: &Request<'_>) -> bool {
         let lane = request.lane;
         point.lane == lane
-            || self.is_observed(point)
             || match request.waits {
-                Waits::Inferred => self.precedes(point, lane),
-                Waits::Explicit => self[lane].declared.covers(point),
+                Waits::Inferred => self.is_complete(point) || self[lane].actual.covers(point),
+                Waits::Explicit => self.is_observed(point) || self[lane].declared.covers(point),
             }
     }
 

@@ -33,7 +33,7 @@ impl Stream {
     ) -> Result<R> {
         let origin = Origin::caller();
         let passed = uses.passed();
-        let (passage, args) = self.stop_for(passed.as_ref(), origin)?;
+        let (passage, args) = self.stop_for(&passed, origin)?;
         let (mut queue, mut outcome) = (Some(queue), None);
         let lent = passage.raw.external(&args, &origin, &mut |handle| {
             outcome = queue.take().map(|queue| {

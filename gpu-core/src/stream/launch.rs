@@ -60,36 +60,41 @@ impl Stream {
         arguments: &impl Arguments,
         origin: Origin,
     ) -> Result<()> {
-        let (device, passed) = (self.device(), arguments.passed());
-        let passed = passed.as_ref();
-        let parameters = kernel.check_count(passed.len())?;
+        let device = self.device();
+        let parameters = kernel.check_count(arguments.count())?;
         let limit = device.info().limits.binding_bytes;
         let (mut args, mut uses) = (
             arguments.list_of(Arg::Value(&[])),
             arguments.list_of(Use::NONE),
         );
         let (args, uses, mut buffers) = (args.as_mut(), uses.as_mut(), 0);
-        for (at, (passed, expected)) in passed.iter().zip(parameters).enumerate() {
-            let access = expected
-                .check(passed)
-                .map_err(|misfit| kernel.refuse(at, passed.ty, misfit))?;
-            args[at] = match passed.data {
-                Data::Value(bytes) => Arg::Value(bytes),
-                Data::Buffer(view, _) => {
-                    if view.allocation.device != *device || view.len as u64 > limit {
-                        return Err(self.cannot_bind(kernel, at, view));
+        arguments.try_each(
+            #[inline(always)]
+            |at, passed| {
+                let access = parameters[at]
+                    .check(&passed)
+                    .map_err(|misfit| kernel.refuse(at, passed.ty, misfit))?;
+                args[at] = match passed.data {
+                    Data::Value(bytes) => Arg::Value(bytes),
+                    Data::Buffer(view, _) => {
+                        if view.allocation.device != *device || view.len as u64 > limit {
+                            return Err(self.cannot_bind(kernel, at, view));
+                        }
+                        uses[buffers] = view.using(access);
+                        buffers += 1;
+                        Arg::Buffer(view.region(), access)
                     }
-                    uses[buffers] = view.using(access);
-                    buffers += 1;
-                    Arg::Buffer(view.region(), access)
-                }
-            };
-        }
+                };
+                Ok(())
+            },
+        )?;
         let loaded = kernel.loaded(device)?;
         let Some(groups) = grid.resolve(kernel, loaded.groups)? else {
             return self.skip();
         };
-        kernel.check_requirement(groups, passed)?;
+        if kernel.has_requirements() {
+            kernel.check_requirements(groups, &arguments.passed())?;
+        }
         let op = Op::Launch(Launch::new(&loaded.module, groups, args));
         // SAFETY: the module and buffers are this device's, the grid is not empty, and each buffer
         // is a use with the access that the kernel declares. What it may write was borrowed mutably,

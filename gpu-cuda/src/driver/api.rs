@@ -72,11 +72,28 @@ checked_functions! {
     fn cuLaunchKernel(CUfunction, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, CUstream, *mut *mut c_void, *mut *mut c_void);
 }
 
+/// `CUlaunchConfig`, which the bindings have only for some versions.
+#[repr(C)]
+pub(crate) struct LaunchConfig {
+    pub blocks: [c_uint; 3],
+    pub threads: [c_uint; 3],
+    pub shared_bytes: c_uint,
+    pub stream: CUstream,
+    pub attributes: *mut c_void,
+    pub attribute_count: c_uint,
+}
+
+type Parameters = *mut *mut c_void;
+
 /// Functions that a driver may lack, or that have several names.
 #[allow(non_snake_case)]
 pub(crate) struct Optional {
     pub cuDeviceGetUuid: Option<unsafe extern "C" fn(*mut CUuuid, CUdevice) -> Status>,
     pub cuEventElapsedTime: Option<unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> Status>,
+    /// Since CUDA 11.8. It is a little quicker than `cuLaunchKernel`.
+    pub cuLaunchKernelEx: Option<
+        unsafe extern "C" fn(*const LaunchConfig, CUfunction, Parameters, Parameters) -> Status,
+    >,
     /// Since CUDA 12.4.
     pub cuFuncGetParamInfo:
         Option<unsafe extern "C" fn(CUfunction, usize, *mut usize, *mut usize) -> Status>,
@@ -92,6 +109,7 @@ pub(super) fn load(library: &crate::libraries::Library) -> gpu_core::Result<(Api
             cuEventElapsedTime: library
                 .optional("cuEventElapsedTime_v2")
                 .or_else(|| library.optional("cuEventElapsedTime")),
+            cuLaunchKernelEx: library.optional("cuLaunchKernelEx"),
             cuFuncGetParamInfo: library.optional("cuFuncGetParamInfo"),
         }
     };

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+pub(crate) use api::LaunchConfig;
 use cudarc::driver::sys::CUresult;
 use gpu_core::{Error, ErrorKind, Result};
 
