@@ -8,22 +8,35 @@ use crate::lock::lock;
 const FIRST: usize = 8;
 
 /// An endless array of `T::default()`, whose entries never move.
-pub(crate) struct Table<T>([OnceLock<Box<[T]>>; 24]);
+pub(crate) struct Table<T> {
+    /// Most programs need no more, and reach these with no pointer in between.
+    first: [T; FIRST],
+    /// Each is as long as all before it.
+    later: [OnceLock<Box<[T]>>; 24],
+}
 
 impl<T: Default> Table<T> {
     /// Takes no lock, but for the first use of each doubling.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, index: usize) -> &T {
-        let shifted = index + FIRST;
-        let len = 1 << shifted.ilog2();
-        let bucket = &self.0[(shifted.ilog2() - FIRST.ilog2()) as usize];
-        &bucket.get_or_init(|| (0..len).map(|_| T::default()).collect())[shifted - len]
+        self.first
+            .get(index)
+            .unwrap_or_else(|| self.get_later(index))
+    }
+
+    fn get_later(&self, index: usize) -> &T {
+        let len = 1 << index.ilog2();
+        let bucket = &self.later[(index.ilog2() - FIRST.ilog2()) as usize];
+        &bucket.get_or_init(|| (0..len).map(|_| T::default()).collect())[index - len]
     }
 }
 
-impl<T> Default for Table<T> {
+impl<T: Default> Default for Table<T> {
     fn default() -> Self {
-        Self([const { OnceLock::new() }; 24])
+        Self {
+            first: Default::default(),
+            later: Default::default(),
+        }
     }
 }
 

@@ -63,6 +63,7 @@ impl Stream {
     /// # Safety
     ///
     /// As for `submit`.
+    #[inline(never)]
     unsafe fn copy(&self, from: &Region<'_>, to: &Region<'_>) -> Result<()> {
         let (driver, stream, bytes) = (self.context.driver, self.raw.0, from.len);
         let ((from, source), (to, target)) = (Allocation::locate(from)?, Allocation::locate(to)?);
@@ -104,6 +105,7 @@ impl Stream {
     /// # Safety
     ///
     /// As for `submit`, with the stream's context current.
+    #[inline(never)]
     unsafe fn write(&self, data: &[u8], to: &Region<'_>) -> Result<()> {
         let driver = self.context.driver;
         let (mut attribute, mut memory_type) =
@@ -137,6 +139,7 @@ impl Stream {
     /// # Safety
     ///
     /// As for `submit`, with the stream's context current.
+    #[inline(never)]
     unsafe fn fill(&self, pattern: &[u8], to: &Region<'_>) -> Result<()> {
         let (driver, stream, address) = (self.context.driver, self.raw.0, Allocation::address(to)?);
         // SAFETY: the caller vouches for the region, whose offset and length the pattern divides.

@@ -113,7 +113,7 @@ impl Translated {
     /// # Safety
     ///
     /// As for `Stream::submit`.
-    #[inline]
+    #[inline(never)]
     pub unsafe fn launch(&self, stream: &Stream, launch: &Launch<'_>) -> Result<()> {
         // An address and a length for each argument. It does not grow once it is pointed into.
         let mut extents = SmallVec::<[(u64, u32); 8]>::from_elem((0, 0), launch.args.len());

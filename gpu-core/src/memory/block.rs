@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::cache::{PoolId, Space};
 use crate::backend::{Access, Memory};
 use crate::error::Bytes;
-use crate::order::{History, Point};
+use crate::order::{History, Point, Streak};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct BlockId(pub usize);
@@ -25,13 +25,15 @@ pub(crate) struct Block {
     // The rest describes the buffer that it serves.
     /// How many handles hold it. Zero while it is cached.
     pub(super) holders: usize,
-    pub(super) bytes: usize,
+    pub bytes: usize,
     pub element_size: usize,
     pub(super) name: Option<Arc<str>>,
     pub(super) location: &'static Location<'static>,
     /// Whether the buffer is the library's own.
     pub(super) staging: bool,
+    /// Up to date only after [`end_streak`](Self::end_streak).
     pub history: History,
+    pub streak: Streak,
     /// How many more of its accesses get a mark right after them.
     pub eager_marks: u8,
 }
@@ -40,6 +42,17 @@ impl Block {
     #[inline]
     pub fn is_pinned(&self) -> bool {
         self.pool.space == Space::Pinned
+    }
+
+    /// Whether the host reaches it through guards, which observe what its accesses came after.
+    #[inline]
+    pub fn has_guards(&self) -> bool {
+        self.is_pinned() && !self.staging
+    }
+
+    #[inline]
+    pub fn end_streak(&mut self) {
+        self.streak.end(&mut self.history, self.bytes);
     }
 
     /// Whether such an access should get a mark right after it, as someone is likely to wait for it.

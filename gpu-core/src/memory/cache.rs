@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::block::{Block, BlockId, BufferInfo};
 use crate::backend::{Memory, Owner};
-use crate::order::{History, LaneId, Point, State};
+use crate::order::{History, LaneId, Point, State, Streak};
 
 /// How many of a size's newest blocks, and of its oldest, an allocation looks at. The newest are
 /// likeliest to be of the same stream, and the oldest to be complete.
@@ -135,6 +135,7 @@ impl Caches {
             location: claim.owner.location,
             staging: false,
             history: History::default(),
+            streak: Streak::default(),
             eager_marks: 0,
         });
         self.cache(claim.pool).stats.misses += 1;
@@ -172,6 +173,7 @@ impl Caches {
         if block.holders > 0 {
             return;
         }
+        block.end_streak();
         block.history.last_uses(&mut block.inherited);
         let (pool, bytes, capacity) = (block.pool, block.bytes, block.capacity);
         let cache = self.cache(pool);
@@ -295,7 +297,7 @@ impl State {
 impl Index<BlockId> for Caches {
     type Output = Block;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, id: BlockId) -> &Block {
         self.blocks[id.0]
             .as_ref()
@@ -304,7 +306,7 @@ impl Index<BlockId> for Caches {
 }
 
 impl IndexMut<BlockId> for Caches {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, id: BlockId) -> &mut Block {
         self.blocks[id.0]
             .as_mut()

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 /// A stream's place in the engine. A later stream of the same device may inherit it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct LaneId(pub usize);
 
 /// The moment just after a lane's `seq`-th command. Numbers start at 1 and are never used twice,

@@ -42,13 +42,8 @@ impl Run {
     #[inline(always)]
     fn add(&mut self, access: Access, record: Record) {
         if access == Access::Write {
-            if !self.reads.is_empty() {
-                self.reads.clear();
-            }
-            match &mut self.write {
-                Some(write) => *write = record,
-                none => *none = Some(record),
-            }
+            self.reads.clear();
+            self.write = Some(record);
         } else if let Some(read) = self
             .reads
             .iter_mut()
@@ -130,29 +125,12 @@ impl History {
         self.whole.reads.clear();
     }
 
-    /// Whether `range` is all the bytes, they share one history, and each earlier access that an
-    /// `access` conflicts with is `ordered`.
-    #[inline(always)]
-    pub fn is_whole_and(
-        &self,
-        range: &Range<usize>,
-        access: Access,
-        ordered: impl Fn(Point) -> bool,
-    ) -> bool {
-        let Run { write, reads } = &self.whole;
-        if self.in_parts
-            || range.end - range.start != self.bytes
-            || write.as_ref().is_some_and(|write| !ordered(write.point))
-        {
-            return false;
-        }
-        access == Access::Read || reads.is_empty() || reads.iter().all(|read| ordered(read.point))
-    }
-
-    /// Like [`add`](Self::add), once [`is_whole_and`](Self::is_whole_and) has held.
-    #[inline(always)]
-    pub fn add_whole(&mut self, access: Access, record: Record) {
-        self.whole.add(access, record);
+    /// Whether all bytes share one history, in which all that `access` conflicts with is `ordered`.
+    pub fn is_whole_and(&self, access: Access, ordered: impl Fn(Point) -> bool) -> bool {
+        let mut all = !self.in_parts;
+        self.whole
+            .conflicts(access, |record, _| all &= ordered(record.point));
+        all
     }
 
     /// A quick proof that every write is `ordered`, for a history with too many to look at each. What

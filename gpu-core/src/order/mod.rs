@@ -1,7 +1,8 @@
 //! The engine behind the safe handles: it decides what runs after what, and hands work to the backend.
 //!
 //! Each stream is a [`Lane`] that numbers its commands, so any moment of a program is a [`Point`].
-//! Each allocation has a [`History`] of the points that last touched its bytes. A call looks up its
+//! Each allocation has a [`History`] of the points that last touched its bytes, and a [`Streak`]
+//! that spares the commonest calls a look at it. A call looks up its
 //! conflicts there (`tracker`), and its commands reach the backend at once or stay on the held lane
 //! until they are free to run (`issue`, `gate`). Backend events are recorded only where someone
 //! needs one, as [`Mark`]s, through which the host learns of progress (`progress`, `completion`).
@@ -19,6 +20,7 @@ mod lane;
 mod progress;
 mod race;
 mod state;
+mod streak;
 mod tracker;
 
 use std::sync::{Arc, Mutex};
@@ -29,6 +31,7 @@ pub(crate) use gate::{Gate, Passage};
 pub(crate) use history::History;
 pub(crate) use lane::Mark;
 pub(crate) use state::{Locked, State};
+pub(crate) use streak::Streak;
 pub use tracker::Waits;
 pub(crate) use tracker::{Request, Seen, Use};
 

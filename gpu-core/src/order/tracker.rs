@@ -9,10 +9,10 @@ use smallvec::SmallVec;
 use super::gate::PeerWait;
 use super::history::Record;
 use super::lane::Command;
-use super::{Clock, Engine, LaneId, Point, State};
+use super::{Clock, Engine, LaneId, Point, State, Streak};
 use crate::Result;
 use crate::backend::{Access, Capability, Origin};
-use crate::memory::block::{Block, BlockId};
+use crate::memory::block::BlockId;
 
 /// What a stream does about an access that nothing orders after a conflicting one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -48,6 +48,8 @@ impl Use {
 /// A call that wants to be a lane's next command.
 pub(crate) struct Request<'a> {
     pub lane: LaneId,
+    /// The id of the lane's stream.
+    pub stream: u64,
     pub waits: Waits,
     /// What it is, for reports.
     pub what: &'static str,
@@ -56,24 +58,6 @@ pub(crate) struct Request<'a> {
     /// Whether it runs long enough to be worth a mark on each side, so that nobody who needs only
     /// its neighbours waits for it, nor the other way round.
     pub long: bool,
-}
-
-impl Request<'_> {
-    /// Its access to `block` as the command `point` of a lane whose clock is `declared`.
-    #[inline(always)]
-    fn record(&self, point: Point, block: &Block, declared: &Clock) -> Record {
-        let declared = if block.is_pinned() {
-            declared.clone()
-        } else {
-            Clock::default()
-        };
-        Record {
-            point,
-            what: self.what,
-            location: self.origin.location,
-            declared,
-        }
-    }
 }
 
 /// A point with all that the program ordered before it: what a thread observes by waiting for it.
@@ -130,19 +114,11 @@ impl State {
         }
         for used in request.uses {
             let block = &self.memory[used.block];
-            let plain = !block.wants_mark(used.access)
-                && (block.inherited.is_empty()
-                    || block
-                        .inherited
-                        .iter()
-                        .all(|&point| self.precedes(point, request.lane)))
-                && block.history.is_whole_and(
-                    &used.range,
-                    used.access,
-                    #[inline(always)]
-                    |point| self.is_ordered(point, request),
-                );
-            if !plain {
+            let whole = used.range.end - used.range.start == block.bytes;
+            if !(whole
+                && (block.streak.admits(request.stream, used.access)
+                    || self.begin_streak(request, used)))
+            {
                 return None;
             }
         }
@@ -154,11 +130,33 @@ impl State {
             seq: lane.queued,
         };
         for used in request.uses {
-            let block = &mut self.memory[used.block];
-            let record = request.record(point, block, &self.lanes[request.lane.0].declared);
-            block.history.add_whole(used.access, record);
+            self.memory[used.block].streak.note(
+                used.access,
+                point.seq,
+                request.what,
+                request.origin.location,
+            );
         }
         Some(point)
+    }
+
+    /// Lets the request's stream make this use of a whole block from now on, if it needs nothing for it.
+    fn begin_streak(&mut self, request: &Request<'_>, used: &Use) -> bool {
+        self.memory[used.block].end_streak();
+        let block = &self.memory[used.block];
+        let plain = !block.has_guards()
+            && !block.wants_mark(used.access)
+            && block
+                .inherited
+                .iter()
+                .all(|&point| self.precedes(point, request.lane))
+            && block
+                .history
+                .is_whole_and(used.access, |point| self.is_ordered(point, request));
+        if plain {
+            self.memory[used.block].streak = Streak::new(request.stream, request.lane, used.access);
+        }
+        plain
     }
 
     /// Adds to `needs` the waits that `request` lacks, or refuses it. Changes nothing.
@@ -168,6 +166,7 @@ impl State {
         let lane = request.lane;
         let (mut failed, mut race) = (None, None);
         for used in request.uses {
+            self.memory[used.block].end_streak();
             let block = &self.memory[used.block];
             let is_ordered = |point| self.is_ordered(point, request);
             let is_clear = used.access == Access::Read
@@ -223,7 +222,17 @@ impl State {
         let mut mark = request.long;
         for used in request.uses {
             let block = &mut self.memory[used.block];
-            let record = request.record(point, block, &self.lanes[request.lane.0].declared);
+            let declared = if block.has_guards() {
+                self.lanes[request.lane.0].declared.clone()
+            } else {
+                Clock::default()
+            };
+            let record = Record {
+                point,
+                what: request.what,
+                location: request.origin.location,
+                declared,
+            };
             block.history.add(&used.range, used.access, record);
             if block.wants_mark(used.access) {
                 block.eager_marks -= 1;

@@ -143,6 +143,7 @@ impl Stream {
     ) -> Request<'a> {
         Request {
             lane: self.0.lane,
+            stream: self.0.id,
             waits: self.waits(),
             what,
             origin,
