@@ -11,9 +11,13 @@ const CHUNKS: usize = 64;
 
 pub fn run(rig: &Rig) -> Outcome {
     // The rounds make the kernel take about as long as a copy, so that any lost overlap shows.
-    [("8 MiB", 2 << 20), ("256 KiB", 64 << 10)]
-        .into_iter()
-        .try_for_each(|(size, len)| pipeline(rig, size, len, 2000))
+    [
+        ("8 MiB", 2 << 20),
+        ("1 MiB", 256 << 10),
+        ("256 KiB", 64 << 10),
+    ]
+    .into_iter()
+    .try_for_each(|(size, len)| pipeline(rig, size, len, 2000))
 }
 
 fn pipeline(rig: &Rig, size: &str, len: usize, rounds: u32) -> Outcome {

@@ -2,6 +2,8 @@
 
 use std::any::Any;
 use std::ffi::{CStr, CString, c_void};
+use std::mem::MaybeUninit;
+use std::num::NonZeroUsize;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -9,7 +11,6 @@ use cudarc::driver::sys::CUfunction_attribute::{self, *};
 use cudarc::driver::sys::{CUfunction, CUjit_option};
 use gpu_core::backend::{Arg, KernelCode, Launch, Module, NativeCode, NativeSource, ParameterKind};
 use gpu_core::{Error, ErrorKind, Result};
-use smallvec::SmallVec;
 
 use crate::compile::compile;
 use crate::context::{Context, Handle, foreign, lock};
@@ -235,7 +236,9 @@ impl Function {
 #[derive(Debug)]
 struct Native {
     function: Function,
-    code: Arc<KernelCode>,
+    group_size: [u32; 3],
+    /// For each parameter whose length the code takes too, the size of an element.
+    counted: Box<[Option<NonZeroUsize>]>,
 }
 
 impl Module for Native {}
@@ -308,9 +311,14 @@ impl Native {
             );
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
+        let counted = code
+            .parameters
+            .iter()
+            .map(|parameter| NonZeroUsize::new(parameter.size).filter(|_| parameter.with_length));
         Ok(Self {
             function,
-            code: code.clone(),
+            group_size: code.group_size,
+            counted: counted.collect(),
         })
     }
 
@@ -319,54 +327,76 @@ impl Native {
     /// As for `Stream::submit`.
     #[inline]
     unsafe fn launch(&self, stream: &Stream, launch: &Launch<'_>) -> Result<()> {
-        // Each argument has at most two parameters, and neither list grows past this room.
-        let room = 2 * launch.args.len();
-        let mut words = SmallVec::<[u64; 32]>::new();
-        let mut pointers = SmallVec::<[*mut c_void; 32]>::new();
-        if room > words.inline_size() {
-            words.reserve(room);
-            pointers.reserve(room);
-        }
-        let (words, pointers, mut count) = (words.as_mut_ptr(), pointers.as_mut_ptr(), 0);
-        let mut pass = |word: u64, value: Option<&[u8]>| {
-            // SAFETY: `count` is below `room`, and the lists outlive the launch.
-            unsafe {
-                words.add(count).write(word);
-                pointers
-                    .add(count)
-                    .write(value.map_or(words.add(count).cast(), |bytes| {
-                        bytes.as_ptr().cast_mut().cast()
-                    }));
+        const USUAL: usize = 16;
+        // SAFETY: this is what the caller promises.
+        unsafe {
+            if launch.args.len() <= USUAL {
+                self.launch_in(
+                    stream,
+                    launch,
+                    &mut [[MaybeUninit::uninit(); 2]; USUAL],
+                    &mut [[MaybeUninit::uninit(); 2]; USUAL],
+                )
+            } else {
+                self.launch_many(stream, launch)
             }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for `Stream::submit`.
+    #[cold]
+    unsafe fn launch_many(&self, stream: &Stream, launch: &Launch<'_>) -> Result<()> {
+        let count = launch.args.len();
+        let (mut words, mut pointers) = (
+            vec![[MaybeUninit::uninit(); 2]; count],
+            vec![[MaybeUninit::uninit(); 2]; count],
+        );
+        // SAFETY: this is what the caller promises.
+        unsafe { self.launch_in(stream, launch, &mut words, &mut pointers) }
+    }
+
+    /// # Safety
+    ///
+    /// As for `Stream::submit`, and both lists have an entry for each argument.
+    #[inline(always)]
+    unsafe fn launch_in(
+        &self,
+        stream: &Stream,
+        launch: &Launch<'_>,
+        words: &mut [[MaybeUninit<u64>; 2]],
+        pointers: &mut [[MaybeUninit<*mut c_void>; 2]],
+    ) -> Result<()> {
+        let (pointers, mut count) = (pointers.as_flattened_mut(), 0);
+        let mut pass = |pointer: *mut c_void| {
+            pointers[count].write(pointer);
             count += 1;
         };
-        for (arg, parameter) in launch.args.iter().zip(&self.code.parameters) {
+        for ((arg, counted), [address, length]) in launch.args.iter().zip(&self.counted).zip(words)
+        {
             match arg {
-                Arg::Value(bytes) => pass(0, Some(bytes)),
+                Arg::Value(bytes) => pass(bytes.as_ptr().cast_mut().cast()),
                 Arg::Buffer(region, _) => {
-                    pass(Allocation::address(region)?, None);
-                    if parameter.with_length {
-                        let (bytes, size) = (region.len, parameter.size);
-                        pass(
-                            if size.is_power_of_two() {
-                                bytes >> size.trailing_zeros()
-                            } else {
-                                bytes / size
-                            } as u64,
-                            None,
-                        );
+                    pass(std::ptr::from_mut(address.write(Allocation::address(region)?)).cast());
+                    if let Some(size) = *counted {
+                        let elements = if size.is_power_of_two() {
+                            region.len >> size.trailing_zeros()
+                        } else {
+                            region.len / size
+                        };
+                        pass(std::ptr::from_mut(length.write(elements as u64)).cast());
                     }
                 }
                 _ => return Err(foreign("an argument")),
             }
         }
-        // SAFETY: the first `count` pointers have been written.
-        let parameters = unsafe { std::slice::from_raw_parts_mut(pointers, count) };
-        // SAFETY: there is one pointer for each declared parameter, which the kernel's author
-        // vouched are the code's. The driver only reads through them.
+        // SAFETY: the first `count` pointers have been written, one for each declared parameter,
+        // which the kernel's author vouched are the code's. The driver only reads through them.
         unsafe {
+            let parameters = std::slice::from_raw_parts_mut(pointers.as_mut_ptr().cast(), count);
             self.function
-                .launch(stream, launch.groups, self.code.group_size, parameters)
+                .launch(stream, launch.groups, self.group_size, parameters)
         }
     }
 }

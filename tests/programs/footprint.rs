@@ -34,6 +34,7 @@ unsafe impl GlobalAlloc for CountingHeap {
 pub fn tests() -> Vec<Trial> {
     tests![
         a_range_with_nothing_listening_neither_formats_nor_allocates,
+        slices_that_the_host_has_waited_for_leave_nothing_behind,
         streams_and_buffers_that_come_and_go_leave_nothing_behind
     ]
 }
@@ -51,6 +52,29 @@ fn a_range_with_nothing_listening_neither_formats_nor_allocates() -> Result<()> 
     range!("layer {Loud}");
     drop((Range::new(Loud), Span::new(Loud)));
     assert_eq!(BYTES.get(), before);
+    Ok(())
+}
+
+fn slices_that_the_host_has_waited_for_leave_nothing_behind() -> Result<()> {
+    let stream = Mock::builder()
+        .trace_limit(0)
+        .build()
+        .device(0)?
+        .stream("main")?;
+    let mut log = stream.zeros::<u32>(5000)?;
+    let mut live_after = |slots: std::ops::Range<usize>| -> Result<usize> {
+        for slot in slots {
+            stream.fill(log.slice_mut(slot..=slot)?, 1)?;
+            stream.sync()?;
+        }
+        Ok(BYTES.get().0.wrapping_sub(BYTES.get().1))
+    };
+    let (warm, later) = (live_after(0..1000)?, live_after(1000..5000)?);
+    let growth = later.wrapping_sub(warm).cast_signed();
+    assert!(
+        growth < 64 << 10,
+        "4,000 more slices left {growth} more bytes"
+    );
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Native kernels in each form, and NVRTC on the CUDA sources that no other test compiles.
 
 use gpulane::cuda::{compile, libraries};
-use gpulane::{ErrorKind, Grid, NativeKernel, Result};
+use gpulane::{Argument, ErrorKind, Grid, NativeKernel, Result};
 use libtest_mimic::Trial;
 
 use crate::harness::{assert_error, needing, needing_gpu, tests};
@@ -19,6 +19,7 @@ pub fn tests() -> Vec<Trial> {
     ];
     let with_gpu = tests![
         source_ptx_and_cubin_give_the_same_result,
+        a_kernel_takes_more_arguments_than_a_tuple_holds,
         a_declaration_that_the_code_contradicts_is_refused,
         a_write_from_pinned_memory_has_finished_with_it
     ];
@@ -111,6 +112,36 @@ fn source_ptx_and_cubin_give_the_same_result() -> Result<()> {
         .filter(|cubin| cubin.image.starts_with(b"\x7fELF"));
     assert!(cubins.any(|cubin| run(NativeKernel::cubin(cubin.image, &cubin.symbol)).is_ok()));
     assert_eq!(stream.download(&x)?.wait()?, [8.0, 16.0, 24.0]);
+    Ok(())
+}
+
+fn a_kernel_takes_more_arguments_than_a_tuple_holds() -> Result<()> {
+    let stream = gpulane::cuda::devices()?[0].stream("main")?;
+    let names: Vec<_> = (0..20).map(|at| format!("v{at}")).collect();
+    let source = format!(
+        "__global__ void sum(int {}, int* out, size_t n) {{ if (n) *out = {}; }}",
+        names.join(", int "),
+        names.join(" + ")
+    );
+    let declaration = names
+        .iter()
+        .fold(NativeKernel::cuda(source, "sum"), |kernel, name| {
+            kernel.value::<i32>(name)
+        });
+    // SAFETY: these are the code's parameters, and it writes only an element that exists.
+    let kernel = unsafe {
+        declaration
+            .writes::<i32>("out")
+            .with_length()
+            .group_size([1; 3])
+            .declare()
+    }?;
+    let mut out = stream.zeros::<i32>(1)?;
+    let mut arguments: Vec<Box<dyn Argument>> =
+        (0..20).map(|value: i32| Box::new(value) as _).collect();
+    arguments.push(Box::new(&mut out));
+    stream.launch(&kernel, Grid::threads(1), arguments)?;
+    assert_eq!(stream.download(&out)?.wait()?, [190]);
     Ok(())
 }
 
