@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use gpu_core::{ErrorKind, Waits};
 
+use super::sink::Seen;
+
 /// Bytes of the buffer or pinned memory `m{memory}`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Place {
@@ -20,7 +22,8 @@ pub(super) enum Observe {
     Await,
 }
 
-/// Numbers name handles: `s` streams, `m` memory, `e` events, `h` holds and `d` downloads.
+/// Numbers name handles: `s` streams, `m` memory, `e` events, `h` holds, `d` downloads and `r`
+/// profiling ranges.
 #[derive(Clone, Debug)]
 pub(super) enum Call {
     Stream {
@@ -39,6 +42,11 @@ pub(super) enum Call {
     Empty {
         s: usize,
         m: usize,
+        len: usize,
+    },
+    /// Allocates while the pool of the stream's device may not grow.
+    PastTheLimit {
+        s: usize,
         len: usize,
     },
     Pinned {
@@ -141,6 +149,14 @@ pub(super) enum Call {
     Release {
         h: usize,
     },
+    OpenRange {
+        r: usize,
+        expected: Vec<Seen>,
+    },
+    CloseRange {
+        r: usize,
+        expected: Vec<Seen>,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -190,6 +206,15 @@ impl fmt::Display for Action {
             Call::DropMemory { m } => return write!(f, "drop(m{m});"),
             Call::DropDownload { d } => return write!(f, "drop(d{d});"),
             Call::Release { h } => return write!(f, "drop(h{h});"),
+            Call::OpenRange { r, expected } => {
+                return write!(
+                    f,
+                    "let r{r} = Range::new(\"r{r}\"); // A sink sees {expected:?}."
+                );
+            }
+            Call::CloseRange { r, expected } => {
+                return write!(f, "drop(r{r}); // A sink sees {expected:?}.");
+            }
             Call::Trim { device } => {
                 return write!(
                     f,
@@ -217,6 +242,15 @@ impl fmt::Display for Action {
                 Use::Bind(format!("mut m{m}")),
                 format!("s{s}.empty::<u8>({len})"),
             ),
+            Call::PastTheLimit { s, len } => {
+                let pool = format!("s{s}.device().pool()");
+                write!(
+                    f,
+                    "{pool}.set_limit(Some(0)); let made = s{s}.empty::<u8>({len}); "
+                )?;
+                write!(f, "{pool}.set_limit(None); ")?;
+                (Use::Nothing, "made".into())
+            }
             Call::Pinned { device, m, len } => (
                 Use::Bind(format!("mut m{m}")),
                 format!("devices[{device}].pinned::<u8>({len})"),
@@ -406,6 +440,11 @@ mod tests {
             Release,
             Trim,
             WrongLength,
+            OpenRange,
+            OpenRange,
+            OpenRange,
+            PastTheLimit,
+            CloseRange,
             DropMemory,
             FailingHostFn,
             DropStream,

@@ -16,6 +16,8 @@ pub(super) struct Mix {
     pub holds: u32,
     pub churn: u32,
     pub faults: u32,
+    /// Only for a program that has its pools to itself.
+    pub limits: u32,
 }
 
 impl Mix {
@@ -26,6 +28,7 @@ impl Mix {
         holds: 1,
         churn: 1,
         faults: 0,
+        limits: 0,
     };
 }
 
@@ -59,9 +62,12 @@ pub(super) enum Kind {
     Sync,
     Hold,
     Release,
+    OpenRange,
+    CloseRange,
     FailingHostFn,
     WrongLength,
     WrongDevice,
+    PastTheLimit,
 }
 
 /// A kind of call, with the choices that any kind may need.
@@ -141,9 +147,12 @@ pub(super) fn steps(mix: Mix) -> impl Strategy<Value = Vec<Step>> {
         (Kind::DropMemory, 3 * mix.churn),
         (Kind::DropDownload, mix.churn),
         (Kind::Trim, 1),
+        (Kind::OpenRange, 3),
+        (Kind::CloseRange, 2),
         (Kind::FailingHostFn, mix.faults),
         (Kind::WrongLength, mix.faults),
         (Kind::WrongDevice, mix.faults),
+        (Kind::PastTheLimit, mix.limits),
     ];
     let kinds: Vec<_> = weights
         .into_iter()

@@ -5,6 +5,7 @@ mod generate;
 mod model;
 mod ranks;
 mod run;
+mod sink;
 mod steps;
 mod streams;
 

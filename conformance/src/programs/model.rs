@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use gpu_core::{ErrorKind, Waits};
 
 use super::action::{Action, Call, Observe, Place};
+use super::sink::Seen;
 
 /// What comes before some moment, as the numbers of the actions that queued it.
 #[derive(Clone, Default)]
@@ -53,6 +54,8 @@ pub(super) struct Model {
     pub events: BTreeMap<usize, Past>,
     pub downloads: BTreeMap<usize, (Past, Vec<u8>)>,
     pub holds: BTreeSet<usize>,
+    /// The open profiling ranges, outermost first.
+    pub ranges: Vec<usize>,
     pub table: Vec<u8>,
     /// The past of each piece of work, itself included.
     pub work: BTreeMap<usize, Past>,
@@ -279,7 +282,26 @@ impl Model {
         self.emit(Call::Take { d, how, expected }, None)
     }
 
+    pub fn open_range(&mut self) -> Option<()> {
+        let r = self.next();
+        self.ranges.push(r);
+        let expected = vec![Seen::push(r)];
+        self.emit(Call::OpenRange { r, expected }, None)
+    }
+
+    /// The ranges inside `r` close with it, and open again in the same order.
+    pub fn close_range(&mut self, r: usize) -> Option<()> {
+        let inner = self.ranges.iter().filter(|&&other| other > r);
+        let mut expected = vec![Seen::Pop; inner.clone().count() + 1];
+        expected.extend(inner.copied().map(Seen::push));
+        self.ranges.retain(|&other| other != r);
+        self.emit(Call::CloseRange { r, expected }, None)
+    }
+
     pub fn finish(&mut self) {
+        while let Some(&r) = self.ranges.first() {
+            self.close_range(r);
+        }
         let readers = [0, 1].map(|device| self.add_stream(device, Waits::Inferred));
         for memory in self.memories.keys().copied().collect::<Vec<_>>() {
             let Memory { device, bytes } = &self.memories[&memory];

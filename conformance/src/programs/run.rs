@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use gpu_core::{
     AsSlice, AsSliceMut, Buffer, Error, Event, Grid, Hold, Mirrored, MirroredProduct, Pending,
-    Pinned, Result, Stream,
+    Pinned, Range, Result, Stream,
 };
 
 use super::action::{Action, Call, Observe, Place, listing};
-use crate::check::{Check, Stop, refused, same};
+use super::sink::{Seen, Sink};
+use crate::check::{Check, Stop, equal, refused, same};
 use crate::kernels::slow_rounds;
 use crate::lab::Lab;
 
@@ -30,16 +31,37 @@ struct Handles {
     pinned: BTreeMap<usize, Pinned<u8>>,
     events: BTreeMap<usize, Event>,
     downloads: BTreeMap<usize, Pending<Vec<u8>>>,
+    ranges: BTreeMap<usize, Range>,
     table: Option<Mirrored<Table>>,
 }
 
 pub(super) fn run(lab: &Lab<2>, program: &[Action]) -> Check {
-    let mut handles = Handles::default();
+    let (sink, mut handles) = (Sink::subscribe(), Handles::default());
     for (at, action) in program.iter().enumerate() {
-        if let Err(Stop::Failed(why) | Stop::Unsupported(why)) = handles.check(lab, action) {
+        let outcome = handles
+            .check(lab, action)
+            .and_then(|()| check_ranges(&action.call, &sink.take()));
+        if let Err(Stop::Failed(why) | Stop::Unsupported(why)) = outcome {
             return Err(Stop::Failed(format!("{why}\n\n{}", listing(program, at))));
         }
     }
+    Ok(())
+}
+
+/// Compares what a sink saw during `call` with the model's prediction.
+fn check_ranges(call: &Call, seen: &[Seen]) -> Check {
+    if let Call::OpenRange { expected, .. } | Call::CloseRange { expected, .. } = call {
+        return equal(seen, expected);
+    }
+    // A backend may have ranges of its own, if it leaves the program's alone.
+    let depth = seen.iter().try_fold(0usize, |depth, seen| match seen {
+        Seen::Push(_) => Some(depth + 1),
+        Seen::Pop => depth.checked_sub(1),
+    });
+    ensure!(
+        depth == Some(0),
+        "the call left the ranges unbalanced: a sink saw {seen:?}"
+    );
     Ok(())
 }
 
@@ -127,6 +149,13 @@ impl Handles {
                 keep(&mut self.buffers, *m, self.streams[s].upload(data))
             }
             Call::Empty { s, m, len } => keep(&mut self.buffers, *m, self.streams[s].empty(*len)),
+            Call::PastTheLimit { s, len } => {
+                let pool = self.streams[s].device().pool();
+                pool.set_limit(Some(0));
+                let made = self.streams[s].empty::<u8>(*len);
+                pool.set_limit(None);
+                made.map(drop)
+            }
             Call::Pinned { device, m, len } => {
                 keep(&mut self.pinned, *m, lab.devices[*device].pinned(*len))
             }
@@ -234,6 +263,10 @@ impl Handles {
             Call::Sync { s } => self.streams[s].sync(),
             Call::Hold { s, h } => keep(&mut self.holds, *h, self.streams[s].hold()),
             Call::Release { h } => forget(&mut self.holds, *h),
+            Call::OpenRange { r, .. } => {
+                keep(&mut self.ranges, *r, Ok(Range::new(format_args!("r{r}"))))
+            }
+            Call::CloseRange { r, .. } => forget(&mut self.ranges, *r),
         })
     }
 }

@@ -10,6 +10,9 @@ use crate::kernels::mix;
 
 const LENGTHS: [usize; 6] = [8, 16, 16, 23, 0, 300];
 
+/// So far above all of `LENGTHS` that no cached block can serve it.
+const UNCACHED: usize = 1 << 20;
+
 /// The program that `steps` stand for. It ends by reading all that is still alive.
 pub(super) fn plan(steps: &[Step], has_kernels: bool) -> Vec<Action> {
     let mut model = Model::default();
@@ -147,6 +150,8 @@ impl Model {
                 self.holds.remove(&h);
                 self.emit(Call::Release { h }, None)
             }
+            Kind::OpenRange => self.open_range(),
+            Kind::CloseRange => self.close_range(pick(self.ranges.iter().copied(), step.picks[0])?),
             _ => self.take_on(pick(self.streams.keys().copied(), step.stream)?, step, len),
         }
     }
@@ -330,6 +335,12 @@ impl Model {
             Kind::WrongDevice => {
                 let to = self.place(step, |at| at.is_some() && at != here)?;
                 self.emit(Call::Fill { s, to, value }, Some(ErrorKind::WrongDevice))
+            }
+            Kind::PastTheLimit => {
+                // Before it gives up, the pool would wait a second for held work to free its blocks.
+                self.holds.is_empty().then_some(())?;
+                let refusal = self.stream_refusal(s).or(Some(ErrorKind::OutOfMemory));
+                self.emit(Call::PastTheLimit { s, len: UNCACHED }, refusal)
             }
             _ => None,
         }

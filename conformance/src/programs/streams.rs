@@ -61,6 +61,7 @@ fn refusals_and_failures_change_nothing_else(subject: &Subject) -> Check {
         3,
         Mix {
             faults: 3,
+            limits: 3,
             ..Mix::EVEN
         },
     )
