@@ -187,7 +187,19 @@ fn copy_speed() -> Result<()> {
     Ok(())
 }
 
+/// By default glibc keeps a small run's freed heap for the next run, but gives a large run's back to
+/// the system. Only the large runs would then pay for page faults.
+fn keep_the_heap_warm() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: these only tune the allocator, and no other thread is running yet.
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, libc::c_int::MAX);
+        libc::mallopt(libc::M_MMAP_MAX, 0);
+    }
+}
+
 fn main() -> Result<ExitCode> {
+    keep_the_heap_warm();
     let filter = std::env::args()
         .skip(1)
         .find(|argument| !argument.starts_with('-'))

@@ -1,5 +1,7 @@
 //! Copies between the host and the device.
 
+use std::cell::RefCell;
+
 use cudarc::driver::{CudaStream, DriverError, result, sys};
 
 use crate::Outcome;
@@ -40,17 +42,14 @@ impl Raw<'_> {
 pub fn pinned(rig: &Rig) -> Outcome {
     let (stream, peer) = (rig.device.stream("pinned")?, rig.context.new_stream()?);
     let data = pattern(LARGE);
-    let (mut host, mut buffer) = (rig.device.pinned::<u8>(LARGE)?, stream.empty::<u8>(LARGE)?);
-    host.write()?.copy_from_slice(&data);
-    // SAFETY: both are written before they are read. Flags of zero ask for plain pinned memory.
-    let (mut peer_host, mut raw_host) = unsafe {
-        (
-            rig.context.alloc_pinned_with_flags::<u8>(LARGE, 0)?,
-            rig.context.alloc_pinned_with_flags::<u8>(LARGE, 0)?,
-        )
-    };
-    let raw_host = raw_host.as_mut_slice()?;
-    raw_host.copy_from_slice(&data);
+    // The raw copies use gpulane's pinned memory too: two allocations can differ by 5%, by where they lie.
+    let (host, mut buffer) = (
+        RefCell::new(rig.device.pinned::<u8>(LARGE)?),
+        stream.empty::<u8>(LARGE)?,
+    );
+    host.borrow_mut().write()?.copy_from_slice(&data);
+    // SAFETY: it is written before it is read. Flags of zero ask for plain pinned memory.
+    let mut peer_host = unsafe { rig.context.alloc_pinned_with_flags::<u8>(LARGE, 0) }?;
     peer_host.as_mut_slice()?.copy_from_slice(&data);
     let mut peer_buffer = peer.alloc_zeros::<u8>(LARGE)?;
     let raw = Raw {
@@ -66,30 +65,36 @@ pub fn pinned(rig: &Rig) -> Outcome {
         21,
         Some(LARGE),
         &mut [
-            ("raw", &mut || each(1, || theirs(raw.upload(raw_host)))),
+            ("raw", &mut || {
+                each(1, || theirs(raw.upload(&host.borrow().read()?)))
+            }),
             ("cudarc safe", &mut || {
                 each(1, || theirs(peer.memcpy_htod(&peer_host, &mut peer_buffer)))
             }),
             ("gpulane", &mut || {
-                each(1, || ours(stream.copy(&host, &mut buffer)))
+                each(1, || ours(stream.copy(&*host.borrow(), &mut buffer)))
             }),
         ],
     )?;
-    host.write()?.fill(0);
     compare(
         "256 MiB into pinned memory",
         21,
         Some(LARGE),
         &mut [
-            ("raw", &mut || each(1, || theirs(raw.download(raw_host)))),
+            ("raw", &mut || {
+                each(1, || theirs(raw.download(&mut host.borrow_mut().write()?)))
+            }),
             ("cudarc safe", &mut || {
                 each(1, || theirs(peer.memcpy_dtoh(&peer_buffer, &mut peer_host)))
             }),
             ("gpulane", &mut || {
-                each(1, || ours(stream.copy(&buffer, &mut host)))
+                each(1, || ours(stream.copy(&buffer, &mut *host.borrow_mut())))
             }),
         ],
     )?;
+    let mut host = host.into_inner();
+    host.write()?.fill(0);
+    stream.copy(&buffer, &mut host)?;
     assert!(*host.read()? == *data);
     Ok(())
 }
