@@ -211,8 +211,37 @@ impl State {
     /// Gives `claim` a cached block, if one is known to be free for it.
     #[inline]
     pub(super) fn reuse(&mut self, claim: &Claim) -> Option<(BlockId, Arc<dyn Memory>)> {
-        let (capacity, at) = self
+        let newest = self
             .memory
+            .free(claim.pool)
+            .get(&claim.capacity)
+            .and_then(|blocks| Some((*blocks.back()?, blocks.len() - 1)));
+        let (capacity, at) = match newest {
+            Some((id, at)) if self.can_take(id, claim.lane) => (claim.capacity, at),
+            _ => self.search(claim)?,
+        };
+        let cache = self.memory.cache(claim.pool);
+        let blocks = cache.free.get_mut(&capacity)?;
+        let id = if at + 1 == blocks.len() {
+            blocks.pop_back()
+        } else {
+            blocks.remove(at)
+        }?;
+        cache.stats.cached -= capacity;
+        cache.stats.hits += 1;
+        self.memory.assign(id, claim);
+
+        if !self.memory[id].inherited.is_empty() {
+            let mut inherited = std::mem::take(&mut self.memory[id].inherited);
+            inherited.retain(|point| !self.is_complete(*point));
+            self.memory[id].inherited = inherited;
+        }
+        Some((id, self.memory[id].memory.clone()))
+    }
+
+    /// The capacity of a cached block that `claim` can take, and its place among those of that size.
+    fn search(&self, claim: &Claim) -> Option<(usize, usize)> {
+        self.memory
             .free(claim.pool)
             .range(claim.capacities())
             .find_map(|(&capacity, blocks)| {
@@ -222,18 +251,7 @@ impl State {
                     .chain(oldest)
                     .find(|&at| self.can_take(blocks[at], claim.lane))
                     .map(|at| (capacity, at))
-            })?;
-        let cache = self.memory.cache(claim.pool);
-        let id = cache.free.get_mut(&capacity)?.remove(at)?;
-        cache.stats.cached -= capacity;
-        cache.stats.hits += 1;
-        self.memory.assign(id, claim);
-
-        let mut inherited = std::mem::take(&mut self.memory[id].inherited);
-        inherited.retain(|point| !self.is_complete(*point));
-        let block = &mut self.memory[id];
-        block.inherited = inherited;
-        Some((id, block.memory.clone()))
+            })
     }
 
     /// The unfinished work that keeps `claim` from the oldest blocks of its size.

@@ -33,14 +33,6 @@ pub(super) struct Page {
     used: usize,
 }
 
-/// Small enough that most of a transfer overlaps, and large enough to share among threads.
-fn chunk_bytes(len: usize) -> usize {
-    (len / 8)
-        .next_power_of_two()
-        .clamp(1 << 20, 16 << 20)
-        .min(len)
-}
-
 impl Stream {
     /// A new buffer that holds `data`. The call has finished with `data` when it returns.
     #[track_caller]
@@ -173,7 +165,7 @@ impl Stream {
             return self.write_through_page(what, data, to, origin);
         }
 
-        let size = chunk_bytes(data.len());
+        let size = self.chunk_bytes(data.len());
         let mut in_flight = VecDeque::with_capacity(CHUNKS);
         for (at, data) in (0..).step_by(size).zip(data.chunks(size)) {
             let chunk = self.free_chunk(&mut in_flight, size, origin)?;
@@ -225,6 +217,21 @@ impl Stream {
         queued.map(drop)
     }
 
+    /// Small enough that most of a transfer overlaps and that it fits under the pool's limit, and
+    /// large enough to share among threads.
+    fn chunk_bytes(&self, len: usize) -> usize {
+        if len <= SMALL_WRITE {
+            return len;
+        }
+        let limit = self.device().pinned_pool().stats().limit;
+        let room = limit.map_or(usize::MAX, |limit| 1 << limit.max(SMALL_WRITE).ilog2());
+        (len / 8)
+            .next_power_of_two()
+            .clamp(4 << 20, 16 << 20)
+            .min(room)
+            .min(len)
+    }
+
     /// A chunk that no work uses: a new one, or the oldest in flight once its copy is complete.
     fn free_chunk(
         &self,
@@ -259,7 +266,7 @@ impl Stream {
         if to.is_empty() {
             return self.event(false, origin)?.wait();
         }
-        let size = chunk_bytes(to.len());
+        let size = self.chunk_bytes(to.len());
         let mut chunks = vec![Allocation::staging(self.device(), size, origin)?];
         for _ in 1..CHUNKS.min(to.len().div_ceil(size)) {
             chunks.extend(self.spare_chunk(size, origin)?);
