@@ -93,19 +93,23 @@ impl State {
         self[point.lane].observed >= point.seq
     }
 
+    /// Whether the program itself has put `point` before the next command of `lane`.
+    #[inline]
+    fn is_declared(&self, point: Point, lane: LaneId) -> bool {
+        point.lane == lane || self[lane].declared.covers(point) || self.is_observed(point)
+    }
+
     /// Whether an access at `point` is neither a race nor cause for a wait.
     #[inline(always)]
     fn is_ordered(&self, point: Point, request: &Request<'_>) -> bool {
-        let lane = request.lane;
-        point.lane == lane
-            || match request.waits {
-                Waits::Inferred => self.is_complete(point) || self[lane].actual.covers(point),
-                Waits::Explicit => self.is_observed(point) || self[lane].declared.covers(point),
-            }
+        match request.waits {
+            Waits::Inferred => self.precedes(point, request.lane),
+            Waits::Explicit => self.is_declared(point, request.lane),
+        }
     }
 
     /// Examines and commits the commonest request in a fraction of the usual time: one on a free lane,
-    /// of whole buffers, that needs no wait and no mark. For any other it changes nothing.
+    /// of whole buffers, that needs no wait and no mark. For any other it queues nothing.
     #[inline(always)]
     pub(super) fn commit_if_plain(&mut self, request: &Request<'_>) -> Option<Point> {
         let lane = &self[request.lane];
@@ -159,7 +163,7 @@ impl State {
         plain
     }
 
-    /// Adds to `needs` the waits that `request` lacks, or refuses it. Changes nothing.
+    /// Adds to `needs` the waits that `request` lacks, or refuses it. Queues nothing.
     #[inline]
     pub(super) fn examine(&mut self, request: &Request<'_>, needs: &mut Needs) -> Result<()> {
         self.check_lane(request.lane)?;
@@ -180,8 +184,7 @@ impl State {
                         if self.any_failure && self.failure_at(point).is_some() {
                             failed = Some(point);
                         } else if point.lane != lane {
-                            let declared =
-                                self[lane].declared.covers(point) || self.is_observed(point);
+                            let declared = self.is_declared(point, lane);
                             if request.waits == Waits::Explicit && !declared && race.is_none() {
                                 race = Some(self.race(request, used, earlier, how, common));
                             } else if !self.precedes(point, lane) {
@@ -336,10 +339,7 @@ impl Engine {
         state.check_point(event.point)?;
         let before = state[lane].queued;
         self.order_after(&mut state, lane, event.point, origin);
-        if event.point.lane != lane
-            && !state[lane].declared.covers(event.point)
-            && !state.is_observed(event.point)
-        {
+        if !state.is_declared(event.point, lane) {
             // A point stands for one clock, so a wait that the device does not need still takes a number.
             if state[lane].queued == before {
                 state.next_point(lane);
