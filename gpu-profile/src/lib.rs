@@ -1,0 +1,14 @@
+//! The profiler: time, FLOPs and bytes for every nested range, on every backend.
+//!
+//! It needs no change to a program. Set `GPULANE_PROFILE=report` for a tree on stderr at exit, and
+//! see [`Options`] for the rest. A [`Profile`] holds the figures, and writes them as text, JSON, a
+//! trace for Perfetto, or a web page.
+
+// The collector and the outputs are the users of the crate's private parts.
+#![allow(dead_code, unused_imports)]
+
+mod model;
+mod options;
+
+pub use model::{Costs, DeviceSummary, KernelSummary, Peaks, Profile, RangeSummary, Source, Work};
+pub use options::Options;

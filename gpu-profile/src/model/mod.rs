@@ -1,0 +1,192 @@
+//! What a profile holds. These types are also the layout of a saved one, so a field that has been
+//! released keeps its name and meaning, and a new one needs a default.
+
+mod costs;
+mod device;
+mod nanoseconds;
+pub(crate) mod timeline;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use costs::{Costs, Source, Work};
+pub(crate) use device::Timing;
+pub use device::{DeviceSummary, Peaks};
+use timeline::Timeline;
+
+/// The deepest that ranges nest in a profile, counting from the root at 0.
+pub(crate) const MAX_DEPTH: usize = 256;
+
+/// What one process did while it was profiled.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Profile {
+    /// Every index in it is in range, and its totals are filled in.
+    pub(crate) run: Run,
+}
+
+/// The contents of a [`Profile`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Run {
+    #[serde(default)]
+    pub process: Process,
+    #[serde(default)]
+    pub devices: Vec<DeviceSummary>,
+    /// The tree. The first is the root, which stands for the whole profile and owns the work queued
+    /// outside any range. A parent comes before its children.
+    pub ranges: Vec<RangeSummary>,
+    #[serde(default)]
+    pub kernels: Vec<KernelSummary>,
+    #[serde(default)]
+    pub timeline: Timeline,
+    #[serde(default)]
+    pub dropped: Dropped,
+    /// What the reader should know, such as why there are no counters and how to get them.
+    #[serde(default)]
+    pub notes: Vec<String>,
+}
+
+/// Who was profiled.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Process {
+    /// The program's file name.
+    pub program: String,
+    pub host: String,
+    pub id: u32,
+    /// Its place in a job of several processes.
+    pub rank: Option<u32>,
+    pub ranks: Option<u32>,
+    /// When the profile began, since the Unix epoch. It lines up the timelines of several ranks.
+    #[serde(rename = "started_unix_ns", with = "nanoseconds")]
+    pub started: Duration,
+}
+
+/// What was left out to keep memory bounded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Dropped {
+    /// Calls of ranges, and launches of kernels, that got no row of their own.
+    pub names: u64,
+    /// Slices and waits that the timeline lacks. The tree and the kernels still count them.
+    pub timeline: u64,
+    /// Operations whose device time was lost.
+    pub device_records: u64,
+}
+
+/// All the calls of a range that have one name and one parent.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RangeSummary {
+    /// Its name. The root's is empty.
+    pub name: String,
+    /// The index of its parent in [`Profile::ranges`]. Only the root has none.
+    pub parent: Option<usize>,
+    /// How often it was opened.
+    pub calls: u64,
+    /// The time for which it was open, with the ranges inside it. The root's is the length of the
+    /// profile.
+    #[serde(rename = "host_ns", with = "nanoseconds")]
+    pub host_time: Duration,
+    /// [`host_time`](Self::host_time) less that of its children, or zero where children on several
+    /// threads add up to more.
+    #[serde(rename = "own_host_ns", with = "nanoseconds", skip_deserializing)]
+    pub own_host_time: Duration,
+    /// The colour of its latest call that had one, as `0xRRGGBB`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub color: Option<u32>,
+    /// The number attached to its latest call that had one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value: Option<i64>,
+    /// What it queued itself, outside the ranges inside it.
+    #[serde(default)]
+    pub own: Costs,
+    /// Its own costs and those of every range inside it.
+    #[serde(skip_deserializing)]
+    pub total: Costs,
+}
+
+/// All the launches of one kernel on one device.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct KernelSummary {
+    /// Its name.
+    pub name: String,
+    /// The index of its device in [`Profile::devices`].
+    pub device: usize,
+    /// Its launches, device time, FLOPs and bytes.
+    pub total: Costs,
+    /// The device time of its shortest launch.
+    #[serde(default, rename = "shortest_ns", with = "nanoseconds")]
+    pub shortest: Duration,
+    /// The device time of its longest launch.
+    #[serde(default, rename = "longest_ns", with = "nanoseconds")]
+    pub longest: Duration,
+}
+
+impl Profile {
+    /// Fills in each range's `total` and `own_host_time`. `run` must have a root, and no index
+    /// that is out of range.
+    pub(crate) fn new(mut run: Run) -> Self {
+        for range in &mut run.ranges {
+            range.total = range.own.clone();
+            range.own_host_time = range.host_time;
+        }
+        for index in (1..run.ranges.len()).rev() {
+            let (earlier, rest) = run.ranges.split_at_mut(index);
+            let (child, parent) = (&rest[0], &mut earlier[rest[0].parent.unwrap_or(0)]);
+            parent.total.add(&child.total);
+            parent.own_host_time = parent.own_host_time.saturating_sub(child.host_time);
+        }
+        Self { run }
+    }
+
+    /// The root of the tree, which stands for the whole profile. Its own costs are those of the
+    /// work that was queued outside any range.
+    pub fn root(&self) -> &RangeSummary {
+        &self.run.ranges[0]
+    }
+
+    /// The whole tree. The root comes first, and a parent before its children.
+    pub fn ranges(&self) -> &[RangeSummary] {
+        &self.run.ranges
+    }
+
+    /// The range that these names lead to from the root, such as `&["step", "forward"]`.
+    pub fn range(&self, path: &[&str]) -> Option<&RangeSummary> {
+        let ranges = self.ranges();
+        let index = path.iter().try_fold(0, |parent, &name| {
+            let is_next = |range: &RangeSummary| range.parent == Some(parent) && range.name == name;
+            ranges.iter().position(is_next)
+        })?;
+        Some(&ranges[index])
+    }
+
+    /// Each kernel that was launched, once for each device.
+    pub fn kernels(&self) -> &[KernelSummary] {
+        &self.run.kernels
+    }
+
+    /// The devices that were used.
+    pub fn devices(&self) -> &[DeviceSummary] {
+        &self.run.devices
+    }
+
+    /// The process's rank, if it was one of several in a job.
+    pub fn rank(&self) -> Option<usize> {
+        self.run.process.rank.map(|rank| rank as usize)
+    }
+
+    /// What the reader should know about the figures, such as why there are no counters.
+    pub fn notes(&self) -> &[String] {
+        &self.run.notes
+    }
+
+    /// How many records were left out to keep memory bounded.
+    pub fn dropped_records(&self) -> u64 {
+        let dropped = &self.run.dropped;
+        (dropped.names)
+            .saturating_add(dropped.timeline)
+            .saturating_add(dropped.device_records)
+    }
+}
