@@ -52,6 +52,8 @@
 //! | `cuda` | yes | NVIDIA GPUs. Building needs no toolkit. |
 //! | `wgpu` | yes | AMD, Intel, Apple and other GPUs, through Vulkan, Metal or DX12. |
 //! | `mock` | yes | The simulator. |
+//! | `profile` | yes | The profiler, which `GPULANE_PROFILE` turns on. |
+//! | `tracing` | no | The spans of the `tracing` crate as ranges. |
 //! | `nvtx` | no | Ranges in Nsight Systems and Nsight Compute. Building needs libclang. |
 
 mod select;
@@ -66,6 +68,9 @@ pub use gpu_cuda as cuda;
 #[cfg(feature = "mock")]
 #[doc(inline)]
 pub use gpu_mock as mock;
+#[cfg(feature = "profile")]
+#[doc(inline)]
+pub use gpu_profile as profile;
 #[cfg(feature = "wgpu")]
 #[doc(inline)]
 pub use gpu_wgpu as wgpu;
