@@ -10,6 +10,7 @@ mod collective;
 mod device;
 mod error;
 mod event;
+mod graph;
 mod kernel;
 mod lock;
 mod memory;
@@ -29,6 +30,7 @@ pub use collective::{Collective, Group, Invitation, Meeting, Reduce, WeakCollect
 pub use device::Device;
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Pending};
+pub use graph::Graph;
 pub use kernel::{Argument, Arguments, Grid, Kernel, LaunchArgs, NativeKernel, Simulation};
 pub use memory::{
     AsSlice, AsSliceMut, Buffer, BufferInfo, DeviceMemory, Pinned, PinnedMemory, PinnedRead,

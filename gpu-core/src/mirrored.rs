@@ -103,14 +103,16 @@ impl<P: MirroredProduct> Mirrored<P> {
                     ready: private.record()?,
                     ordered: Table::default(),
                 });
+                stream.device().engine.predate_captures(&replica.ready.seen);
                 slot.get_or_init(|| replica)
             }
         };
         stream.wait(&replica.ready)?;
-        replica
-            .ordered
-            .get(stream.0.lane.0)
-            .store(stream.0.id, Ordering::Release);
+        // A wait that is captured does nothing for the stream's work after the capture.
+        if !stream.is_capturing() {
+            let ordered = replica.ordered.get(stream.0.lane.0);
+            ordered.store(stream.0.id, Ordering::Release);
+        }
         Ok(&replica.value)
     }
 }

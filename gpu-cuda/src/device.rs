@@ -8,12 +8,13 @@ use cudarc::driver::sys::CUdevice_attribute::*;
 use cudarc::driver::sys::CUuuid;
 use gpu_core::backend::{
     self, Backend, Capability, Collective, CommunicatorId, CommunicatorOptions, DeviceInfo,
-    DeviceKind, KernelCode, Memory, Module, StreamDescriptor,
+    DeviceKind, GraphDescriptor, KernelCode, Memory, Module, StreamDescriptor,
 };
 use gpu_core::{Error, ErrorKind, Result};
 
 use crate::context::{Context, foreign};
 use crate::driver::{Status, call};
+use crate::graph::{self, Graph};
 use crate::memory::Allocation;
 use crate::stream::Stream;
 use crate::{kernel, nccl, wgsl};
@@ -121,6 +122,10 @@ impl backend::Device for Device {
     fn load(&self, kernel: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {
         kernel::load(self.context, kernel)
     }
+
+    fn graph(&self, descriptor: &GraphDescriptor<'_>) -> Result<Option<Arc<dyn backend::Graph>>> {
+        Ok(Graph::new(self.context, descriptor)?.map(|graph| Arc::new(graph) as _))
+    }
 }
 
 fn describe(context: &Context) -> Result<DeviceInfo> {
@@ -162,6 +167,8 @@ fn describe(context: &Context) -> Result<DeviceInfo> {
         Capability::PeerWaits,
     ];
     info.capabilities.extend(always);
+    info.capabilities
+        .extend(graph::api(driver).map(|_| Capability::Graphs));
     info.capabilities
         .extend(wgsl::capabilities(context.architecture()?));
 

@@ -11,6 +11,7 @@ use gpu_core::{Error, ErrorKind, Result};
 use crate::context::{Context, Handle, call_on_handle, foreign};
 use crate::driver::call;
 use crate::event::Event;
+use crate::graph::Graph;
 use crate::memory::{Allocation, Place};
 use crate::{kernel, nvtx};
 
@@ -178,6 +179,7 @@ impl backend::Stream for Stream {
         unsafe {
             match op {
                 Op::Launch(launch) => kernel::launch(self, launch),
+                Op::Graph(graph) => Graph::launch(&***graph, self),
                 Op::Copy { from, to } => self.copy(from, to),
                 Op::Write { data, to } => self
                     .context

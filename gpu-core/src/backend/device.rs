@@ -3,8 +3,8 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use super::{
-    Collective, CommunicatorId, CommunicatorOptions, DeviceInfo, KernelCode, Memory, Module,
-    Scheduler, Stream, StreamDescriptor, SystemScheduler,
+    Collective, CommunicatorId, CommunicatorOptions, DeviceInfo, Graph, GraphDescriptor,
+    KernelCode, Memory, Module, Scheduler, Stream, StreamDescriptor, SystemScheduler,
 };
 use crate::Result;
 use crate::error::error;
@@ -99,4 +99,12 @@ pub trait Device: Any + Debug + Send + Sync {
     /// The core has checked it against the device's [`Limits`](super::Limits) and capabilities, and
     /// keeps the result for as long as the kernel lives.
     fn load(&self, kernel: &Arc<KernelCode>) -> Result<Arc<dyn Module>>;
+
+    /// Prepares operations to run as one, and runs nothing. Needs [`Graphs`](super::Capability::Graphs).
+    ///
+    /// With `None`, the core submits them one by one.
+    fn graph(&self, descriptor: &GraphDescriptor<'_>) -> Result<Option<Arc<dyn Graph>>> {
+        let _ = descriptor;
+        Ok(None)
+    }
 }

@@ -72,6 +72,8 @@ pub enum Capability {
     PeerCopies,
     /// Waits for another device's events. Elsewhere the core holds the stream until they complete.
     PeerWaits,
+    /// Graphs of its own, which replay at less cost. Elsewhere the core queues each call again.
+    Graphs,
 }
 
 /// The sizes that a device can take. The default is no limit at all.

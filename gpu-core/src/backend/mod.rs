@@ -24,6 +24,7 @@
 
 mod collective;
 mod device;
+mod graph;
 mod info;
 mod kernel;
 mod memory;
@@ -36,6 +37,7 @@ pub use collective::{
     Collective, CollectiveCall, CollectiveKind, CommunicatorId, CommunicatorOptions,
 };
 pub use device::{Backend, Device};
+pub use graph::{Graph, GraphDescriptor};
 pub use info::{Capability, DeviceInfo, DeviceKind, Limits, WgslFeature};
 pub use kernel::{
     KernelCode, Module, NativeCode, NativeSource, Parameter, ParameterKind, Simulate,

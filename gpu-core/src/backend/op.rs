@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Access, Memory, Module, Region};
+use super::{Access, Graph, Memory, Module, Region};
 
 /// One piece of work for a [`Stream`](super::Stream).
 ///
@@ -34,6 +34,8 @@ pub enum Op<'a> {
     },
     /// Runs a kernel.
     Launch(Launch<'a>),
+    /// Runs what this device's [`graph`](super::Device::graph) returned.
+    Graph(&'a Arc<dyn Graph>),
 }
 
 /// A run of a kernel.
@@ -108,6 +110,7 @@ enum Owned {
     Write(Box<[u8]>, OwnedRegion),
     Fill(SmallVec<[u8; 4]>, OwnedRegion),
     Launch(Arc<dyn Module>, [u32; 3], Box<[OwnedArg]>),
+    Graph(Arc<dyn Graph>),
 }
 
 #[derive(Clone, Debug)]
@@ -149,6 +152,7 @@ impl From<&Op<'_>> for OwnedOp {
             Op::Copy { from, to } => Owned::Copy(from.into(), to.into()),
             Op::Write { data, to } => Owned::Write(data.into(), to.into()),
             Op::Fill { pattern, to } => Owned::Fill(pattern.into(), to.into()),
+            Op::Graph(graph) => Owned::Graph(graph.clone()),
             Op::Launch(launch) => {
                 let args = launch.args.iter().map(|arg| match *arg {
                     Arg::Buffer(region, access) => OwnedArg::Buffer(region.into(), access),
@@ -176,6 +180,7 @@ impl OwnedOp {
                 pattern,
                 to: to.borrow(),
             }),
+            Owned::Graph(graph) => f(&Op::Graph(graph)),
             Owned::Launch(module, groups, args) => {
                 let args = args.iter().map(|arg| match arg {
                     OwnedArg::Buffer(region, access) => Arg::Buffer(region.borrow(), *access),

@@ -143,6 +143,7 @@ impl Signature {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Call {
     pub shape: Shape,
     pub send: Option<OwnedRegion>,
@@ -165,6 +166,7 @@ impl Call {
 }
 
 /// All that one rank does in one round.
+#[derive(Clone)]
 pub(super) struct Plan {
     pub calls: SmallVec<[Call; 1]>,
     pub tag: Option<Arc<str>>,

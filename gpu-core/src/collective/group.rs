@@ -2,6 +2,7 @@
 
 use std::any::type_name;
 use std::fmt;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use smallvec::SmallVec;
@@ -11,8 +12,9 @@ use super::call::{Call, Element, GROUP_CALLS, Plan, Shape, TAG_BYTES};
 use super::communicator::Seat;
 use crate::backend::{Access, CollectiveKind, Origin};
 use crate::error::error;
+use crate::graph::script::Repeatable;
 use crate::memory::slice::{SharedView, View};
-use crate::order::{Point, Use};
+use crate::order::{Point, Request, Use};
 use crate::{NumberType, Result, Slice, Stream};
 
 /// Calls that run together, as one launch. See [`Collective::group`].
@@ -209,17 +211,7 @@ impl Group<'_> {
             held: _held,
             copies,
         } = self;
-        let Seat {
-            communicator,
-            member,
-        } = &*collective.seat;
-        let staged = {
-            let state = communicator.lock();
-            state
-                .failure
-                .clone()
-                .map_or(Ok(state.raw.is_empty()), Err)?
-        };
+        let staged = collective.is_staged()?;
         if calls.is_empty() {
             return Ok(());
         }
@@ -234,16 +226,57 @@ impl Group<'_> {
             tag: collective.tag.clone(),
             origin,
         };
+        let request = stream.request("collective", origin, &uses);
+        if stream.is_capturing() {
+            let round = Arc::new(Captured(collective.clone(), plan));
+            return stream.capture_call(&request, &(round as _));
+        }
+        collective.queue_round(stream, &request, plan, staged)
+    }
+}
+
+/// A round in a graph. Each replay is a call of its own, with a new number and a new agreement.
+struct Captured(Collective, Plan);
+
+impl Repeatable for Captured {
+    fn check(&self) -> Result<()> {
+        self.0.check()
+    }
+
+    fn queue(self: Arc<Self>, stream: &Stream, request: &Request<'_>) -> Result<()> {
+        let Self(collective, plan) = &*self;
+        collective.queue_round(stream, request, plan.clone(), collective.is_staged()?)
+    }
+}
+
+impl Collective {
+    /// Whether the data goes through the host, unless the communicator has failed.
+    fn is_staged(&self) -> Result<bool> {
+        let state = self.seat.communicator.lock();
+        state.failure.clone().map_or(Ok(state.raw.is_empty()), Err)
+    }
+
+    fn queue_round(
+        &self,
+        stream: &Stream,
+        request: &Request<'_>,
+        plan: Plan,
+        staged: bool,
+    ) -> Result<()> {
+        let Seat {
+            communicator,
+            member,
+        } = &*self.seat;
         let (now, mut outcome) = (communicator.clock.now(), Ok(()));
-        let queued = stream.device().engine.submit_gate(
-            &stream.request("collective", origin, &uses),
-            staged,
-            |before| {
+        let queued = stream
+            .device()
+            .engine
+            .submit_gate(request, staged, |before| {
                 let gate;
                 (gate, outcome) = communicator.enrol(
                     *member,
                     plan,
-                    collective.checked,
+                    self.checked,
                     Point {
                         seq: before.seq + 1,
                         ..before
@@ -251,8 +284,7 @@ impl Group<'_> {
                     now,
                 );
                 gate
-            },
-        );
+            });
         if let Some(fatal) = queued.as_ref().err().filter(|error| error.is_fatal()) {
             communicator.blame(*member, fatal.clone());
         }

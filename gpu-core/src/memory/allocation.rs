@@ -10,7 +10,7 @@ use super::cache::{Claim, PoolId, Space, capacity_for};
 use super::slice::View;
 use crate::backend::{HOST_ALIGNMENT, Memory, Origin, Owner};
 use crate::error::{Bytes, error};
-use crate::order::{Engine, LaneId, Point};
+use crate::order::{Engine, LaneId, Point, State};
 use crate::{Device, Error, ErrorKind, Result};
 
 /// How long an allocation that is out of memory waits for held work to let go of cached blocks. The
@@ -127,6 +127,19 @@ impl Allocation {
         allocation.memory.admit(&owner)?;
         allocation.memory.assigned(&owner);
         Ok(allocation)
+    }
+
+    /// One more hold on a block that has one.
+    pub fn sharing(engine: &Arc<Engine>, state: &mut State, id: BlockId) -> Self {
+        let block = &mut state.memory[id];
+        block.holders += 1;
+        Self {
+            device: Device::of(engine, block.pool.device),
+            id,
+            memory: block.memory.clone(),
+            bytes: block.bytes,
+            space: block.pool.space,
+        }
     }
 
     #[inline]

@@ -44,6 +44,14 @@ impl Block {
         self.pool.space == Space::Pinned
     }
 
+    pub fn is_staging(&self) -> bool {
+        self.staging
+    }
+
+    pub fn device(&self) -> usize {
+        self.pool.device
+    }
+
     /// Whether the host reaches it through guards, which observe what its accesses came after.
     #[inline]
     pub fn has_guards(&self) -> bool {

@@ -1,7 +1,9 @@
 //! Host memory that devices copy to and from, and the guards through which the host reaches it.
 
+use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
 
 use bytemuck::Pod;
 
@@ -9,7 +11,7 @@ use super::allocation::Allocation;
 use super::buffer::owned_memory;
 use super::slice::View;
 use crate::backend::{Access, Origin};
-use crate::order::Completion;
+use crate::order::{Completion, Loan};
 use crate::{Device, PinnedMemory, Result, Slice, SliceMut};
 
 /// Elements in page-locked host memory, which copy at full speed and overlap with kernels.
@@ -62,15 +64,25 @@ impl<'a, T: Pod> Slice<'a, T, PinnedMemory> {
     /// Like [`Pinned::read`], but waits only for work on these elements.
     #[track_caller]
     pub fn read(self) -> Result<PinnedRead<'a, T>> {
-        settle(self.view, Access::Read, Origin::caller())?;
-        // SAFETY: the writes are complete, and the shared borrow keeps new ones from being queued.
-        unsafe { self.view.host() }.map(PinnedRead)
+        self.lend(settle(self.view, Access::Read, Origin::caller())?)
     }
 
     /// Like [`read`](Self::read), but waits as a future.
     pub async fn read_async(self) -> Result<PinnedRead<'a, T>> {
-        settle_async(self.view, Access::Read).await?;
-        self.read()
+        self.lend(settle_async(self.view, Access::Read).await?)
+    }
+
+    fn lend(self, loan: Loan<'a>) -> Result<PinnedRead<'a, T>> {
+        // SAFETY: the writes are complete. The shared borrow keeps calls from queuing new ones, and
+        // the loan keeps replays from it.
+        let elements = unsafe { self.view.host() }?.into();
+        Ok(PinnedRead(
+            Lent {
+                elements,
+                _loan: loan,
+            },
+            PhantomData,
+        ))
     }
 }
 
@@ -78,47 +90,80 @@ impl<'a, T: Pod> SliceMut<'a, T, PinnedMemory> {
     /// Like [`Pinned::write`], but waits only for work on these elements.
     #[track_caller]
     pub fn write(self) -> Result<PinnedWrite<'a, T>> {
-        settle(self.view, Access::Write, Origin::caller())?;
-        // SAFETY: all uses are complete, and the mutable borrow keeps new ones from being queued.
-        unsafe { self.view.host_mut() }.map(PinnedWrite)
+        let loan = settle(self.view, Access::Write, Origin::caller())?;
+        self.lend(loan)
     }
 
     /// Like [`write`](Self::write), but waits as a future.
     pub async fn write_async(self) -> Result<PinnedWrite<'a, T>> {
-        settle_async(self.view, Access::Write).await?;
-        self.write()
+        let loan = settle_async(self.view, Access::Write).await?;
+        self.lend(loan)
+    }
+
+    fn lend(self, loan: Loan<'a>) -> Result<PinnedWrite<'a, T>> {
+        // SAFETY: all uses are complete. The mutable borrow keeps calls from queuing new ones, and
+        // the loan keeps replays from it.
+        let elements = unsafe { self.view.host_mut() }?.into();
+        Ok(PinnedWrite(
+            Lent {
+                elements,
+                _loan: loan,
+            },
+            PhantomData,
+        ))
     }
 }
 
-fn settle(view: View<'_>, access: Access, origin: Origin) -> Result<()> {
+fn settle(view: View<'_>, access: Access, origin: Origin) -> Result<Loan<'_>> {
     let engine = &view.allocation.device.engine;
-    engine
-        .host_conflicts(&view.using(access))
-        .iter()
-        .try_for_each(|seen| engine.observe(seen, origin))
+    loop {
+        let terms = engine.lend_to_guard(&view.using(access), origin)?;
+        for seen in &terms.conflicts {
+            engine.observe(seen, origin)?;
+        }
+        if let Some(loan) = terms.loan {
+            return Ok(loan);
+        }
+    }
 }
 
-async fn settle_async(view: View<'_>, access: Access) -> Result<()> {
+async fn settle_async(view: View<'_>, access: Access) -> Result<Loan<'_>> {
     let engine = &view.allocation.device.engine;
-    for seen in engine.host_conflicts(&view.using(access)) {
-        Completion::new(engine.clone(), seen).await?;
+    loop {
+        let terms = engine.lend_to_guard(&view.using(access), Origin::caller())?;
+        for seen in terms.conflicts {
+            Completion::new(engine.clone(), seen).await?;
+        }
+        if let Some(loan) = terms.loan {
+            return Ok(loan);
+        }
     }
-    Ok(())
 }
+
+/// Elements that are the host's while the loan lasts. A reference would claim them for longer: until
+/// the end of a function that is given the guard and drops it.
+struct Lent<'a, T> {
+    elements: NonNull<[T]>,
+    _loan: Loan<'a>,
+}
+
+// SAFETY: each guard's marker gives it the bounds of the reference that this stands for.
+unsafe impl<T> Send for Lent<'_, T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Lent<'_, T> {}
 
 /// The elements of a [`Pinned`], for the host to read.
-#[derive(Debug)]
-pub struct PinnedRead<'a, T>(&'a [T]);
+pub struct PinnedRead<'a, T>(Lent<'a, T>, PhantomData<&'a [T]>);
 
 /// The elements of a [`Pinned`], for the host to read and write.
-#[derive(Debug)]
-pub struct PinnedWrite<'a, T>(&'a mut [T]);
+pub struct PinnedWrite<'a, T>(Lent<'a, T>, PhantomData<&'a mut [T]>);
 
 impl<T> Deref for PinnedRead<'_, T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        self.0
+        // SAFETY: this came from a reference that holds for as long as the guard lives.
+        unsafe { self.0.elements.as_ref() }
     }
 }
 
@@ -126,12 +171,26 @@ impl<T> Deref for PinnedWrite<'_, T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        self.0
+        // SAFETY: this came from a reference that holds for as long as the guard lives.
+        unsafe { self.0.elements.as_ref() }
     }
 }
 
 impl<T> DerefMut for PinnedWrite<'_, T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        self.0
+        // SAFETY: this came from a mutable reference that holds for as long as the guard lives.
+        unsafe { self.0.elements.as_mut() }
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for PinnedRead<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for PinnedWrite<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
     }
 }

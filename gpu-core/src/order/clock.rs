@@ -56,6 +56,13 @@ impl Clock {
     }
 }
 
+/// A clock from the last covered number of each lane, in order.
+impl FromIterator<u64> for Clock {
+    fn from_iter<I: IntoIterator<Item = u64>>(seqs: I) -> Self {
+        Self(Some(seqs.into_iter().collect()))
+    }
+}
+
 /// Keeps in `latest` the last point of each lane.
 #[inline]
 pub(crate) fn keep_latest<const N: usize>(

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::capture::{Role, awaited_in_capture};
 use super::{Engine, LaneId, Point, State};
 use crate::{Error, ErrorKind, Result};
 
@@ -40,6 +41,9 @@ impl State {
 
     #[inline]
     pub fn check_point(&mut self, point: Point) -> Result<()> {
+        if point.is_captured() {
+            return Err(awaited_in_capture());
+        }
         if !self.any_failure {
             return Ok(());
         }
@@ -50,6 +54,9 @@ impl State {
     /// Whether `lane` can take another command.
     #[inline]
     pub fn check_lane(&mut self, lane: LaneId) -> Result<()> {
+        if self[lane].role == Role::Spent {
+            return Err(self.spent(lane));
+        }
         self.check_point(Point {
             lane,
             seq: self[lane].queued + 1,

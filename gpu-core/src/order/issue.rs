@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use super::capture::Role;
 use super::lane::Command;
 use super::tracker::Needs;
 use super::{Engine, Gate, LaneId, Locked, Mark, Passage, Point, Request, State};
 use crate::Result;
 use crate::backend::{self, Blocked, Op, Origin};
 use crate::error::error;
+use crate::graph::script::Work;
 use crate::lock::lock;
 
 /// How many marks a lane gathers before it looks for complete ones by itself.
@@ -52,11 +54,14 @@ impl Engine {
     }
 
     /// Checks `request` and gives its lane the waits that it lacks. The caller commits it before it
-    /// releases the lock.
+    /// releases the lock. A lane that is capturing is left to the caller.
     #[inline]
     fn admit(self: &Arc<Self>, request: &Request<'_>) -> Result<Locked<'_>> {
         loop {
             let mut state = self.take_turn(request.lane, request.origin)?;
+            if matches!(state[request.lane].role, Role::Captured(..)) {
+                return Ok(state);
+            }
             let mut needs = Needs::new();
             state.examine(request, &mut needs)?;
             if !needs.is_empty() {
@@ -114,7 +119,7 @@ impl Engine {
         self.hand_on(point, outcome)
     }
 
-    /// Commits any request. Either holds `ops` and says so, or leaves the lane busy for the caller.
+    /// Commits any request. Either keeps `ops` and says so, or leaves the lane busy for the caller.
     #[inline(never)]
     fn commit_or_hold(
         self: &Arc<Self>,
@@ -123,6 +128,10 @@ impl Engine {
     ) -> Result<(Point, bool)> {
         let lane = request.lane;
         let mut state = self.admit(request)?;
+        if state[lane].role != Role::Direct {
+            let work = || Work::Ops(ops.iter().map(Into::into).collect());
+            return Ok((self.capture_call(&mut state, request, work)?, true));
+        }
         let (point, mark) = state.commit(request);
         let held = state[lane].is_held();
         if held {
@@ -161,6 +170,9 @@ impl Engine {
         gate: impl FnOnce(Point) -> Arc<dyn Gate>,
     ) -> Result<Point> {
         let mut state = self.admit(request)?;
+        if state[request.lane].role != Role::Direct {
+            return Err(state.uncapturable(request.lane, request.what, request.origin));
+        }
         let before = state.end_of(request.lane);
         // Nobody who needs only the earlier work must be made to wait for the gate.
         state.mark_work(request.lane);

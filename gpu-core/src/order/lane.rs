@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
+use super::capture::Role;
 use super::failure::Failure;
 use super::{Clock, Engine, Gate, LaneId, Point, State};
 use crate::Result;
@@ -46,6 +47,7 @@ pub(crate) struct Lane {
     pub device: usize,
     /// `None` once the lane is closed.
     pub(super) raw: Option<Arc<dyn backend::Stream>>,
+    pub(super) role: Role,
 
     // The last command that has reached each stage.
     pub queued: u64,
@@ -227,7 +229,7 @@ impl Engine {
         let start = lane.queued + 1;
         (lane.queued, lane.issued, lane.completed, lane.observed) = (start, start, start, start);
         (lane.name, lane.raw) = (name, Some(raw));
-        (lane.declared, lane.actual) = Default::default();
+        (lane.declared, lane.actual, lane.role) = Default::default();
         Ok(id)
     }
 

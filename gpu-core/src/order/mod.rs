@@ -6,10 +6,12 @@
 //! conflicts there (`tracker`), and its commands reach the backend at once or stay on the held lane
 //! until they are free to run (`issue`, `gate`). Backend events are recorded only where someone
 //! needs one, as [`Mark`]s, through which the host learns of progress (`progress`, `completion`).
+//! The calls of a lane that is capturing go into a graph instead (`capture`, `recording`, `loan`).
 //!
 //! One lock guards the bookkeeping of all the devices of a backend. It is never held across a call
 //! of the backend, the scheduler or the user's code.
 
+mod capture;
 mod clock;
 mod completion;
 mod failure;
@@ -17,19 +19,24 @@ mod gate;
 mod history;
 mod issue;
 mod lane;
+mod loan;
 mod progress;
 mod race;
+mod recording;
 mod state;
 mod streak;
 mod tracker;
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
+pub(crate) use capture::CaptureId;
 pub(crate) use clock::{Clock, LaneId, Point};
 pub(crate) use completion::Completion;
 pub(crate) use gate::{Gate, Passage};
 pub(crate) use history::History;
 pub(crate) use lane::Mark;
+pub(crate) use loan::{Kept, Loan};
 pub(crate) use state::{Locked, State};
 pub(crate) use streak::Streak;
 pub use tracker::Waits;
@@ -44,6 +51,8 @@ use crate::table::Ticket;
 pub(crate) struct Engine {
     // First, so that streams and memory go before the devices that they came from.
     state: Mutex<State>,
+    /// How many captures `state` has open, for a look without the lock.
+    open_captures: AtomicUsize,
     pub communicators: LocalCommunicators,
     pub devices: Box<[OpenDevice]>,
     pub scheduler: Arc<dyn Scheduler>,
@@ -67,6 +76,7 @@ impl Engine {
         let devices: Box<[_]> = backend.devices()?.into_iter().map(open).collect();
         Ok(Arc::new(Self {
             state: Mutex::new(State::new(devices.len())),
+            open_captures: AtomicUsize::new(0),
             communicators: LocalCommunicators::default(),
             devices,
             scheduler: backend.scheduler(),

@@ -5,8 +5,10 @@ use std::ops::{Deref, DerefMut, Index, IndexMut};
 use std::sync::{Mutex, MutexGuard};
 use std::task::Waker;
 
+use super::capture::Captures;
 use super::failure::Loss;
 use super::lane::Lane;
+use super::loan::Loans;
 use super::{LaneId, Point};
 use crate::lock::lock;
 use crate::memory::cache::Caches;
@@ -22,6 +24,8 @@ pub(crate) struct State {
     /// Whether a thread polls on behalf of futures.
     pub(super) watching: bool,
     pub(super) waiters_made: u64,
+    pub(super) captures: Captures,
+    pub(super) loans: Loans,
     deferred: Vec<Deferred>,
 }
 
@@ -48,6 +52,8 @@ impl State {
             any_failure: false,
             watching: false,
             waiters_made: 0,
+            captures: Captures::default(),
+            loans: Loans::default(),
             deferred: Vec::new(),
         }
     }

@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::capture::Role;
 use super::gate::PeerWait;
 use super::history::Record;
 use super::lane::Command;
 use super::{Clock, Engine, LaneId, Point, State, Streak};
-use crate::Result;
 use crate::backend::{Access, Capability, Origin};
 use crate::memory::block::BlockId;
+use crate::{Result, Stream};
 
 /// What a stream does about an access that nothing orders after a conflicting one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -58,6 +59,8 @@ pub(crate) struct Request<'a> {
     /// Whether it runs long enough to be worth a mark on each side, so that nobody who needs only
     /// its neighbours waits for it, nor the other way round.
     pub long: bool,
+    /// Whether a lane that is capturing may record it.
+    pub capturable: bool,
 }
 
 /// A point with all that the program ordered before it: what a thread observes by waiting for it.
@@ -65,6 +68,13 @@ pub(crate) struct Request<'a> {
 pub(crate) struct Seen {
     pub point: Point,
     pub declared: Clock,
+}
+
+impl Seen {
+    pub fn covers(&self, point: Point) -> bool {
+        (point.lane == self.point.lane && point.seq <= self.point.seq)
+            || self.declared.covers(point)
+    }
 }
 
 /// A wait that a request still lacks.
@@ -89,13 +99,13 @@ fn need(needs: &mut Needs, new: Need) {
 
 impl State {
     #[inline]
-    fn is_observed(&self, point: Point) -> bool {
+    pub(super) fn is_observed(&self, point: Point) -> bool {
         self[point.lane].observed >= point.seq
     }
 
     /// Whether the program itself has put `point` before the next command of `lane`.
     #[inline]
-    fn is_declared(&self, point: Point, lane: LaneId) -> bool {
+    pub fn is_declared(&self, point: Point, lane: LaneId) -> bool {
         point.lane == lane || self[lane].declared.covers(point) || self.is_observed(point)
     }
 
@@ -113,7 +123,8 @@ impl State {
     #[inline(always)]
     pub(super) fn commit_if_plain(&mut self, request: &Request<'_>) -> Option<Point> {
         let lane = &self[request.lane];
-        if self.any_failure || request.long || lane.busy || lane.is_held() {
+        let free = !lane.busy && !lane.is_held() && lane.role == Role::Direct;
+        if self.any_failure || request.long || !free {
             return None;
         }
         for used in request.uses {
@@ -148,7 +159,8 @@ impl State {
     fn begin_streak(&mut self, request: &Request<'_>, used: &Use) -> bool {
         self.memory[used.block].end_streak();
         let block = &self.memory[used.block];
-        let plain = !block.has_guards()
+        let plain = self.captures.open.is_empty()
+            && !block.has_guards()
             && !block.wants_mark(used.access)
             && block
                 .inherited
@@ -170,6 +182,9 @@ impl State {
         let lane = request.lane;
         let (mut failed, mut race) = (None, None);
         for used in request.uses {
+            if !self.captures.open.is_empty() {
+                self.check_outside(used, request.what, request.origin)?;
+            }
             self.memory[used.block].end_streak();
             let block = &self.memory[used.block];
             let is_ordered = |point| self.is_ordered(point, request);
@@ -217,6 +232,34 @@ impl State {
         race.map_or(Ok(()), Err)
     }
 
+    /// Refuses what [`examine`](Self::examine) would, for a request that is not yet its lane's next
+    /// command. `is_declared` says what the program will have ordered before it by then.
+    pub fn examine_ahead(
+        &mut self,
+        request: &Request<'_>,
+        is_declared: impl Fn(&Self, Point) -> bool,
+    ) -> Result<()> {
+        let explicit = request.waits == Waits::Explicit;
+        if !explicit && !self.any_failure && self.captures.open.is_empty() {
+            return Ok(());
+        }
+        let (mut failed, mut race) = (None, None);
+        for used in request.uses {
+            self.check_outside(used, request.what, request.origin)?;
+            self.memory[used.block].end_streak();
+            let history = &self.memory[used.block].history;
+            history.conflicts(&used.range, used.access, |earlier, how, common| {
+                if self.failure_at(earlier.point).is_some() {
+                    failed = Some(earlier.point);
+                } else if explicit && race.is_none() && !is_declared(self, earlier.point) {
+                    race = Some(self.race(request, used, earlier, how, common));
+                }
+            });
+        }
+        failed.map_or(Ok(()), |point| self.check_point(point))?;
+        race.map_or(Ok(()), Err)
+    }
+
     /// Makes an examined request the lane's next command. Says whether a mark should follow it.
     #[inline]
     pub(super) fn commit(&mut self, request: &Request<'_>) -> (Point, bool) {
@@ -251,7 +294,12 @@ impl State {
     #[cold]
     fn compact(&mut self, block: BlockId) {
         let mut history = std::mem::take(&mut self.memory[block].history);
-        history.compact(|point| self.is_observed(point) && self.failure_at(point).is_none());
+        history.compact(|point| {
+            let mut captures = self.captures.open.iter();
+            self.is_observed(point)
+                && self.failure_at(point).is_none()
+                && captures.all(|capture| capture.before.covers(point))
+        });
         self.memory[block].history = history;
     }
 
@@ -264,6 +312,34 @@ impl State {
         if overshoots || block.eager_marks > 0 {
             block.eager_marks = EAGER_MARKS;
         }
+    }
+
+    /// The work that the host must wait for before it makes this use of pinned memory.
+    pub(super) fn host_conflicts(&mut self, used: &Use) -> SmallVec<[Seen; 2]> {
+        let mut latest = SmallVec::<[Seen; 2]>::new();
+        let history = &self.memory[used.block].history;
+        history.conflicts(&used.range, used.access, |earlier, _, _| {
+            let point = earlier.point;
+            if self.is_observed(point) && self.failure_at(point).is_none() {
+                return;
+            }
+            let seen = || Seen {
+                point,
+                declared: earlier.declared.clone(),
+            };
+            match latest
+                .iter_mut()
+                .find(|other| other.point.lane == point.lane)
+            {
+                Some(other) if other.point.seq < point.seq => *other = seen(),
+                Some(_) => {}
+                None => latest.push(seen()),
+            }
+        });
+        latest
+            .iter()
+            .for_each(|seen| self.expect_waits(used.block, seen.point));
+        latest
     }
 
     /// The end of `lane`, as an event there would cover it.
@@ -327,15 +403,19 @@ impl Engine {
         }
     }
 
-    /// The program's own wait of `lane` for an event.
+    /// The program's own wait of `stream` for an event.
     pub fn wait_on_lane(
         self: &Arc<Self>,
-        lane: LaneId,
+        stream: &Stream,
         event: &Seen,
         origin: Origin,
     ) -> Result<()> {
+        let lane = stream.0.lane;
         let mut state = self.take_turn(lane, origin)?;
         state.check_lane(lane)?;
+        if state.capture_wait(stream, event, origin)? {
+            return Ok(());
+        }
         state.check_point(event.point)?;
         let before = state[lane].queued;
         self.order_after(&mut state, lane, event.point, origin);
@@ -348,36 +428,5 @@ impl Engine {
         }
         self.pump(state);
         Ok(())
-    }
-
-    /// The work that the host must wait for before it makes this use of pinned memory.
-    pub fn host_conflicts(self: &Arc<Self>, used: &Use) -> SmallVec<[Seen; 2]> {
-        let mut latest = SmallVec::<[Seen; 2]>::new();
-        let mut state = self.lock();
-        state.memory[used.block]
-            .history
-            .conflicts(&used.range, used.access, |earlier, _, _| {
-                let point = earlier.point;
-                if state.is_observed(point) && state.failure_at(point).is_none() {
-                    return;
-                }
-                let seen = || Seen {
-                    point,
-                    declared: earlier.declared.clone(),
-                };
-                match latest
-                    .iter_mut()
-                    .find(|other| other.point.lane == point.lane)
-                {
-                    Some(other) if other.point.seq < point.seq => *other = seen(),
-                    Some(_) => {}
-                    None => latest.push(seen()),
-                }
-            });
-        latest
-            .iter()
-            .for_each(|seen| state.expect_waits(used.block, seen.point));
-        self.pump(state);
-        latest
     }
 }

@@ -55,7 +55,7 @@ impl Stream {
         let uses = [from.using(Access::Read), to.using(Access::Write)];
         if buffers().count() == 0 {
             let (from, to) = (from.share(), to.share());
-            self.on_host("copy", origin, &uses, move |_| {
+            self.on_host_repeatably("copy", origin, &uses, move |_| {
                 // SAFETY: the gate's uses keep all other work and guards off these bytes until it
                 // ends, and a source never overlaps a destination that was borrowed mutably.
                 let (from, to) = unsafe { (from.view().host()?, to.view().host_mut()?) };
@@ -107,7 +107,7 @@ impl Stream {
     ) -> Result<()> {
         let bridge = Allocation::staging(self.device(), from.len.min(BRIDGE_BYTES), origin)?;
         let (from, to) = (from.share(), to.share());
-        self.on_host("copy", origin, uses, move |_| {
+        self.on_host_repeatably("copy", origin, uses, move |_| {
             let (from, to, bridge) = (from.view(), to.view(), bridge.view());
             let (down, up) = (
                 SideStream::new(&from.allocation.device, origin)?,

@@ -8,8 +8,9 @@ use bytemuck::Pod;
 
 use crate::backend::{Access, Origin};
 use crate::error::error;
+use crate::graph::script::Repeatable;
 use crate::lock::lock;
-use crate::order::{Gate, Passage, Point, Use};
+use crate::order::{Gate, Passage, Point, Request, Use};
 use crate::{AsSliceMut, PinnedMemory, Result, Stream};
 
 impl Stream {
@@ -69,7 +70,26 @@ impl Stream {
         uses: &[Use],
         job: impl FnOnce(&Passage) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let job: Mutex<Option<HostJob>> = Mutex::new(Some(Box::new(job)));
+        self.queue_host_job(&self.request(what, origin, uses), Box::new(job))
+    }
+
+    /// Like [`on_host`](Self::on_host), for a job that a graph can repeat.
+    pub(crate) fn on_host_repeatably(
+        &self,
+        what: &'static str,
+        origin: Origin,
+        uses: &[Use],
+        job: impl Fn(&Passage) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let request = self.request(what, origin, uses);
+        if self.is_capturing() {
+            return self.capture_call(&request, &(Arc::new(RepeatedJob(job)) as _));
+        }
+        self.queue_host_job(&request, Box::new(job))
+    }
+
+    fn queue_host_job(&self, request: &Request<'_>, job: HostJob) -> Result<()> {
+        let (what, origin, job) = (request.what, request.origin, Mutex::new(Some(job)));
         let gate = |before| {
             Arc::new(OnHost {
                 what,
@@ -80,12 +100,20 @@ impl Stream {
         };
         self.device()
             .engine
-            .submit_gate(&self.request(what, origin, uses), true, gate)
+            .submit_gate(request, true, gate)
             .map(drop)
     }
 }
 
 type HostJob = Box<dyn FnOnce(&Passage) -> Result<()> + Send>;
+
+struct RepeatedJob<F>(F);
+
+impl<F: Fn(&Passage) -> Result<()> + Send + Sync + 'static> Repeatable for RepeatedJob<F> {
+    fn queue(self: Arc<Self>, stream: &Stream, request: &Request<'_>) -> Result<()> {
+        stream.queue_host_job(request, Box::new(move |passage| self.0(passage)))
+    }
+}
 
 struct OnHost {
     what: &'static str,

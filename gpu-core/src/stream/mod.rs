@@ -18,7 +18,7 @@ pub use host::Hold;
 use crate::backend::{self, Capability, Op, Origin, Priority, StreamDescriptor};
 use crate::error::error;
 use crate::memory::slice::View;
-use crate::order::{LaneId, Point, Request, Use};
+use crate::order::{LaneId, Point, Request, Seen, Use};
 use crate::{Device, Event, Result, Waits};
 
 /// A queue of work on one device. Work takes effect in the order queued, and calls return before it
@@ -41,12 +41,26 @@ pub(crate) struct Inner {
 
 impl Stream {
     pub(crate) fn new(device: &Device, name: &str, priority: Priority) -> Result<Self> {
-        static MADE: AtomicU64 = AtomicU64::new(0);
         device.engine.lock().check_device(device.index)?;
         let raw: Arc<dyn backend::Stream> = device
             .reporting(device.raw().stream(&StreamDescriptor { name, priority }))?
             .into();
-        let name = Arc::<str>::from(name);
+        Self::on(device, raw, name.into(), priority)
+    }
+
+    /// A stream like this one, for a capture. It gives the backend's stream no work.
+    pub(crate) fn stand_in(&self) -> Result<Self> {
+        let (raw, name) = (self.0.raw.clone(), self.0.name.clone());
+        Self::on(self.device(), raw, name, self.priority())
+    }
+
+    fn on(
+        device: &Device,
+        raw: Arc<dyn backend::Stream>,
+        name: Arc<str>,
+        priority: Priority,
+    ) -> Result<Self> {
+        static MADE: AtomicU64 = AtomicU64::new(0);
         let lane = device
             .engine
             .open_lane(device.index, name.clone(), raw.clone())?;
@@ -108,9 +122,11 @@ impl Stream {
     #[track_caller]
     pub fn wait(&self, event: &Event) -> Result<()> {
         self.device().check_family(event.device(), "the event")?;
-        self.device()
-            .engine
-            .wait_on_lane(self.0.lane, &event.seen, Origin::caller())
+        self.follow(&event.seen, Origin::caller())
+    }
+
+    pub(crate) fn follow(&self, event: &Seen, origin: Origin) -> Result<()> {
+        self.device().engine.wait_on_lane(self, event, origin)
     }
 
     /// Blocks until all that is queued so far is complete.
@@ -119,13 +135,19 @@ impl Stream {
         self.record()?.wait()
     }
 
-    fn event(&self, timed: bool, origin: Origin) -> Result<Event> {
+    pub(crate) fn event(&self, timed: bool, origin: Origin) -> Result<Event> {
         let (engine, lane) = (&self.device().engine, self.0.lane);
         let mut state = engine.take_turn(lane, origin)?;
         state.check_lane(lane)?;
-        let timestamp = timed.then(|| state.add_timestamp(lane));
-        let seen = state.seen_at_end(lane);
-        state.mark_for(seen.point);
+        let (seen, timestamp) = match state.capture_event(lane, timed, origin)? {
+            Some(captured) => (captured, None),
+            None => {
+                let timestamp = timed.then(|| state.add_timestamp(lane));
+                let seen = state.seen_at_end(lane);
+                state.mark_for(seen.point);
+                (seen, timestamp)
+            }
+        };
         engine.pump(state);
         Ok(Event {
             device: self.device().clone(),
@@ -149,6 +171,7 @@ impl Stream {
             origin,
             uses,
             long: false,
+            capturable: true,
         }
     }
 
@@ -156,7 +179,7 @@ impl Stream {
     ///
     /// As for [`Engine::submit`](crate::order::Engine::submit).
     #[inline(always)]
-    unsafe fn submit(&self, request: &Request<'_>, ops: &[Op<'_>]) -> Result<Point> {
+    pub(crate) unsafe fn submit(&self, request: &Request<'_>, ops: &[Op<'_>]) -> Result<Point> {
         // SAFETY: the caller's promise is the same, and `raw` is the stream of the request's lane.
         unsafe { self.device().engine.submit(&*self.0.raw, request, ops) }
     }

@@ -1,0 +1,124 @@
+//! Graphs: calls that are recorded once and queued many times.
+//!
+//! While a stream captures, the engine turns its calls into steps (`script`) and gives the backend
+//! nothing. Runs of plain operations then become the backend's own graphs, if it has any (`native`).
+//! A replay checks all the steps, and queues them on real streams as ordinary commands (`replay`).
+
+mod native;
+mod replay;
+pub(crate) mod script;
+
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+
+use crate::backend::Origin;
+use crate::order::{CaptureId, Request};
+use crate::{Device, Result, Stream};
+use script::{Repeatable, Script, Work};
+
+/// Calls that [`Stream::capture`] has recorded, for [`Stream::replay`] to queue again.
+///
+/// It owns the buffers, kernels, streams and communicators that the calls used, so their handles may
+/// be dropped. Clones are the same graph. Dropping it cancels no replay.
+#[derive(Clone)]
+pub struct Graph(Arc<Inner>);
+
+struct Inner {
+    device: Device,
+    location: &'static Location<'static>,
+    script: Script,
+}
+
+impl Graph {
+    /// The device of the stream that captured it.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let runs = || self.0.script.runs().map(|(_, run)| run);
+        f.debug_struct("Graph")
+            .field("device", &format_args!("{}", self.0.device))
+            .field("captured_at", &format_args!("{}", self.0.location))
+            .field("streams", &(1 + self.0.script.sides.len()))
+            .field("calls", &runs().map(|run| run.calls.len()).sum::<usize>())
+            .field("native", &runs().filter(|run| run.native.is_some()).count())
+            .finish()
+    }
+}
+
+/// Ends a capture whose closure has failed or panicked.
+struct Unfinished<'a>(&'a Device, CaptureId);
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        drop(self.0.engine.end_capture(self.1));
+    }
+}
+
+impl Stream {
+    /// Records the calls that `calls` makes on the stream that it is lent, and runs none of them.
+    ///
+    /// Launches, fills, copies, writes, allocations, collectives and replays can be captured. Values
+    /// and host slices are frozen; to change one between replays, keep it in a buffer. Another
+    /// stream joins the capture by waiting for an event of it, and the lent stream must wait for
+    /// that one in turn before `calls` returns.
+    ///
+    /// `self` does not capture: what is queued on it meanwhile runs as usual.
+    ///
+    /// ```
+    /// # use gpu_core::{Result, Stream};
+    /// # fn main() -> Result<()> {
+    /// # let stream = gpu_mock::Mock::builder().build().device(0)?.stream("main")?;
+    /// let (mut x, mut y) = (stream.upload(&[1, 2])?, stream.zeros(2)?);
+    /// let step = stream.capture(|s| s.copy(&x, &mut y))?;
+    /// stream.write(&[3, 4], &mut x)?;
+    /// stream.replay(&step)?;
+    /// assert_eq!(stream.download(&y)?.wait()?, [3, 4]);
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// That of `calls`. A call fails with [`Capture`](crate::ErrorKind::Capture) if it needs the host
+    /// at that point of the stream, as a download, a `sync` or a host function does, or if it
+    /// conflicts with work that is queued outside the capture meanwhile.
+    #[track_caller]
+    pub fn capture(&self, calls: impl FnOnce(&Stream) -> Result<()>) -> Result<Graph> {
+        let (device, origin) = (self.device(), Origin::caller());
+        let lent = self.stand_in()?;
+        let id = device.engine.begin_capture(self.0.lane, &lent, origin)?;
+        let unfinished = Unfinished(device, id);
+        calls(&lent)?;
+        let mut script = device.engine.end_capture(id)?;
+        drop(unfinished);
+        native::compile(&mut script, device, origin)?;
+        Ok(Graph(Arc::new(Inner {
+            device: device.clone(),
+            location: origin.location,
+            script,
+        })))
+    }
+
+    /// Whether calls on this stream are being recorded into a graph, and not run.
+    #[inline]
+    pub fn is_capturing(&self) -> bool {
+        self.device().engine.is_capturing(self.0.lane)
+    }
+
+    /// Records a call that stops the stream at a gate, on a stream that is capturing.
+    pub(crate) fn capture_call(
+        &self,
+        request: &Request<'_>,
+        call: &Arc<dyn Repeatable>,
+    ) -> Result<()> {
+        let engine = &self.device().engine;
+        engine
+            .capture_call(&mut engine.lock(), request, || Work::Gated(call.clone()))
+            .map(drop)
+    }
+}
