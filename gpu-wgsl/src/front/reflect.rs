@@ -1,6 +1,6 @@
 //! The signature of an entry point, in this crate's own types.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use naga::proc::Layouter;
 use naga::valid::FunctionInfo;
@@ -14,7 +14,7 @@ pub(super) fn bindings(
     entry: &FunctionInfo,
 ) -> Result<Vec<Binding>, Error> {
     let layouts = layouts(source, module)?;
-    let mut bindings = BTreeMap::<u32, Binding>::new();
+    let mut bindings = Vec::new();
     for (handle, variable) in module.global_variables.iter() {
         let Some(slot) = &variable.binding else {
             continue;
@@ -27,23 +27,26 @@ pub(super) fn bindings(
             AddressSpace::Storage { .. } => BindingKind::Read,
             _ => continue,
         };
-        let used = !entry[handle].is_empty();
         // What is skipped here is refused later, if the entry point uses it.
-        if let (0, Some(layout)) = (slot.group, layouts.get(&variable.ty))
-            && (used || !bindings.contains_key(&slot.binding))
-        {
-            let name = variable.name.clone().unwrap_or_default();
-            let binding = Binding {
-                name,
+        if let (0, Some(layout)) = (slot.group, layouts.get(&variable.ty)) {
+            bindings.push(Binding {
+                name: variable.name.clone().unwrap_or_default(),
                 number: slot.binding,
                 kind,
                 layout: layout.clone(),
-                used,
-            };
-            bindings.insert(slot.binding, binding);
+                used: !entry[handle].is_empty(),
+            });
         }
     }
-    Ok(bindings.into_values().collect())
+    bindings.sort_by_key(|binding| binding.number);
+    // A source that numbers two variables alike has no one list for all its entry points.
+    if bindings
+        .windows(2)
+        .any(|two| two[0].number == two[1].number)
+    {
+        bindings.retain(|binding| binding.used);
+    }
+    Ok(bindings)
 }
 
 /// The layout of every type that a binding could have. A type's parts precede it in the arena.

@@ -84,6 +84,25 @@ fn entry_points_may_share_a_binding_number_and_need_different_things() {
 }
 
 #[test]
+fn an_entry_point_takes_only_what_it_uses_once_two_variables_share_a_number() {
+    let arguments = |dy_number: u32, entry| {
+        let source = format!(
+            "@group(0) @binding(0) var<storage> x: f32;
+            @group(0) @binding(1) var<storage, read_write> y: f32;
+            @group(0) @binding({dy_number}) var<storage> dy: f32;
+            @group(0) @binding(3) var<storage, read_write> dx: f32;
+            @compute @workgroup_size(1) fn forward() {{ y = x * x; }}
+            @compute @workgroup_size(1) fn backward() {{ dx = 2 * x * dy; }}"
+        );
+        let program = Program::new(&source, entry).unwrap();
+        Vec::from_iter(program.bindings().iter().map(|binding| binding.name())).join(" ")
+    };
+    assert_eq!(arguments(1, "forward"), "x y");
+    assert_eq!(arguments(1, "backward"), "x dy dx");
+    assert_eq!(arguments(2, "forward"), "x y dy dx");
+}
+
+#[test]
 fn overrides_size_the_workgroup_and_its_memory() {
     let source = "@id(3) override width: u32 = 8; override rows: u32;
         var<workgroup> tile: array<f32, width * rows>;
