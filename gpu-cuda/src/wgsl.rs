@@ -16,23 +16,13 @@ use crate::stream::Stream;
 
 /// What a device of this architecture can run of WGSL.
 pub(crate) fn capabilities(architecture: u32) -> Vec<Capability> {
-    use WgslFeature::*;
     // The writer relies on Volta's barriers and votes, which are defined in divergent code.
     if architecture < 70 {
         return Vec::new();
     }
-    let features = [
-        F16,
-        F64,
-        Int64,
-        AtomicInt64,
-        AtomicF32,
-        Subgroups,
-        SubgroupBarrier,
-    ];
+    let features = WgslFeature::ALL.iter().copied();
     features
         .map(Capability::WgslFeature)
-        .into_iter()
         .chain([Capability::Wgsl])
         .collect()
 }

@@ -22,6 +22,19 @@ pub enum Capability {
     SubgroupBarrier,
 }
 
+impl Capability {
+    /// Every one that this release knows. The CUDA writer and the interpreter have them all.
+    pub const ALL: &[Self] = &[
+        Self::F16,
+        Self::F64,
+        Self::Int64,
+        Self::AtomicInt64,
+        Self::AtomicF32,
+        Self::Subgroups,
+        Self::SubgroupBarrier,
+    ];
+}
+
 impl fmt::Display for Capability {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
