@@ -1,0 +1,244 @@
+//! Matrix products: which matrices a buffer holds, and how the work is cut up.
+
+use std::sync::OnceLock;
+
+use gpulane::bytemuck::{Pod, Zeroable};
+use gpulane::{Grid, Kernel, Result, Scalar, Stream, range};
+
+use super::layers::{Floats, FloatsMut, sum_parts};
+
+/// About as many workgroups as a large GPU runs at once.
+const WORKGROUPS: usize = 256;
+
+/// A shorter part of a product's depth is not worth the sum that follows it.
+const PART_DEPTH: usize = 256;
+
+/// A stack of matrices within a buffer, one for each head of each sequence. Rows are contiguous,
+/// and every size is a multiple of 4.
+#[derive(Clone, Copy, Debug)]
+pub struct View {
+    rows: usize,
+    columns: usize,
+    sequences: usize,
+    heads: usize,
+    /// The start, then the steps to the next row, head and sequence.
+    strides: [usize; 4],
+    transposed: bool,
+    causal: bool,
+}
+
+impl View {
+    pub fn matrix(rows: usize, columns: usize) -> Self {
+        Self::stack(1, 1, rows, columns)
+    }
+
+    /// The tensor `[sequences, heads, rows, columns]`.
+    pub fn stack(sequences: usize, heads: usize, rows: usize, columns: usize) -> Self {
+        Self {
+            rows,
+            columns,
+            sequences,
+            heads,
+            strides: [0, columns, rows * columns, heads * rows * columns],
+            transposed: false,
+            causal: false,
+        }
+    }
+
+    /// `N` stacks of this shape in the tensor `[sequences, rows, N, heads, columns]`. That is how a
+    /// linear layer leaves queries, keys and values, so attention needs no copy of them.
+    pub fn interleaved<const N: usize>(self) -> [Self; N] {
+        let width = self.heads * self.columns;
+        std::array::from_fn(|n| Self {
+            strides: [n * width, N * width, self.columns, self.rows * N * width],
+            ..self
+        })
+    }
+
+    /// Says that only the lower triangle matters. A product skips the tiles above it: in a first
+    /// factor they must be zero, and in a result they stay unwritten.
+    pub fn causal(self) -> Self {
+        Self {
+            causal: true,
+            ..self
+        }
+    }
+
+    /// How many numbers the matrices have together.
+    pub fn numbers(self) -> usize {
+        self.sequences * self.heads * self.rows * self.columns
+    }
+
+    /// The transpose, of a factor.
+    pub fn t(self) -> Self {
+        Self {
+            rows: self.columns,
+            columns: self.rows,
+            transposed: !self.transposed,
+            ..self
+        }
+    }
+}
+
+/// The side of the square of results that one workgroup computes.
+#[derive(Clone, Copy, Debug)]
+pub enum Tile {
+    Small,
+    Medium,
+    Large,
+}
+
+impl Tile {
+    /// `SIDE` and `BLOCKS` in the kernel.
+    fn shape(self) -> (usize, usize) {
+        [(8, 1), (8, 2), (16, 2)][self as usize]
+    }
+
+    fn side(self) -> usize {
+        4 * self.shape().0 * self.shape().1
+    }
+
+    fn count(self, out: View) -> usize {
+        let along = |length: usize| length.div_ceil(self.side());
+        along(out.rows) * along(out.columns) * out.heads * out.sequences
+    }
+
+    /// A larger tile loads less for each result, but there must be enough of them to fill a GPU.
+    fn for_result(out: View, parts: usize) -> Self {
+        // Large tiles would waste much of their work above a diagonal.
+        let most = out.rows.min(out.columns) / if out.causal { 4 } else { 1 };
+        [Self::Large, Self::Medium]
+            .into_iter()
+            .find(|tile| tile.side() <= most && 2 * tile.count(out) * parts >= WORKGROUPS)
+            .unwrap_or(Self::Small)
+    }
+
+    fn kernel(self, a: View, b: View) -> Result<Kernel> {
+        static KERNELS: [[OnceLock<Result<Kernel>>; 4]; 3] =
+            [const { [const { OnceLock::new() }; 4] }; 3];
+        let overrides = [
+            ("SIDE", self.shape().0 as f64),
+            ("BLOCKS", self.shape().1 as f64),
+            ("A_TRANSPOSED", a.transposed.into()),
+            ("B_TRANSPOSED", b.transposed.into()),
+        ];
+        KERNELS[self as usize][2 * usize::from(a.transposed) + usize::from(b.transposed)]
+            .get_or_init(|| {
+                Kernel::wgsl_with(include_str!("kernels/matmul.wgsl"), "matmul", &overrides)
+            })
+            .clone()
+    }
+}
+
+/// The kernel's struct of this name.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Product {
+    strides: [[u32; 4]; 3],
+    sizes: [u32; 3],
+    heads: u32,
+    parts: u32,
+    add: u32,
+    causal: [u32; 2],
+}
+
+impl Scalar for Product {}
+
+/// How to run a product. Each plan gives the same result, but for rounding.
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    pub tile: Tile,
+    /// Cuts the depth, and leaves this many results to be summed. It takes a single matrix.
+    pub parts: usize,
+    /// Adds to the result's buffer.
+    pub add: bool,
+}
+
+impl Plan {
+    pub fn launch(
+        self,
+        s: &Stream,
+        (a, a_view): (&impl Floats, View),
+        (b, b_view): (&impl Floats, View),
+        (out, view): (&mut impl FloatsMut, View),
+    ) -> Result<()> {
+        let sizes = [view.rows, view.columns, a_view.columns];
+        assert_eq!(sizes, [a_view.rows, b_view.columns, b_view.rows]);
+        let in_fours = |length: usize| (length / 4) as u32;
+        let product = Product {
+            strides: [a_view, b_view, view].map(|view| view.strides.map(in_fours)),
+            sizes: sizes.map(in_fours),
+            heads: view.heads as u32,
+            parts: self.parts as u32,
+            add: self.add.into(),
+            causal: [a_view.causal.into(), view.causal.into()],
+        };
+        let [x, y] = [view.columns, view.rows].map(|length| length.div_ceil(self.tile.side()));
+        let z = view.sequences * view.heads * self.parts;
+        s.launch(
+            &self.tile.kernel(a_view, b_view)?,
+            Grid::groups([x as u32, y as u32, z as u32]),
+            (product, a.as_slice(), b.as_slice(), out.as_slice_mut()),
+        )
+    }
+}
+
+/// `out = a × b`
+pub fn matmul(
+    s: &Stream,
+    a: (&impl Floats, View),
+    b: (&impl Floats, View),
+    out: (&mut impl FloatsMut, View),
+) -> Result<()> {
+    range!();
+    let tile = Tile::for_result(out.1, 1);
+    Plan {
+        tile,
+        parts: 1,
+        add: false,
+    }
+    .launch(s, a, b, out)
+}
+
+/// `out += a × b`
+pub fn matmul_add(
+    s: &Stream,
+    a: (&impl Floats, View),
+    b: (&impl Floats, View),
+    out: (&mut impl FloatsMut, View),
+) -> Result<()> {
+    range!();
+    let tile = Tile::for_result(out.1, 1);
+    Plan {
+        tile,
+        parts: 1,
+        add: true,
+    }
+    .launch(s, a, b, out)
+}
+
+/// `out = a × b`, for a weight's gradient. That has few tiles and a depth of every token in the
+/// batch, so several workgroups share each tile.
+pub fn matmul_deep(
+    s: &Stream,
+    a: (&impl Floats, View),
+    b: (&impl Floats, View),
+    out: &mut impl FloatsMut,
+) -> Result<()> {
+    range!();
+    let view = View::matrix(a.1.rows, b.1.columns);
+    let most_parts = a.1.columns.div_ceil(PART_DEPTH);
+    let tile = Tile::for_result(view, most_parts);
+    let parts = (WORKGROUPS / tile.count(view)).clamp(1, most_parts);
+    let plan = Plan {
+        tile,
+        parts,
+        add: false,
+    };
+    if parts == 1 {
+        return plan.launch(s, a, b, (out, view));
+    }
+    let mut results = s.empty::<f32>(parts * view.numbers())?;
+    plan.launch(s, a, b, (&mut results, view))?;
+    sum_parts(s, &results, out)
+}

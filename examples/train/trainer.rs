@@ -1,0 +1,136 @@
+//! One rank's training step.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use gpulane::{Buffer, Capability, Collective, Event, Pending, Reduce, Result, Stream, range};
+
+use super::layers::cross_entropy;
+use super::model::Model;
+use super::optimizer::AdamW;
+
+pub struct Trainer {
+    pub model: Model,
+    pub gradients: Buffer<f32>,
+    optimizer: AdamW,
+    compute: Stream,
+    /// The other ranks, if there are any, and the stream that adds up gradients with them.
+    others: Option<(Collective, Stream)>,
+    /// The sequences in a batch over all ranks, and those of them that this rank takes.
+    batch: usize,
+    mine: Range<usize>,
+    /// The inputs, then the targets.
+    tokens: Buffer<u32>,
+    /// Adds up to the batch's mean loss.
+    loss: Buffer<f32>,
+}
+
+/// A step that has been queued.
+pub struct Step {
+    loss: Pending<Vec<f32>>,
+    timestamps: Option<(Event, Event)>,
+}
+
+impl Step {
+    /// The loss, and the device's time for the step if it can tell.
+    pub fn wait(self) -> Result<(f32, Option<Duration>)> {
+        range!();
+        let loss = self.loss.wait()?.iter().sum();
+        let time = self.timestamps.map(|(start, end)| end.since(&start));
+        Ok((loss, time.transpose()?))
+    }
+}
+
+impl Trainer {
+    pub fn new(
+        compute: &Stream,
+        model: Model,
+        world: Option<&Collective>,
+        batch: usize,
+        rate: f32,
+    ) -> Result<Self> {
+        let (rank, ranks) = world.map_or((0, 1), |world| (world.rank(), world.size()));
+        let mine = batch * rank / ranks..batch * (rank + 1) / ranks;
+        Ok(Self {
+            gradients: compute.empty(model.parameters.len())?.named("gradients"),
+            optimizer: AdamW::new(compute, model.parameters.len(), rate)?,
+            compute: compute.clone(),
+            others: match world {
+                Some(world) => Some((world.clone(), compute.device().stream("all-reduce")?)),
+                None => None,
+            },
+            tokens: compute
+                .empty(2 * mine.len() * model.shape.context)?
+                .named("tokens"),
+            loss: compute.empty(4)?.named("loss"),
+            model,
+            batch,
+            mine,
+        })
+    }
+
+    /// Queues a step on this rank's share of `windows`, each of which is a sequence and the byte
+    /// after it. It does not wait for the device.
+    pub fn step(&mut self, windows: &[u8]) -> Result<Step> {
+        range!();
+        let (s, context) = (self.compute.clone(), self.model.shape.context);
+        let mine = windows
+            .chunks(context + 1)
+            .take(self.mine.end)
+            .skip(self.mine.start);
+        let inputs = mine.clone().flat_map(|window| &window[..context]);
+        let targets = mine.flat_map(|window| &window[1..]);
+        let tokens: Vec<u32> = inputs.chain(targets).map(|&byte| byte.into()).collect();
+        s.write(&tokens, &mut self.tokens)?;
+        self.optimizer.advance(&s)?;
+
+        let timed = s.device().supports(Capability::Timestamps);
+        let timestamp = || timed.then(|| s.timestamp()).transpose();
+        let start = timestamp()?;
+        self.learn(&s)?;
+        Ok(Step {
+            timestamps: start.zip(timestamp()?),
+            loss: s.download(&self.loss)?,
+        })
+    }
+
+    /// All the device's work for one step.
+    fn learn(&mut self, s: &Stream) -> Result<()> {
+        range!();
+        let half = self.tokens.len() / 2;
+        let (inputs, targets) = (self.tokens.slice(..half)?, self.tokens.slice(half..)?);
+        let (logits, activations) = self.model.forward(s, inputs)?;
+        // A token counts for its share of the whole batch, so the sum over the ranks is the mean.
+        let share = 1.0 / (self.batch * self.model.shape.context) as f32;
+        let d_logits = cross_entropy(s, logits, targets, share, &mut self.loss)?;
+
+        // Each bucket travels on the second stream while this one computes the next. They are
+        // disjoint slices of one buffer, so neither stream holds up the other.
+        self.model.backward(
+            s,
+            inputs,
+            activations,
+            d_logits,
+            &mut self.gradients,
+            |bucket| {
+                let Some((world, reduce)) = &self.others else {
+                    return Ok(());
+                };
+                range!("all-reduce");
+                reduce.wait(&s.record()?)?;
+                world
+                    .tagged("gradients")
+                    .all_reduce(reduce, bucket, Reduce::Sum)
+            },
+        )?;
+        if let Some((world, reduce)) = &self.others {
+            range!("all-reduce");
+            world
+                .tagged("loss")
+                .all_reduce(reduce, &mut self.loss, Reduce::Sum)?;
+            s.wait(&reduce.record()?)?;
+        }
+        self.optimizer
+            .update(s, &self.gradients, &mut self.model.parameters)
+    }
+}
