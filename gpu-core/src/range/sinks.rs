@@ -36,6 +36,8 @@ fn publish(sinks: &[Arc<dyn Range>]) {
 pub(crate) fn any_listening() -> bool {
     #[cold]
     fn ask_providers() -> bool {
+        // A mistake in the settings is reported when a backend is opened.
+        let _ = crate::profile::start_from_settings();
         !lock(&SINKS).is_empty()
     }
     match AUDIENCE.load(Ordering::Relaxed) {

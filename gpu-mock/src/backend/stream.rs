@@ -61,6 +61,7 @@ impl MockStream {
         Ok(KernelRun {
             cost: self.simulator.settings.costs.kernel(&code.name, threads),
             groups: launch.groups,
+            counted: None,
             arguments: arguments.collect::<Result<_>>()?,
             code,
         })

@@ -5,8 +5,9 @@ use std::fmt::{self, Write};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Duration;
 
-use gpu_core::backend::{Access, HostArg, KernelCode, ParameterKind, Simulate};
+use gpu_core::backend::{Access, Counters, HostArg, KernelCode, ParameterKind, Simulate, Ticket};
 use gpu_core::{Capability, Error, ErrorKind, Result, Simulation};
 use gpu_wgsl::Program;
 use gpu_wgsl::interpreter::{self, FaultKind};
@@ -23,6 +24,8 @@ pub(crate) struct KernelRun {
     pub groups: [u32; 3],
     pub arguments: Vec<Argument>,
     pub cost: Time,
+    /// Who wants the interpreter's counts.
+    pub counted: Option<Ticket>,
 }
 
 pub(crate) enum Argument {
@@ -58,6 +61,28 @@ impl KernelRun {
         })
     }
 
+    fn closure(&self, settings: &Builder) -> Option<&Simulate> {
+        let runs_native = settings.capabilities.contains(&Capability::NativeKernels);
+        let native = self.code.native.as_ref().filter(|_| runs_native);
+        native?.simulate.as_ref()
+    }
+
+    pub(super) fn is_interpreted(&self, settings: &Builder) -> bool {
+        self.closure(settings).is_none() && self.code.wgsl.is_some()
+    }
+
+    fn report(&self, counts: &interpreter::Counts) {
+        let Some(ticket) = &self.counted else { return };
+        let mut counters = Counters::default();
+        counters.time = Duration::from_nanos(self.cost);
+        counters.f16_flops = counts.f16_operations;
+        counters.f32_flops = counts.f32_operations;
+        counters.f64_flops = counts.f64_operations;
+        counters.read_bytes = counts.bytes_read;
+        counters.written_bytes = counts.bytes_written;
+        ticket.counted("", &counters);
+    }
+
     pub(super) fn fits_its_kernel(&self) -> bool {
         let parameters = &self.code.parameters;
         let fits =
@@ -87,12 +112,7 @@ impl KernelRun {
             stream,
             source,
         };
-        let native = self
-            .code
-            .native
-            .as_ref()
-            .filter(|_| settings.capabilities.contains(&Capability::NativeKernels));
-        let closure = native.and_then(|native| native.simulate.as_ref());
+        let closure = self.closure(settings);
         if closure.is_none() && self.code.wgsl.is_none() {
             if !settings.allow_uninitialized {
                 self.leave_no_values((self.code.name.clone(), source));
@@ -244,12 +264,13 @@ impl KernelRun {
                     interpreter::Argument::read_write(bytes, record.as_deref_mut())
                 }
             });
-        if let Err(fault) = interpreter::run(
+        let outcome = interpreter::run(
             program,
             self.groups,
             &mut arguments.collect::<Vec<_>>(),
             options,
-        ) {
+        );
+        if let Err(fault) = outcome.map(|counts| self.report(&counts)) {
             let opaque = gaps
                 .iter()
                 .flatten()

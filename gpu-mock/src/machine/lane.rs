@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpu_core::Result;
-use gpu_core::backend::Origin;
+use gpu_core::backend::{Activity, Origin, Ticket};
 
 use super::findings::Finding;
 use super::progress::Polls;
@@ -67,6 +67,8 @@ pub(super) struct Lane {
     pub time: Time,
     /// The first task that failed. All later ones fail with it.
     pub failed: Option<(u64, Arc<Finding>)>,
+    /// For a profile to hear of the work that is being submitted.
+    pub ticket: Option<Ticket>,
 }
 
 impl Lane {
@@ -118,7 +120,11 @@ impl Machine {
         id
     }
 
-    pub fn submit(&mut self, lane: usize, work: Work, source: Source) -> Result<()> {
+    pub fn follow(&mut self, lane: usize, ticket: Option<Ticket>) {
+        self.lanes[lane].ticket = ticket;
+    }
+
+    pub fn submit(&mut self, lane: usize, mut work: Work, source: Source) -> Result<()> {
         let device = self.lanes[lane].device;
         self.check_device(device)?;
         work.validate(device, &self.settings)
@@ -153,6 +159,12 @@ impl Machine {
             }
         };
         self.take_time(lane, touch, bytes, times);
+        if let (Work::Launch(run), Some(ticket)) = (&mut work, &self.lanes[lane].ticket)
+            && run.is_interpreted(&self.settings)
+            && ticket.claim_counters()
+        {
+            run.counted = Some(ticket.clone());
+        }
         let fate = self.plan.fate(&step);
         self.enqueue(lane, Task::Work { work, source, fate }, bytes);
         self.proceed();
@@ -222,6 +234,12 @@ impl Machine {
         times: Range<Time>,
     ) {
         let lane = &mut self.lanes[lane];
+        if let Some(ticket) = &lane.ticket {
+            // The calls of one group overlap, and the stream's time must not count twice.
+            let start = times.start.max(lane.time);
+            let [start, end] = [start, times.end.max(start)].map(Duration::from_nanos);
+            ticket.ran(Activity::new(ticket.kind(), start..end));
+        }
         lane.time = times.end;
         self.recorder.operation(Operation {
             kind: touch.kind,

@@ -1,0 +1,109 @@
+//! How a backend tells a profile what its devices did.
+
+use std::any::Any;
+use std::ops::Range;
+use std::time::Duration;
+
+use super::Stream;
+pub use crate::profile::{Ticket, Witness};
+
+/// A backend's own source of device times, which lives for as long as one profile runs.
+///
+/// A backend needs none: the core then puts [timestamps](Stream::submit_timed) around each
+/// operation. A tracer can be more exact, see the work of foreign code, and read counters.
+pub trait Tracer: Send + Sync {
+    /// Until the result is dropped, the calling thread queues the work of `ticket` on `stream`.
+    /// The tracer reports on the ticket once it knows when that work ran.
+    fn follow(&self, stream: &dyn Stream, ticket: &Ticket) -> Box<dyn Any>;
+
+    /// Whether it reports the times of this kind of work. If not, the core uses timestamps.
+    fn times(&self, kind: ActivityKind) -> bool {
+        let _ = kind;
+        true
+    }
+
+    /// Reports what it knows of the work that has ended. It must not wait for a device.
+    fn flush(&self) {}
+}
+
+/// What a device was doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ActivityKind {
+    /// Running a kernel.
+    Kernel,
+    /// Copying from the host.
+    Upload,
+    /// Copying to the host.
+    Download,
+    /// Copying within a device, or between two.
+    Copy,
+    /// Filling memory.
+    Fill,
+    /// Its part of a collective.
+    Collective,
+    /// Whatever foreign code queued.
+    Foreign,
+}
+
+/// One stretch of a device's time.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Activity<'a> {
+    /// What the device did.
+    pub kind: ActivityKind,
+    /// When, on the clock of the backend's [`Scheduler`](super::Scheduler).
+    pub times: Range<Duration>,
+    /// The kernel's name. The core knows it already, unless the work is foreign.
+    pub name: &'a str,
+    /// The bytes copied or filled. The core knows them already, unless the work is foreign.
+    pub bytes: u64,
+}
+
+impl Activity<'_> {
+    /// An activity with no name and no bytes.
+    pub fn new(kind: ActivityKind, times: Range<Duration>) -> Self {
+        Self {
+            kind,
+            times,
+            name: "",
+            bytes: 0,
+        }
+    }
+}
+
+/// What one run of a kernel did. A fused multiply-add is two operations.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// How long it ran, without the cost of counting.
+    pub time: Duration,
+    /// Operations on 16-bit floats, outside tensor cores.
+    pub f16_flops: u64,
+    /// Operations on 32-bit floats, outside tensor cores.
+    pub f32_flops: u64,
+    /// Operations on 64-bit floats, outside tensor cores.
+    pub f64_flops: u64,
+    /// Operations of tensor cores.
+    pub tensor_flops: u64,
+    /// Bytes read from the device's memory.
+    pub read_bytes: u64,
+    /// Bytes written to the device's memory.
+    pub written_bytes: u64,
+}
+
+/// A device's theoretical peak rates, where they are known.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct PeakRates {
+    /// Of 16-bit arithmetic outside tensor cores.
+    pub f16_flops_per_second: Option<f64>,
+    /// Of 32-bit arithmetic outside tensor cores.
+    pub f32_flops_per_second: Option<f64>,
+    /// Of 64-bit arithmetic outside tensor cores.
+    pub f64_flops_per_second: Option<f64>,
+    /// Of tensor cores, on dense 16-bit matrices.
+    pub tensor_flops_per_second: Option<f64>,
+    /// Of its memory.
+    pub bytes_per_second: Option<f64>,
+}
