@@ -34,6 +34,7 @@ impl Device {
         let choices = [("inferred", Waits::Inferred), ("explicit", Waits::Explicit)];
         let waits = backend::choice("GPULANE_WAITS", &choices)?.unwrap_or_default();
         let engine = Engine::new(backend)?;
+        crate::profile::opened(&engine)?;
         Ok((0..engine.devices.len())
             .map(|index| Self {
                 engine: engine.clone(),

@@ -17,6 +17,7 @@ mod memory;
 mod mirrored;
 mod number;
 mod order;
+mod profile;
 mod range;
 mod settings;
 mod stream;
@@ -39,6 +40,7 @@ pub use memory::{
 pub use mirrored::{Mirrored, MirroredProduct};
 pub use number::{Number, NumberType, Scalar};
 pub use order::Waits;
+pub use profile::Workload;
 pub use range::{Label, Range, Span};
 pub use stream::{External, Hold, Stream};
 

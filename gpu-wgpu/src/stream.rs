@@ -68,17 +68,18 @@ impl Stream {
         }
         kernel.launch(&self.open, launch.groups, &arguments, commands)
     }
-}
 
-impl backend::Stream for Stream {
-    unsafe fn submit(&self, op: &Op<'_>, _: &Origin) -> Result<()> {
-        let mut commands = Commands::new();
-        let mut transfers = Transfers::new(&self.open, &mut commands);
+    /// # Safety
+    ///
+    /// As for `submit`.
+    #[inline]
+    unsafe fn encode(&self, op: &Op<'_>, commands: &mut Commands) -> Result<()> {
+        let mut transfers = Transfers::new(&self.open, commands);
         let device = |region| Span::of(region).ok_or_else(foreign);
         // SAFETY: the core promises that regions lie inside their memory.
         let host = |region| unsafe { HostSpan::of(region) }.ok_or_else(foreign);
         match *op {
-            Op::Launch(ref launch) => self.launch(launch, &mut commands),
+            Op::Launch(ref launch) => self.launch(launch, commands),
             Op::Copy { from, to } => match (Span::of(from), Span::of(to)) {
                 (Some(from), Some(to)) => transfers.copy(from, to),
                 (Some(from), None) => transfers.download(from, &host(to)?),
@@ -87,8 +88,38 @@ impl backend::Stream for Stream {
             Op::Write { data, to } => transfers.write(data, device(to)?),
             Op::Fill { pattern, to } => transfers.fill(pattern, device(to)?),
             _ => Err(unknown()),
-        }?;
+        }
+    }
+}
+
+impl backend::Stream for Stream {
+    unsafe fn submit(&self, op: &Op<'_>, _: &Origin) -> Result<()> {
+        let mut commands = Commands::new();
+        // SAFETY: this is what the caller promises.
+        unsafe { self.encode(op, &mut commands) }?;
         self.push(commands)
+    }
+
+    // One push, so that no other stream's commands come between the timestamps.
+    unsafe fn submit_timed(
+        &self,
+        op: &Op<'_>,
+        _: &Origin,
+    ) -> Result<Option<[Box<dyn backend::Event>; 2]>> {
+        let mut commands = Commands::new();
+        // SAFETY: this is what the caller promises.
+        unsafe { self.encode(op, &mut commands) }?;
+        let ticks = [(); 2].map(|()| Arc::new(OnceLock::new()));
+        let [begin, end] = ticks.clone().map(Command::Timestamp);
+        self.push([begin].into_iter().chain(commands).chain([end]))?;
+        // Nobody waits for these, so they are no reason to end a batch early.
+        Ok(Some(ticks.map(|ticks| {
+            Box::new(Event {
+                queue: self.open.queue.clone(),
+                number: self.last(),
+                ticks: Some(ticks),
+            }) as _
+        })))
     }
 
     fn record(&self) -> Result<Box<dyn backend::Event>> {

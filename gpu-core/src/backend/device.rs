@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::{
     Collective, CommunicatorId, CommunicatorOptions, DeviceInfo, Graph, GraphDescriptor,
-    KernelCode, Memory, Module, Scheduler, Stream, StreamDescriptor, SystemScheduler,
+    KernelCode, Memory, Module, PeakRates, Scheduler, Stream, StreamDescriptor, SystemScheduler,
+    Tracer, Witness,
 };
 use crate::Result;
 use crate::error::error;
@@ -31,6 +32,14 @@ pub unsafe trait Backend: Any + Debug + Send + Sync {
     /// How the core blocks, starts threads and tells time for these devices.
     fn scheduler(&self) -> Arc<dyn Scheduler> {
         Arc::new(SystemScheduler)
+    }
+
+    /// Starts the backend's own source of device times, for one profile.
+    ///
+    /// With `None` the core uses timestamps. So it does after an error, which the profile shows.
+    fn tracer(&self, witness: Witness) -> Result<Option<Arc<dyn Tracer>>> {
+        let _ = witness;
+        Ok(None)
     }
 
     /// Starts a communicator that [`join`](Self::join) lets ranks into, in any process.
@@ -82,6 +91,11 @@ pub unsafe trait Backend: Any + Debug + Send + Sync {
 pub trait Device: Any + Debug + Send + Sync {
     /// What the device is and can do. Called once.
     fn info(&self) -> DeviceInfo;
+
+    /// The most that the device can do in a second, for a profile to compare kernels with.
+    fn peak_rates(&self) -> PeakRates {
+        PeakRates::default()
+    }
 
     /// A new stream, ordered with no other.
     fn stream(&self, descriptor: &StreamDescriptor<'_>) -> Result<Box<dyn Stream>>;

@@ -22,6 +22,7 @@
 //! error from a [`Stream`] fails that stream and what is ordered after it, so refuse what you can
 //! earlier: in [`Limits`], or in [`Device::load`]. Other errors go to the caller and change nothing.
 
+mod activity;
 mod collective;
 mod device;
 mod graph;
@@ -33,6 +34,7 @@ mod range;
 mod scheduler;
 mod stream;
 
+pub use activity::{Activity, ActivityKind, Counters, PeakRates, Ticket, Tracer, Witness};
 pub use collective::{
     Collective, CollectiveCall, CollectiveKind, CommunicatorId, CommunicatorOptions,
 };
@@ -50,6 +52,8 @@ pub use scheduler::{Blocked, Job, Scheduler, SystemScheduler};
 pub use stream::{Event, Priority, Stream, StreamDescriptor};
 
 pub use crate::kernel::simulation::{HostArg, Touched};
+#[doc(hidden)]
+pub use crate::profile::observer as profiler;
 pub use crate::settings::{choice, setting};
 
 #[doc(no_inline)]

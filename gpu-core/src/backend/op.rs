@@ -4,6 +4,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{Access, Graph, Memory, Module, Region};
+use crate::profile::Credit;
 
 /// One piece of work for a [`Stream`](super::Stream).
 ///
@@ -80,6 +81,7 @@ pub struct Origin {
     pub location: &'static Location<'static>,
     /// For a wait that the core inferred: the source line of the earlier, conflicting access.
     pub inferred_after: Option<&'static Location<'static>>,
+    pub(crate) credit: Credit,
 }
 
 impl Origin {
@@ -96,6 +98,7 @@ impl Origin {
         Self {
             location,
             inferred_after: None,
+            credit: Credit::here(),
         }
     }
 }

@@ -24,6 +24,24 @@ pub trait Stream: Any + Debug + Send + Sync {
     /// - a launch's arguments match its kernel, and a native kernel stays inside them.
     unsafe fn submit(&self, op: &Op<'_>, origin: &Origin) -> Result<()>;
 
+    /// Queues `op` between two [timestamps](Self::timestamp), for a profile. If those cannot be had,
+    /// it is queued without. A backend whose streams share a queue keeps other work from between them.
+    /// Needs [`Timestamps`](super::Capability::Timestamps).
+    ///
+    /// # Safety
+    ///
+    /// As for [`submit`](Self::submit).
+    unsafe fn submit_timed(
+        &self,
+        op: &Op<'_>,
+        origin: &Origin,
+    ) -> Result<Option<[Box<dyn Event>; 2]>> {
+        let begin = self.timestamp().ok();
+        // SAFETY: this is what the caller promises.
+        unsafe { self.submit(op, origin) }?;
+        Ok(begin.and_then(|begin| Some([begin, self.timestamp().ok()?])))
+    }
+
     /// An event that completes when all that is queued so far has, its waits included.
     fn record(&self) -> Result<Box<dyn Event>>;
 

@@ -178,6 +178,13 @@ impl Plan {
         Signature::new(shapes, &self.tag, self.origin.location)
     }
 
+    /// The bytes that the rank sends or receives, whichever are more in each call.
+    pub fn bytes(&self) -> usize {
+        let len = |region: &Option<OwnedRegion>| region.as_ref().map_or(0, |it| it.borrow().len);
+        let larger = |call: &Call| len(&call.send).max(len(&call.receive));
+        self.calls.iter().map(larger).sum()
+    }
+
     pub fn shapes(&self) -> impl Iterator<Item = Shape> + '_ {
         self.calls.iter().map(|call| call.shape)
     }

@@ -245,7 +245,11 @@ impl Repeatable for Captured {
 
     fn queue(self: Arc<Self>, stream: &Stream, request: &Request<'_>) -> Result<()> {
         let Self(collective, plan) = &*self;
-        collective.queue_round(stream, request, plan.clone(), collective.is_staged()?)
+        let plan = Plan {
+            origin: request.origin,
+            ..plan.clone()
+        };
+        collective.queue_round(stream, request, plan, collective.is_staged()?)
     }
 }
 

@@ -103,6 +103,11 @@ impl Communicator {
             ranks.push(raw);
         }
 
+        let measured: Vec<_> = (party.iter())
+            .filter_map(|it| {
+                crate::profile::collective(&it.passage, it.plan.bytes(), &it.plan.origin)
+            })
+            .collect();
         let mut current = first.member;
         let submitted = first.passage.engine.backend.group(&mut || {
             party.iter().zip(&ranks).try_for_each(
@@ -127,6 +132,7 @@ impl Communicator {
                 },
             )
         });
+        drop(measured);
         submitted.map_err(|error| (current, error))?;
         party
             .iter()

@@ -102,6 +102,7 @@ impl Communicator {
             },
             origin,
         )?;
+        crate::profile::staged_collective(passage, plan.bytes(), &origin);
         let device = Device::of(engine, self.devices[member]);
         let side = SideStream::new(&device, origin)?;
         let download = |region: Region<'_>| {

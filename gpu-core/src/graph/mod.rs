@@ -9,7 +9,6 @@ mod replay;
 pub(crate) mod script;
 
 use std::fmt;
-use std::panic::Location;
 use std::sync::Arc;
 
 use crate::backend::Origin;
@@ -26,7 +25,7 @@ pub struct Graph(Arc<Inner>);
 
 struct Inner {
     device: Device,
-    location: &'static Location<'static>,
+    origin: Origin,
     script: Script,
 }
 
@@ -42,7 +41,7 @@ impl fmt::Debug for Graph {
         let runs = || self.0.script.runs().map(|(_, run)| run);
         f.debug_struct("Graph")
             .field("device", &format_args!("{}", self.0.device))
-            .field("captured_at", &format_args!("{}", self.0.location))
+            .field("captured_at", &format_args!("{}", self.0.origin.location))
             .field("streams", &(1 + self.0.script.sides.len()))
             .field("calls", &runs().map(|run| run.calls.len()).sum::<usize>())
             .field("native", &runs().filter(|run| run.native.is_some()).count())
@@ -99,7 +98,7 @@ impl Stream {
         native::compile(&mut script, device, origin)?;
         Ok(Graph(Arc::new(Inner {
             device: device.clone(),
-            location: origin.location,
+            origin,
             script,
         })))
     }

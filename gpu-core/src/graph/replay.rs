@@ -35,6 +35,7 @@ impl Stream {
         let replay = Replay {
             main: self,
             script: &graph.0.script,
+            capture: &graph.0.origin,
             origin,
             captured: self.is_capturing(),
         };
@@ -51,6 +52,7 @@ impl Stream {
 struct Replay<'a> {
     main: &'a Stream,
     script: &'a Script,
+    capture: &'a Origin,
     origin: Origin,
     /// Whether the replay is itself being captured.
     captured: bool,
@@ -60,6 +62,10 @@ impl<'a> Replay<'a> {
     fn stream(&self, branch: LaneId) -> &'a Stream {
         let side = branch.0.checked_sub(1);
         side.map_or(self.main, |side| &self.script.sides[side])
+    }
+
+    fn again(&self, captured: &Origin) -> Origin {
+        captured.replayed(self.capture, &self.origin)
     }
 
     fn branches(&self) -> impl Iterator<Item = LaneId> {
@@ -150,16 +156,18 @@ impl<'a> Replay<'a> {
                 Action::Record(origin) => events.push((index, stream.event(false, *origin)?.seen)),
                 Action::Join(record, origin) => {
                     let at = events.partition_point(|(index, _)| index < record);
-                    stream.follow(&events[at].1, *origin)?;
+                    stream.follow(&events[at].1, self.again(origin))?;
                 }
-                Action::Wait(event, _, origin) => stream.follow(event, *origin)?,
+                Action::Wait(event, _, origin) => stream.follow(event, self.again(origin))?,
             }
         }
         Ok(())
     }
 
     fn queue_run(&self, stream: &Stream, run: &Run) -> Result<()> {
-        if let Some(graph) = run.native.as_ref().filter(|_| !self.captured) {
+        // A profile needs each call on its own, to credit it to its range and to count it.
+        let whole = !self.captured && !self.origin.is_profiled();
+        if let Some(graph) = run.native.as_ref().filter(|_| whole) {
             let request = Request {
                 long: run.calls.iter().any(|call| call.long),
                 ..self.request(stream, "replay", self.origin, &run.uses)
@@ -171,7 +179,7 @@ impl<'a> Replay<'a> {
         run.calls.iter().try_for_each(|call| {
             let request = Request {
                 long: call.long,
-                ..self.request(stream, call.what, call.origin, &call.uses)
+                ..self.request(stream, call.what, self.again(&call.origin), &call.uses)
             };
             match &call.work {
                 Work::Gated(gated) if self.captured => stream.capture_call(&request, gated),

@@ -254,6 +254,7 @@ impl Kernel {
             groups
         };
         let module = device.reporting(device.raw().load(&self.0.code))?;
+        crate::profile::loaded(&module, &self.0.code);
         Ok(Loaded {
             module,
             groups,

@@ -61,6 +61,7 @@ impl Allocation {
             },
             false,
         )
+        .inspect(|_| crate::profile::allocated(device, &origin))
     }
 
     /// Pinned memory for the library's own use, with any contents.

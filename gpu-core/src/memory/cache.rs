@@ -106,6 +106,10 @@ impl Caches {
         &self.caches[pool.device][pool.space as usize].free
     }
 
+    pub fn device_bytes_in_use(&self, device: usize) -> usize {
+        self.caches[device][Space::Device as usize].stats.in_use
+    }
+
     /// Counts `capacity` as reserved, if the limit has room for it.
     pub(super) fn reserve(&mut self, pool: PoolId, capacity: usize) -> bool {
         let stats = &mut self.cache(pool).stats;

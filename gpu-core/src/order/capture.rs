@@ -335,7 +335,7 @@ impl Engine {
         }
         let call = Call {
             what: request.what,
-            origin: request.origin,
+            origin: request.origin.captured(),
             long: request.long,
             uses: request.uses.to_vec(),
             work: work(),

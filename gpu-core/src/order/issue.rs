@@ -6,11 +6,11 @@ use super::capture::Role;
 use super::lane::Command;
 use super::tracker::Needs;
 use super::{Engine, Gate, LaneId, Locked, Mark, Passage, Point, Request, State};
-use crate::Result;
 use crate::backend::{self, Blocked, Op, Origin};
 use crate::error::error;
 use crate::graph::script::Work;
 use crate::lock::lock;
+use crate::{Result, profile};
 
 /// How many marks a lane gathers before it looks for complete ones by itself.
 const UNPOLLED_MARKS: usize = 32;
@@ -106,7 +106,7 @@ impl Engine {
         // threads off the stream.
         let outcome = ops
             .iter()
-            .try_for_each(|op| unsafe { raw.submit(op, &request.origin) });
+            .try_for_each(|op| unsafe { profile::submit(self, point, raw, op, &request.origin) });
 
         let mut state = lock(&self.state);
         let lane = &mut state[point.lane];
@@ -209,11 +209,11 @@ impl Engine {
             match command {
                 Command::Submit(op, origin) => {
                     drop(state);
-                    // SAFETY: the caller of `submit` vouched for the operation, all commands before
-                    // it have been issued, and `busy` keeps other threads off the stream.
-                    let outcome = failure
-                        .is_none()
-                        .then(|| op.with(|op| unsafe { raw.submit(op, &origin) }));
+                    let outcome = failure.is_none().then(|| {
+                        // SAFETY: the caller of `submit` vouched for the operation, all commands before
+                        // it have been issued, and `busy` keeps other threads off the stream.
+                        op.with(|op| unsafe { profile::submit(self, point, &*raw, op, &origin) })
+                    });
                     drop(op);
                     state = self.lock();
                     if let Some(Err(error)) = outcome {

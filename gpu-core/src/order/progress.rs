@@ -116,6 +116,7 @@ impl Engine {
         let Some(mark) = self.mark_to_await(point)? else {
             return Ok(true);
         };
+        let _blocked = crate::profile::blocked(self, point, &origin);
         if mark.raw.get().is_none() && !self.wait_until_recorded(point, &mark, origin, deadline)? {
             return Ok(false);
         }

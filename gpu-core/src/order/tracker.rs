@@ -362,7 +362,7 @@ impl State {
 
 impl Engine {
     /// Adds the waits that [`State::examine`] found missing.
-    pub(super) fn infer(&self, state: &mut State, request: &Request<'_>, needs: Needs) {
+    pub(super) fn infer(self: &Arc<Self>, state: &mut State, request: &Request<'_>, needs: Needs) {
         for Need { point, conflict } in needs {
             if let Some((block, _)) = conflict {
                 state.expect_waits(block, point);
@@ -376,7 +376,13 @@ impl Engine {
     }
 
     /// Makes `lane` really wait for `point`, unless it already does.
-    fn order_after(&self, state: &mut State, lane: LaneId, point: Point, origin: Origin) {
+    fn order_after(
+        self: &Arc<Self>,
+        state: &mut State,
+        lane: LaneId,
+        point: Point,
+        origin: Origin,
+    ) {
         if state.precedes(point, lane) {
             return;
         }
@@ -385,7 +391,7 @@ impl Engine {
         };
         // Without this mark, a later wait for the lane's earlier work would take this wait on too.
         state.mark_work(lane);
-        state.next_point(lane);
+        crate::profile::waited(self, point, state.next_point(lane), &origin);
         state[lane].actual.join(mark.point, &mark.actual);
         let device = state[lane].device;
         if state[point.lane].device == device

@@ -156,7 +156,14 @@ impl<'a> SideStream<'a> {
     /// The regions make a valid [`Op::Copy`] for the device, and nothing else uses them meanwhile.
     pub unsafe fn copy(&self, from: Region<'_>, to: Region<'_>) -> Result<()> {
         // SAFETY: the caller vouches for the regions, and they are borrowed until the copy has ended.
-        let submitted = unsafe { self.raw.submit(&Op::Copy { from, to }, &self.origin) };
+        let submitted = unsafe {
+            crate::profile::submit_aside(
+                self.device,
+                &*self.raw,
+                &Op::Copy { from, to },
+                &self.origin,
+            )
+        };
         self.device
             .reporting(submitted.and_then(|()| self.raw.record()?.wait()))
     }

@@ -35,6 +35,7 @@ impl Stream {
         let passed = uses.passed();
         let (passage, args) = self.stop_for(&passed, origin)?;
         let (mut queue, mut outcome) = (Some(queue), None);
+        let measured = crate::profile::external(&passage, &origin);
         let lent = passage.raw.external(&args, &origin, &mut |handle| {
             outcome = queue.take().map(|queue| {
                 queue(&External {
@@ -44,6 +45,7 @@ impl Stream {
                 })
             });
         });
+        drop(measured);
         passage.finish(self.device().reporting(lent.clone()));
         lent.and(outcome.unwrap_or_else(|| {
             Err(error!(

@@ -1,5 +1,6 @@
 //! The backend traits, as thin handles on the [`Machine`] and the [`Threads`].
 
+mod activity;
 mod collective;
 mod device;
 mod memory;
@@ -104,6 +105,10 @@ unsafe impl Backend for MockBackend {
 
     fn scheduler(&self) -> Arc<dyn Scheduler> {
         Arc::new(threads::TurnScheduler(self.0.threads.clone()))
+    }
+
+    fn tracer(&self, _: backend::Witness) -> Result<Option<Arc<dyn backend::Tracer>>> {
+        Ok(Some(Arc::new(activity::MockTracer)))
     }
 
     fn connect(
