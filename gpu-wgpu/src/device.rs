@@ -39,6 +39,23 @@ pub struct Open {
     _threads: Threads,
 }
 
+impl Open {
+    pub fn allocate(&self, bytes: u64) -> Result<Arc<Storage>> {
+        let allocate = || Storage::new(&self.context, bytes);
+        let storage = match allocate() {
+            // wgpu holds on to dropped buffers until the submissions that name them have ended.
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                self.queue.wait(self.queue.push([Command::Follow], None)?)?;
+                allocate()
+            }
+            outcome => outcome,
+        }?;
+        // wgpu clears a new buffer's padding in the next submission, and cannot free it until then.
+        self.queue.push([Command::Follow], None)?;
+        Ok(Arc::new(storage))
+    }
+}
+
 impl Device {
     pub fn new(source: Source, listener: Option<Arc<Listener>>) -> Self {
         Self {
@@ -97,19 +114,7 @@ impl backend::Device for Device {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
-        let open = self.open()?;
-        let allocate = || Storage::new(&open.context, bytes as u64);
-        let storage = match allocate() {
-            // wgpu holds on to dropped buffers until the submissions that name them have ended.
-            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                open.queue.wait(open.queue.push([Command::Follow], None)?)?;
-                allocate()
-            }
-            outcome => outcome,
-        }?;
-        // wgpu clears a new buffer's padding in the next submission, and cannot free it until then.
-        open.queue.push([Command::Follow], None)?;
-        Ok(Arc::new(storage))
+        Ok(self.open()?.allocate(bytes as u64)?)
     }
 
     fn allocate_pinned(&self, bytes: usize) -> Result<Arc<dyn Memory>> {

@@ -15,6 +15,8 @@
 //! - **A kernel is specialised only when a launch needs it.** An odd slice, two slices of one buffer
 //!   or a grid past wgpu's cap selects a variant that is rewritten in naga's IR. Other launches pay
 //!   nothing for that.
+//! - **What can fail is done before the core commits a call.** `prepare` compiles variants and
+//!   obtains scratch memory, so a lack of either refuses the call and spares the stream.
 //! - **Pinned memory is mapped for good on Vulkan**, so that its own device copies with no help from
 //!   the host. Other devices and other APIs go through staging buffers.
 //! - **Every call of wgpu is inside error scopes.** The device's own handlers are left to a program

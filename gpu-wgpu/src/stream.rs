@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 
 use crate::device::Open;
 use crate::kernel::{Argument, Kernel};
-use crate::memory::{HostSpan, Span};
+use crate::memory::{HostSpan, Span, WORD};
 use crate::queue::{Command, Commands, Queue, finish_work_before_exit};
 use crate::transfer::Transfers;
 
@@ -54,32 +54,21 @@ impl Stream {
         })
     }
 
-    fn launch(&self, launch: &Launch<'_>, commands: &mut Commands) -> Result<()> {
-        let kernel: &Kernel = (&**launch.module as &dyn Any)
-            .downcast_ref()
-            .ok_or_else(foreign)?;
-        let mut arguments = SmallVec::<[_; 8]>::new();
-        for arg in launch.args {
-            arguments.push(match *arg {
-                Arg::Buffer(region, _) => Argument::Buffer(Span::of(region).ok_or_else(foreign)?),
-                Arg::Value(bytes) => Argument::Value(bytes),
-                _ => return Err(unknown()),
-            });
-        }
-        kernel.launch(&self.open, launch.groups, &arguments, commands)
-    }
-
+    /// The commands that do `op`.
+    ///
     /// # Safety
     ///
-    /// As for `submit`.
-    #[inline]
-    unsafe fn encode(&self, op: &Op<'_>, commands: &mut Commands) -> Result<()> {
+    /// Its regions lie inside their memory.
+    unsafe fn translate(&self, op: &Op<'_>, commands: &mut Commands) -> Result<()> {
         let mut transfers = Transfers::new(&self.open, commands);
         let device = |region| Span::of(region).ok_or_else(foreign);
-        // SAFETY: the core promises that regions lie inside their memory.
+        // SAFETY: this is what the caller promises.
         let host = |region| unsafe { HostSpan::of(region) }.ok_or_else(foreign);
         match *op {
-            Op::Launch(ref launch) => self.launch(launch, commands),
+            Op::Launch(ref launch) => {
+                let (kernel, arguments) = parts_of(launch)?;
+                kernel.launch(&self.open, launch.groups, &arguments, commands)
+            }
             Op::Copy { from, to } => match (Span::of(from), Span::of(to)) {
                 (Some(from), Some(to)) => transfers.copy(from, to),
                 (Some(from), None) => transfers.download(from, &host(to)?),
@@ -92,11 +81,37 @@ impl Stream {
     }
 }
 
+fn parts_of<'a>(launch: &Launch<'a>) -> Result<(&'a Kernel, SmallVec<[Argument<'a>; 8]>)> {
+    let kernel = (&**launch.module as &dyn Any).downcast_ref();
+    let mut arguments = SmallVec::new();
+    for arg in launch.args {
+        arguments.push(match *arg {
+            Arg::Buffer(region, _) => Argument::Buffer(Span::of(region).ok_or_else(foreign)?),
+            Arg::Value(bytes) => Argument::Value(bytes),
+            _ => return Err(unknown()),
+        });
+    }
+    Ok((kernel.ok_or_else(foreign)?, arguments))
+}
+
 impl backend::Stream for Stream {
+    unsafe fn prepare(&self, op: &Op<'_>) -> Result<()> {
+        match op {
+            Op::Launch(launch) => {
+                let (kernel, arguments) = parts_of(launch)?;
+                kernel.prepare(&self.open, launch.groups, &arguments)
+            }
+            // Whole words need no kernel, and translating them would copy the data.
+            Op::Write { to, .. } if ((to.offset | to.len) as u64).is_multiple_of(WORD) => Ok(()),
+            // SAFETY: the core promises that regions lie inside their memory.
+            _ => unsafe { self.translate(op, &mut Commands::new()) },
+        }
+    }
+
     unsafe fn submit(&self, op: &Op<'_>, _: &Origin) -> Result<()> {
         let mut commands = Commands::new();
-        // SAFETY: this is what the caller promises.
-        unsafe { self.encode(op, &mut commands) }?;
+        // SAFETY: the core promises that regions lie inside their memory.
+        unsafe { self.translate(op, &mut commands) }?;
         self.push(commands)
     }
 
@@ -108,7 +123,7 @@ impl backend::Stream for Stream {
     ) -> Result<Option<[Box<dyn backend::Event>; 2]>> {
         let mut commands = Commands::new();
         // SAFETY: this is what the caller promises.
-        unsafe { self.encode(op, &mut commands) }?;
+        unsafe { self.translate(op, &mut commands) }?;
         let ticks = [(); 2].map(|()| Arc::new(OnceLock::new()));
         let [begin, end] = ticks.clone().map(Command::Timestamp);
         self.push([begin].into_iter().chain(commands).chain([end]))?;

@@ -67,15 +67,6 @@ impl Program {
     pub fn bindings(&self) -> &[Binding] {
         &self.0.bindings
     }
-
-    /// The validated module: one entry point and what it uses, with the overrides applied.
-    ///
-    /// For backends that are built on the same release of naga. It is not part of the stable API.
-    #[doc(hidden)]
-    pub fn naga(&self) -> (&naga::Module, &naga::valid::ModuleInfo) {
-        let portable = self.0.portable();
-        (&portable.module, &portable.info)
-    }
 }
 
 impl fmt::Debug for Program {

@@ -4,7 +4,7 @@
 //! them and still needs one dynamic offset. It holds, in this order:
 //!
 //! - the kernel's own values;
-//! - if the variant is `split`, two `vec3<u32>`: the dispatch's first workgroup, and the whole grid;
+//! - if the variant is `split`, a `vec3<u32>` for each [`GridValue`];
 //! - if it is `windowed`, a `vec2<u32>` for each buffer: where the slice's array starts in the
 //!   binding's, and its length.
 //!
@@ -23,7 +23,7 @@ pub const RESERVED_VALUE_BYTES: u32 = 1024;
 
 /// The largest alignment of any value, that of `vec4<f64>`.
 const ALIGNMENT: u32 = 32;
-const GRID_BYTES: u32 = 32;
+const GRID_BYTES: u32 = 16 * GridValue::ALL.len() as u32;
 const WINDOW_BYTES: u32 = 8;
 
 const _: () = assert!(GRID_BYTES + MOST_BUFFERS * WINDOW_BYTES <= RESERVED_VALUE_BYTES);
@@ -37,7 +37,7 @@ pub fn value_limit(limits: &wgpu::Limits) -> u32 {
 /// What a launch needs beyond the kernel as it is written.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Variant {
-    /// The grid takes several dispatches.
+    /// The grid is past the cap, so it is folded or takes several dispatches.
     pub split: bool,
     /// Some binding is wider than its slice.
     pub windowed: bool,
@@ -51,6 +51,19 @@ impl Variant {
     pub fn index(self) -> usize {
         usize::from(self.split) | usize::from(self.windowed) << 1 | usize::from(self.aliased) << 2
     }
+}
+
+/// What places a dispatch in its grid: the whole grid, and the fields of a [`Tile`](super::grid::Tile).
+#[derive(Clone, Copy)]
+pub enum GridValue {
+    Whole,
+    First,
+    PerY,
+    PerZ,
+}
+
+impl GridValue {
+    pub const ALL: [Self; 4] = [Self::Whole, Self::First, Self::PerY, Self::PerZ];
 }
 
 #[derive(Debug, Default)]
@@ -82,8 +95,7 @@ pub struct Buffer {
 }
 
 impl Interface {
-    pub fn of(program: &Program) -> Self {
-        let (module, _) = program.naga();
+    pub fn of(program: &Program, module: &naga::Module) -> Self {
         let mut interface = Self::default();
         for (argument, binding) in program.bindings().iter().enumerate() {
             let declares = |global: &naga::GlobalVariable| {
@@ -118,9 +130,8 @@ impl Interface {
         interface
     }
 
-    /// The offsets of the first workgroup and of the grid.
-    pub fn grid_offsets(&self) -> [u32; 2] {
-        [self.value_bytes, self.value_bytes + GRID_BYTES / 2]
+    pub fn grid_offset(&self, value: GridValue) -> u32 {
+        self.value_bytes + 16 * value as u32
     }
 
     pub fn window_offset(&self, variant: Variant, buffer: usize) -> u32 {

@@ -6,15 +6,12 @@ use gpu_core::{Error, ErrorKind, Result};
 use smallvec::SmallVec;
 
 use super::bind_groups::Key;
-use super::interface::{Buffer, Variant};
-use super::{Kernel, Pipeline};
+use super::interface::{Buffer, GridValue, Variant};
+use super::{Kernel, Pipeline, grid};
 use crate::device::Open;
-use crate::memory::{Span, Storage, WORD};
+use crate::memory::{Scratch, Span, Storage, WORD};
 use crate::queue::{Bytes, Command, Commands};
 use crate::transfer::Transfers;
-
-/// Enough for all 2^32 workgroups along one axis. A grid that needs more has many times that.
-const MOST_DISPATCHES: u64 = 1 << 17;
 
 #[derive(Clone, Copy)]
 pub enum Argument<'a> {
@@ -55,15 +52,28 @@ impl Binding<'_> {
     }
 }
 
+type Bindings<'a> = SmallVec<[Binding<'a>; 8]>;
+
 impl Kernel {
-    pub fn launch(
+    /// Finds what could keep a launch from running, and obtains what it will need.
+    pub fn prepare(&self, open: &Open, groups: [u32; 3], arguments: &[Argument<'_>]) -> Result<()> {
+        let mut discarded = Commands::new();
+        let (bindings, variant) = self.bind(open, groups, arguments, &mut discarded)?;
+        if variant.split || bindings.iter().any(|it| matches!(it.way, Way::Copied(..))) {
+            return self.launch(open, groups, arguments, &mut discarded);
+        }
+        self.pipeline(variant).map(drop)
+    }
+
+    /// Chooses how each slice reaches the kernel, and appends the copies that this takes.
+    fn bind<'a>(
         &self,
         open: &Open,
         groups: [u32; 3],
-        arguments: &[Argument<'_>],
+        arguments: &[Argument<'a>],
         commands: &mut Commands,
-    ) -> Result<()> {
-        let mut bindings = SmallVec::<[Binding<'_>; 8]>::new();
+    ) -> Result<(Bindings<'a>, Variant)> {
+        let mut bindings = Bindings::new();
         for (slot, buffer) in self.interface.buffers.iter().enumerate() {
             let Some(&Argument::Buffer(slice)) = arguments.get(buffer.argument) else {
                 return Err(self.mismatch());
@@ -72,7 +82,7 @@ impl Kernel {
                 Some(span) => Way::InPlace(span),
                 None => {
                     let len = slice.len.max(buffer.least_bytes).next_multiple_of(WORD);
-                    let scratch = open.scratch.get(&open.context, slot, len)?;
+                    let scratch = Scratch::get(open, slice.storage, slot, len)?;
                     let (copy, mut transfers) =
                         (scratch.first(len), Transfers::new(open, commands));
                     // An index into an empty array must not find an earlier launch's data.
@@ -90,25 +100,33 @@ impl Kernel {
             windowed: bindings.iter().any(|it| it.bound().len != it.slice.len),
             aliased: self.is_aliased(&bindings),
         };
+        Ok((bindings, variant))
+    }
+
+    pub fn launch(
+        &self,
+        open: &Open,
+        groups: [u32; 3],
+        arguments: &[Argument<'_>],
+        commands: &mut Commands,
+    ) -> Result<()> {
+        let (bindings, variant) = self.bind(open, groups, arguments, commands)?;
         let pipeline = self.pipeline(variant)?;
         let bind_group = self.bind_group(open, pipeline, variant, &bindings)?;
         let values = self.values(variant, arguments, &bindings)?;
         if variant.split {
-            for (first, count) in self.split(groups, cap)? {
+            let cap = open.context.limits.max_compute_workgroups_per_dimension;
+            for tile in grid::tiles(self.program.entry(), groups, cap)? {
                 let mut values = values.clone();
-                for (offset, axes) in self
-                    .interface
-                    .grid_offsets()
-                    .into_iter()
-                    .zip([first, groups])
-                {
-                    put(
-                        &mut values,
-                        offset,
-                        axes.map(u32::to_ne_bytes).as_flattened(),
+                let placed = [groups, tile.first, tile.per_y, tile.per_z];
+                for (value, axes) in GridValue::ALL.into_iter().zip(placed) {
+                    let (offset, bytes) = (
+                        self.interface.grid_offset(value),
+                        axes.map(u32::to_ne_bytes),
                     );
+                    put(&mut values, offset, bytes.as_flattened());
                 }
-                commands.push(pipeline.dispatch(bind_group.clone(), values, count));
+                commands.push(pipeline.dispatch(bind_group.clone(), values, tile.groups));
             }
         } else {
             commands.push(pipeline.dispatch(bind_group, values, groups));
@@ -200,34 +218,6 @@ impl Kernel {
             })
         };
         (context.bind_groups).get_or_make(Key(pipeline.id, key.collect()), make)
-    }
-
-    /// The first workgroup and the size of each dispatch of a grid.
-    fn split(
-        &self,
-        groups: [u32; 3],
-        cap: u32,
-    ) -> Result<impl Iterator<Item = ([u32; 3], [u32; 3])>> {
-        let steps = groups.map(|count| u64::from(count.div_ceil(cap.max(1))));
-        let dispatches = steps.into_iter().fold(1, u64::saturating_mul);
-        if dispatches > MOST_DISPATCHES {
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                format_args!(
-                    "a grid of {groups:?} workgroups of kernel `{}` would take {dispatches} \
-                     dispatches of at most {cap} along each axis, but the limit is {MOST_DISPATCHES}",
-                    self.program.entry()
-                ),
-            ));
-        }
-        Ok((0..dispatches).map(move |at| {
-            let step = [at, at / steps[0], at / steps[0] / steps[1]];
-            let first: [u32; 3] = std::array::from_fn(|i| (step[i] % steps[i]) as u32 * cap);
-            (
-                first,
-                std::array::from_fn(|i| cap.min(groups[i] - first[i])),
-            )
-        }))
     }
 
     #[cold]

@@ -1,9 +1,11 @@
 //! Kernels: their pipelines, and their launches.
 
 mod bind_groups;
+mod grid;
 mod interface;
 mod launch;
 mod rewrite;
+mod source;
 
 use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
@@ -19,11 +21,13 @@ pub use launch::Argument;
 use crate::context::{Context, Id};
 use crate::device::Open;
 use interface::{Interface, Variant};
+use source::Source;
 
 #[derive(Debug)]
 pub struct Kernel {
     context: Arc<Context>,
     program: Program,
+    source: Source,
     interface: Interface,
     pipelines: [OnceLock<Pipeline>; Variant::COUNT],
 }
@@ -38,7 +42,8 @@ struct Pipeline {
 impl Kernel {
     /// Compiles the plain variant. The others wait until a launch needs them.
     pub fn new(open: &Open, program: Program) -> Result<Self> {
-        let interface = Interface::of(&program);
+        let source = compiling(&program, |_| Source::of(&program))?;
+        let interface = Interface::of(&program, &source.module);
         let limit = value_limit(&open.context.limits).saturating_sub(RESERVED_VALUE_BYTES);
         if interface.value_bytes > limit {
             return Err(Error::new(
@@ -54,6 +59,7 @@ impl Kernel {
         let kernel = Self {
             context: open.context.clone(),
             program,
+            source,
             interface,
             pipelines: Default::default(),
         };
@@ -72,12 +78,10 @@ impl Kernel {
 
     #[cold]
     fn compile(&self, variant: Variant) -> Result<Pipeline> {
-        let what = format!("compile kernel `{}`", self.program.entry());
-        on_compiler_stack(|| {
-            let module = rewrite::specialise(&self.program, &self.interface, variant)?;
-            (self.context).guard(ErrorKind::Compile, &what, || self.build(module, variant))
+        compiling(&self.program, |what| {
+            let module = rewrite::specialise(&self.source, &self.interface, variant)?;
+            (self.context).guard(ErrorKind::Compile, what, || self.build(module, variant))
         })
-        .map_err(|cause| Error::caused_by(ErrorKind::Compile, format!("cannot {what}"), cause))?
     }
 
     fn build(&self, module: wgpu::naga::Module, variant: Variant) -> Pipeline {
@@ -129,6 +133,13 @@ impl Kernel {
             layout,
         }
     }
+}
+
+/// Runs `work` where the stack is deep enough, and tells it what to say that it could not do.
+fn compiling<T: Send>(program: &Program, work: impl FnOnce(&str) -> Result<T> + Send) -> Result<T> {
+    let what = format!("compile kernel `{}`", program.entry());
+    on_compiler_stack(|| work(&what))
+        .map_err(|cause| Error::caused_by(ErrorKind::Compile, format!("cannot {what}"), cause))?
 }
 
 impl Module for Kernel {}

@@ -1,14 +1,17 @@
 //! Device memory that an operation needs only while it runs.
+//!
+//! An operation is prepared when it is called, and may be submitted much later, or many times by a
+//! graph. It must then find its scratch, so the buffer that it works on keeps that alive.
 
 use std::sync::{Arc, Mutex, Weak};
 
 use gpu_core::Result;
 
 use super::Storage;
-use crate::context::Context;
+use crate::device::Open;
 use crate::lock::lock;
 
-/// Scratch of up to this size is kept when the device is idle.
+/// Scratch of up to this size is kept for as long as the device.
 const KEPT_BYTES: u64 = 1 << 20;
 
 /// Operations run one after another, so all can share the same few buffers, however many are queued.
@@ -17,34 +20,45 @@ pub struct Scratch(Mutex<Vec<Slot>>);
 
 #[derive(Debug, Default)]
 struct Slot {
-    latest: Weak<Storage>,
-    kept: Option<Arc<Storage>>,
+    small: Option<Arc<Storage>>,
+    large: Vec<Weak<Storage>>,
 }
 
+/// The large scratch that operations on one buffer have needed, by slot.
+#[derive(Debug, Default)]
+pub struct Leases(Mutex<Vec<Option<Arc<Storage>>>>);
+
 impl Scratch {
-    /// At least `bytes` with any contents. Different `slot`s give different buffers.
-    pub fn get(&self, context: &Arc<Context>, slot: usize, bytes: u64) -> Result<Arc<Storage>> {
-        let mut slots = lock(&self.0);
-        if slots.len() <= slot {
-            slots.resize_with(slot + 1, Slot::default);
+    /// At least `bytes` with any contents, for an operation on `user`. Different `slot`s give
+    /// different buffers. Once this has succeeded, it cannot fail for the same arguments.
+    pub fn get(open: &Open, user: &Storage, slot: usize, bytes: u64) -> Result<Arc<Storage>> {
+        let (mut slots, mut leases) = (lock(&open.scratch.0), lock(&user.leases.0));
+        let (shared, lease) = (entry(&mut slots, slot), entry(&mut leases, slot));
+        let mut at_hand = shared.small.iter().chain(&*lease);
+        if let Some(storage) = at_hand.find(|storage| storage.buffer.size() >= bytes) {
+            return Ok(storage.clone());
         }
-        let slot = &mut slots[slot];
-        let mut existing = slot.kept.clone().into_iter().chain(slot.latest.upgrade());
-        if let Some(storage) = existing.find(|storage| storage.buffer.size() >= bytes) {
-            return Ok(storage);
+        if bytes <= KEPT_BYTES {
+            let storage = open.allocate(bytes.max(4096).next_power_of_two())?;
+            return Ok(shared.small.insert(storage).clone());
         }
-        let small = bytes <= KEPT_BYTES;
-        let size = if small {
-            bytes.max(4096).next_power_of_two()
-        } else {
-            bytes
+        // A small buffer must not keep a huge one alive.
+        let fits = |storage: &Arc<Storage>| (bytes..=2 * bytes).contains(&storage.buffer.size());
+        shared.large.retain(|storage| storage.strong_count() > 0);
+        let existing = shared.large.iter().filter_map(Weak::upgrade).find(fits);
+        let storage = match existing {
+            Some(storage) => storage,
+            None => {
+                let storage = open.allocate(bytes)?;
+                shared.large.push(Arc::downgrade(&storage));
+                storage
+            }
         };
-        let storage = Arc::new(Storage::new(context, size)?);
-        if small {
-            slot.kept = Some(storage.clone());
-        } else {
-            slot.latest = Arc::downgrade(&storage);
-        }
-        Ok(storage)
+        Ok(lease.insert(storage).clone())
     }
+}
+
+fn entry<T: Default>(list: &mut Vec<T>, at: usize) -> &mut T {
+    list.resize_with(list.len().max(at + 1), T::default);
+    &mut list[at]
 }

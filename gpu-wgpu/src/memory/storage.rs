@@ -8,6 +8,7 @@ use gpu_core::{Error, ErrorKind, Result};
 use wgpu::BufferUsages;
 
 use super::WORD;
+use super::scratch::Leases;
 use crate::context::{Context, Id};
 
 /// A `wgpu::Buffer` of whole words.
@@ -15,6 +16,7 @@ use crate::context::{Context, Id};
 pub struct Storage {
     pub id: Id,
     pub buffer: wgpu::Buffer,
+    pub(super) leases: Leases,
     context: Arc<Context>,
 }
 
@@ -32,6 +34,7 @@ impl Storage {
         Ok(Self {
             id: Id::unique(),
             buffer: context.buffer("gpulane buffer", size, ours | theirs)?,
+            leases: Leases::default(),
             context: context.clone(),
         })
     }

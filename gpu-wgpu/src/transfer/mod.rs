@@ -9,7 +9,7 @@ use gpu_core::Result;
 pub use kernels::ByteKernels;
 
 use crate::device::Open;
-use crate::memory::{HostSpan, Span, WORD};
+use crate::memory::{HostSpan, Scratch, Span, WORD};
 use crate::queue::{Command, Commands, INLINE_BYTES, Place};
 
 /// The most that one staging buffer or one run of a byte kernel takes. It is well inside the
@@ -94,7 +94,7 @@ impl<'a> Transfers<'a> {
             // The device may read the pinned bytes around the span, as long as it uses none of them.
             let skip = if mapped { from.offset % WORD } else { 0 };
             let len = (skip + from.len).next_multiple_of(WORD);
-            let scratch = self.open.scratch.get(&self.open.context, 0, len)?;
+            let scratch = Scratch::get(self.open, to.storage, 0, len)?;
             self.upload_words(&from, scratch.first(len));
             let landed = scratch.first(len).part(skip..skip + from.len);
             kernels::copy(self.open, landed, to, self.commands)?;

@@ -1,6 +1,8 @@
 //! wgpu's errors as ours.
 
-use gpu_core::{ErrorKind, Grid, Kernel, Result};
+use std::ops::Range;
+
+use gpu_core::{Buffer, ErrorKind, Grid, Kernel, Result, Stream};
 use gpu_wgpu::wgpu;
 
 use crate::lab::{Lab, add_kernel, eventually, skipped};
@@ -82,11 +84,48 @@ fn exhaust_memory(lab: &Lab) -> Result<()> {
         }
     };
     assert_eq!(error.kind(), ErrorKind::OutOfMemory, "{error}");
-    assert!(held.len() >= 2);
+    assert!(held.len() >= 3);
     // Of another size, so that the pool has to give memory back to the driver.
-    held.clear();
+    held.truncate(held.len() - 2);
     stream.empty::<u8>(GIB + GIB / 2)?;
+    scratch_is_refused_or_kept(&stream, &mut held)?;
     assert_eq!(stream.download(&small)?.wait()?, [1]);
+    Ok(())
+}
+
+/// `held` fills the device.
+fn scratch_is_refused_or_kept(stream: &Stream, held: &mut Vec<Buffer<u8>>) -> Result<()> {
+    // No binding can start at this slice, so it is copied to scratch.
+    const SLICE: Range<usize> = 4..4 + (64 << 20);
+    let source = "
+        @group(0) @binding(0) var<storage, read_write> x: array<vec4u>;
+        @compute @workgroup_size(1) fn main() { x[0].x += 1u; }";
+    let kernel = Kernel::wgsl(source, "main")?;
+    let mut x = stream.zeros::<u8>(SLICE.end)?;
+    let mut launch = || {
+        let slice = x.slice_mut(SLICE)?.cast::<u32>()?;
+        stream.launch(&kernel, Grid::threads(1), (slice,))
+    };
+    let fill_up = |held: &mut Vec<_>| {
+        stream.device().pool().trim();
+        held.extend(std::iter::from_fn(|| stream.empty::<u8>(SLICE.len()).ok()));
+    };
+    kernel.load(stream.device())?;
+    stream.sync()?;
+    fill_up(held);
+    let error = launch().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::OutOfMemory, "{error}");
+
+    // The pool's cache makes room, and a held launch keeps what it was given.
+    held.swap_remove(0);
+    let hold = stream.hold()?;
+    launch()?;
+    fill_up(held);
+    drop(hold);
+    stream.sync()?;
+    held.clear();
+    stream.device().pool().trim();
+    assert_eq!(stream.download(x.slice(4..5)?)?.wait()?, [1]);
     Ok(())
 }
 

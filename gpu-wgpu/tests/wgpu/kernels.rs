@@ -18,6 +18,7 @@ crate::cases![
     a_grid_of_too_many_dispatches_is_refused_with_the_limit,
     more_values_than_wgpu_has_uniforms_keep_their_layouts,
     rewriting_keeps_every_kind_of_statement,
+    overrides_reach_their_own_entry_point_by_name_or_id,
     a_slice_as_large_as_a_binding_may_be_binds_at_an_odd_offset,
 ];
 
@@ -214,6 +215,7 @@ fn count_visits(stream: &Stream, grid: [u32; 3], skip: usize) -> Result<()> {
 fn grids_past_the_cap_keep_their_built_ins_on_every_axis(lab: &Lab) -> Result<()> {
     let stream = lab.stream()?;
     count_visits(&stream, [65_536, 1, 1], 0)?;
+    count_visits(&stream, [65_537, 1, 1], 0)?;
     count_visits(&stream, [1, 70_000, 1], 1)?;
     count_visits(&stream, [1, 1, 131_071], 0)
 }
@@ -228,7 +230,14 @@ fn with_cap(lab: &Lab, cap: u32) -> Result<Stream> {
 
 fn a_split_grid_has_no_gaps_or_overlaps(lab: &Lab) -> Result<()> {
     let stream = with_cap(lab, 3)?;
-    for grid in [[3, 3, 3], [4, 6, 7], [10, 1, 4]] {
+    for grid in [
+        [3, 3, 3],
+        [4, 6, 7],
+        [10, 1, 4],
+        [7, 2, 1],
+        [1, 8, 1],
+        [2, 1, 23],
+    ] {
         count_visits(&stream, grid, 0)?;
     }
     Ok(())
@@ -237,13 +246,15 @@ fn a_split_grid_has_no_gaps_or_overlaps(lab: &Lab) -> Result<()> {
 fn a_grid_of_too_many_dispatches_is_refused_with_the_limit(lab: &Lab) -> Result<()> {
     let stream = lab.stream()?;
     let mut x = stream.zeros::<u32>(1)?;
-    let grid = Grid::groups([1 << 26, u32::MAX, 1]);
+    let grid = Grid::groups([1 << 26, u32::MAX, 2]);
     let error = stream
         .launch(&add_kernel()?, grid, (1u32, &mut x))
         .unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     assert!(error.to_string().contains("the limit is 131072"), "{error}");
-    lab.stream()?.upload(&[1u32]).map(drop)
+    stream.launch(&add_kernel()?, Grid::threads(1), (2u32, &mut x))?;
+    assert_eq!(stream.download(&x)?.wait()?, [2]);
+    Ok(())
 }
 
 fn more_values_than_wgpu_has_uniforms_keep_their_layouts(lab: &Lab) -> Result<()> {
@@ -320,6 +331,22 @@ fn rewriting_keeps_every_kind_of_statement(lab: &Lab) -> Result<()> {
         expected.rotate_right(start);
         assert_eq!(stream.download(&x)?.wait()?, expected);
     }
+    Ok(())
+}
+
+fn overrides_reach_their_own_entry_point_by_name_or_id(lab: &Lab) -> Result<()> {
+    let source = "
+        @id(7) override tens: u32;
+        override ones: u32;
+        override others: u32;
+        @group(0) @binding(0) var<storage, read_write> x: u32;
+        @compute @workgroup_size(1) fn other() { x = others; }
+        @compute @workgroup_size(1) fn main() { x = 10u * tens + ones; }";
+    let values = [("tens", 4.0), ("ones", 2.0), ("others", 9.0)];
+    let (stream, kernel) = (lab.stream()?, Kernel::wgsl_with(source, "main", &values)?);
+    let mut x = stream.zeros::<u32>(1)?;
+    stream.launch(&kernel, Grid::threads(1), (&mut x,))?;
+    assert_eq!(stream.download(&x)?.wait()?, [42]);
     Ok(())
 }
 

@@ -13,7 +13,7 @@ use wgpu::naga::{
     Handle, Literal, MathFunction, Scalar, Span, Statement, TypeInner,
 };
 
-use super::{Member, Plan, handles};
+use super::{GridValue, Member, Plan, handles};
 
 type Value = Handle<Expression>;
 
@@ -163,19 +163,34 @@ impl Rewriter<'_> {
             return Ok(self.add(Expression::Compose { ty, components }));
         }
         let shift = match binding {
-            Some(Binding::BuiltIn(BuiltIn::NumWorkGroups)) => return self.load(Member::Grid),
-            Some(Binding::BuiltIn(BuiltIn::WorkGroupId)) => self.load(Member::FirstGroup)?,
+            Some(Binding::BuiltIn(BuiltIn::NumWorkGroups)) => {
+                return self.load(Member::Grid(GridValue::Whole));
+            }
+            Some(Binding::BuiltIn(BuiltIn::WorkGroupId)) => self.shift_of(value)?,
             Some(Binding::BuiltIn(BuiltIn::GlobalInvocationId)) => {
                 let size = module.entry_points[0].workgroup_size;
                 let components = size.map(|threads| self.number(threads)).into();
                 let ty = self.plan.axes;
                 let size = self.add(Expression::Compose { ty, components });
-                let first = self.load(Member::FirstGroup)?;
-                self.binary(BinaryOperator::Multiply, first, size)
+                let group = self.binary(BinaryOperator::Divide, value, size);
+                let shift = self.shift_of(group)?;
+                self.binary(BinaryOperator::Multiply, shift, size)
             }
             _ => return Ok(value),
         };
         Ok(self.binary(BinaryOperator::Add, value, shift))
+    }
+
+    /// What to add to the dispatch's workgroup `group` to get the grid's.
+    fn shift_of(&mut self, group: Value) -> Result<Value> {
+        let mut shift = self.load(Member::Grid(GridValue::First))?;
+        for (index, per_row) in [(1, GridValue::PerY), (2, GridValue::PerZ)] {
+            let row = self.add(Expression::AccessIndex { base: group, index });
+            let per_row = self.load(Member::Grid(per_row))?;
+            let rows = self.binary(BinaryOperator::Multiply, per_row, row);
+            shift = self.binary(BinaryOperator::Add, shift, rows);
+        }
+        Ok(shift)
     }
 
     /// The length of what the old `pointer` points to, if that is in a storage buffer.

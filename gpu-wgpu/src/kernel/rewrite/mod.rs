@@ -4,14 +4,14 @@ mod function;
 mod handles;
 
 use gpu_core::Result;
-use gpu_wgsl::Program;
 use wgpu::naga::compact::{KeepUnused, compact};
 use wgpu::naga::{
     AddressSpace, GlobalVariable, Handle, MemoryDecorations, Module, ResourceBinding, Scalar, Span,
     StorageAccess, StructMember, Type, TypeInner, VectorSize,
 };
 
-use super::interface::{Interface, Variant};
+use super::interface::{GridValue, Interface, Variant};
+use super::source::Source;
 
 /// What the functions are rewritten to.
 struct Plan<'a> {
@@ -28,8 +28,7 @@ struct Plan<'a> {
 #[derive(Clone, Copy)]
 enum Member {
     Value(usize),
-    FirstGroup,
-    Grid,
+    Grid(GridValue),
     Window(usize),
 }
 
@@ -38,15 +37,15 @@ impl Plan<'_> {
         let values = self.interface.values.len();
         (match member {
             Member::Value(at) => at,
-            Member::FirstGroup => values,
-            Member::Grid => values + 1,
-            Member::Window(at) => values + 2 * usize::from(self.variant.split) + at,
+            Member::Grid(value) => values + value as usize,
+            Member::Window(at) if self.variant.split => values + GridValue::ALL.len() + at,
+            Member::Window(at) => values + at,
         }) as u32
     }
 }
 
-pub fn specialise(program: &Program, interface: &Interface, variant: Variant) -> Result<Module> {
-    let (original, info) = program.naga();
+pub fn specialise(source: &Source, interface: &Interface, variant: Variant) -> Result<Module> {
+    let (original, info) = (&source.module, &source.info);
     let mut module = original.clone();
     for (binding, buffer) in (1..).zip(&interface.buffers) {
         let variable = &mut module.global_variables[buffer.variable];
@@ -84,7 +83,7 @@ fn add_uniform(
         .collect();
     if variant.split {
         let axes = vector(module, VectorSize::Tri);
-        members.extend(interface.grid_offsets().map(|offset| (offset, axes)));
+        members.extend(GridValue::ALL.map(|value| (interface.grid_offset(value), axes)));
     }
     if variant.windowed {
         let window = vector(module, VectorSize::Bi);

@@ -1,0 +1,51 @@
+//! A kernel in the IR of wgpu's own naga.
+//!
+//! It is read from the program's text, so that `gpu-wgsl` and wgpu need not share a release of naga.
+
+use gpu_core::{Error, ErrorKind, Result};
+use gpu_wgsl::Program;
+use wgpu::naga::back::pipeline_constants::process_overrides;
+use wgpu::naga::compact::{KeepUnused, compact};
+use wgpu::naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
+use wgpu::naga::{Module, front};
+
+/// One entry point and what it uses, with the overrides applied.
+#[derive(Debug)]
+pub struct Source {
+    pub module: Module,
+    pub info: ModuleInfo,
+}
+
+impl Source {
+    /// Recurses over the syntax, so it belongs on the compiler's stack.
+    pub fn of(program: &Program) -> Result<Self> {
+        Self::read(program).map_err(|cause| {
+            let text = format_args!("wgpu cannot read kernel `{}`", program.entry());
+            Error::caused_by(ErrorKind::Compile, text, cause)
+        })
+    }
+
+    fn read(program: &Program) -> Result<Self, Box<dyn std::error::Error + Send + Sync>> {
+        let mut module = front::wgsl::parse_str(program.source())?;
+        (module.entry_points).retain(|entry| entry.name == program.entry());
+        compact(&mut module, KeepUnused::No);
+        let info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module)?;
+
+        // naga refuses a value for a constant that has gone with the other entry points.
+        let remains = |key: &str| {
+            module
+                .overrides
+                .iter()
+                .any(|(_, constant)| match constant.id {
+                    Some(id) => key.parse() == Ok(id),
+                    None => constant.name.as_deref() == Some(key),
+                })
+        };
+        let values = program.overrides().iter().filter(|(key, _)| remains(key));
+        let (module, info) = process_overrides(&module, &info, None, &values.cloned().collect())?;
+        Ok(Self {
+            module: module.into_owned(),
+            info: info.into_owned(),
+        })
+    }
+}
