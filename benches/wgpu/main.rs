@@ -104,17 +104,26 @@ fn copies(raw: &Raw, stream: &Stream, bytes: usize) -> Result<()> {
         },
         || stream.write(&data, &mut a).and_then(|()| stream.sync()),
     )?;
+    let fill_and_copy = || {
+        raw.map(&up, MapMode::Write);
+        let view = up.get_mapped_range_mut(..);
+        view.expect("it is mapped").copy_from_slice(&data);
+        up.unmap();
+        raw.copy(&up, &raw_a, 1);
+        raw.wait();
+    };
     compare(
         &format!("{size} from a slice; raw: a staging buffer that it keeps"),
-        || {
-            raw.map(&up, MapMode::Write);
-            let view = up.get_mapped_range_mut(..);
-            view.expect("it is mapped").copy_from_slice(&data);
-            up.unmap();
-            raw.copy(&up, &raw_a, 1);
-            raw.wait();
-        },
+        fill_and_copy,
         || stream.write(&data, &mut a).and_then(|()| stream.sync()),
+    )?;
+    compare(
+        &format!("{size} written to pinned memory and copied; raw: to a `MAP_WRITE` buffer"),
+        fill_and_copy,
+        || {
+            pinned.write()?.copy_from_slice(&data);
+            stream.copy(&pinned, &mut a).and_then(|()| stream.sync())
+        },
     )?;
     let on_the_device = || {
         raw.copy(&raw_a, &raw_b, REPEATS);
@@ -151,6 +160,25 @@ fn copies(raw: &Raw, stream: &Stream, bytes: usize) -> Result<()> {
         },
         || stream.copy(&pinned, &mut a).and_then(|()| stream.sync()),
     )?;
+    let name = format!("{size} from pinned memory; raw: from a buffer in host memory");
+    if let Some(raw) = Raw::with_host_buffers(&raw.device.adapter_info()) {
+        let host = raw.buffer(
+            bytes,
+            Usages::MAP_READ | Usages::COPY_SRC | Usages::COPY_DST,
+        );
+        let to = raw.storage(bytes);
+        raw.queue.write_buffer(&host, 0, &data);
+        let copy = || {
+            raw.copy(&host, &to, 1);
+            raw.wait();
+        };
+        compare(&name, copy, || {
+            stream.copy(&pinned, &mut a).and_then(|()| stream.sync())
+        })?;
+        assert!(bytemuck::cast_slice::<_, u8>(&raw.download(&to)) == data);
+    } else {
+        println!("| {name} | skipped: the adapter lacks `MAPPABLE_PRIMARY_BUFFERS` | | |");
+    }
     assert!(theirs_back == data && ours_back == data && stream.download(&a)?.wait()? == data);
     Ok(())
 }
@@ -159,10 +187,11 @@ fn launch(
     stream: &Stream,
     kernel: &Kernel,
     work: &Workload,
+    grid: Grid,
     x: &Buffer<f32>,
     y: SliceMut<'_, u32>,
 ) -> Result<()> {
-    let (grid, n) = (Grid::groups(work.groups), work.uniform);
+    let n = work.uniform;
     match work.name {
         "saxpy" => stream.launch(kernel, grid, (f32::from_bits(n), x, y.cast::<f32>()?)),
         "histogram" => stream.launch(kernel, grid, (n, x, y)),
@@ -170,8 +199,17 @@ fn launch(
     }
 }
 
-/// Ours writes to a slice that starts `skip` elements into its buffer.
-fn kernel(raw: &Raw, stream: &Stream, name: &str, work: &Workload, skip: usize) -> Result<()> {
+/// Ours writes to a slice that starts `skip` elements into its buffer, and runs `extra` idle
+/// workgroups.
+fn kernel(
+    raw: &Raw,
+    stream: &Stream,
+    name: &str,
+    work: &Workload,
+    skip: usize,
+    extra: u32,
+) -> Result<()> {
+    let grid = Grid::groups([work.groups[0] + extra, work.groups[1], work.groups[2]]);
     let launches = if work.name == "product" { 2 } else { 20 };
     // Raw wgpu's own way past its cap: fold the grid into two axes, and the index back into one.
     let (source, groups) = match work.groups {
@@ -192,7 +230,7 @@ fn kernel(raw: &Raw, stream: &Stream, name: &str, work: &Workload, skip: usize) 
         },
         || {
             (0..launches)
-                .try_for_each(|_| launch(stream, &kernel, work, &x, y.slice_mut(skip..)?))?;
+                .try_for_each(|_| launch(stream, &kernel, work, grid, &x, y.slice_mut(skip..)?))?;
             stream.sync()
         },
     )?;
@@ -237,14 +275,17 @@ fn main() -> Result<()> {
     if wanted("kernels") {
         let all = workload::all(side, product_side);
         all.iter()
-            .try_for_each(|work| kernel(&raw, &stream, work.name, work, 0))?;
+            .try_for_each(|work| kernel(&raw, &stream, work.name, work, 0, 0))?;
         kernel(
             &raw,
             &stream,
             "saxpy into a slice at element 1; raw: at 0",
             &all[0],
             1,
+            0,
         )?;
+        let name = "saxpy over a prime number of workgroups; raw: three fewer";
+        kernel(&raw, &stream, name, &all[0], 0, 3)?;
     }
     Ok(())
 }

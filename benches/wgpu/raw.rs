@@ -1,5 +1,8 @@
 //! The peer: wgpu as a careful program would use it directly, with everything made ahead of time.
 
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+
 use gpulane::wgpu::wgpu::{self, BufferUsages as Usages};
 
 pub struct Raw {
@@ -14,7 +17,30 @@ pub struct Bound {
     pub output: wgpu::Buffer,
 }
 
+fn at_once<F: Future>(future: F) -> F::Output {
+    match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(output) => output,
+        Poll::Pending => unreachable!("wgpu's native futures are ready from the start"),
+    }
+}
+
 impl Raw {
+    /// A second device on `like`'s card, whose `MAP_READ` buffers can be copied from. No other
+    /// buffer of wgpu is sure to lie in the host's memory.
+    pub fn with_host_buffers(like: &wgpu::AdapterInfo) -> Option<Self> {
+        let instance =
+            wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
+        let adapters = at_once(instance.enumerate_adapters(like.backend.into()));
+        let adapter = adapters.iter().find(|it| it.get_info() == *like)?;
+        let descriptor = wgpu::DeviceDescriptor {
+            required_features: wgpu::Features::MAPPABLE_PRIMARY_BUFFERS,
+            required_limits: adapter.limits(),
+            ..Default::default()
+        };
+        let (device, queue) = at_once(adapter.request_device(&descriptor)).ok()?;
+        Some(Self { device, queue })
+    }
+
     pub fn buffer(&self, bytes: usize, usage: Usages) -> wgpu::Buffer {
         self.device.create_buffer(&wgpu::BufferDescriptor {
             label: None,
