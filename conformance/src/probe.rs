@@ -276,6 +276,11 @@ impl Tapped<Box<dyn Stream>> {
 }
 
 impl Stream for Tapped<Box<dyn Stream>> {
+    unsafe fn prepare(&self, op: &Op<'_>) -> Result<()> {
+        // SAFETY: the caller's promises hold for the inner stream, whose memory this is.
+        unsafe { self.inner.prepare(op) }
+    }
+
     unsafe fn submit(&self, op: &Op<'_>, origin: &Origin) -> Result<()> {
         self.tap.pass(Call::Submit)?;
         // SAFETY: the caller's promises hold for the inner stream, whose memory this is.

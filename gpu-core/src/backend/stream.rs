@@ -42,6 +42,20 @@ pub trait Stream: Any + Debug + Send + Sync {
         Ok(begin.and_then(|begin| Some([begin, self.timestamp().ok()?])))
     }
 
+    /// Refuses `op` if it could not run, and obtains what it will need, such as scratch memory.
+    ///
+    /// An error from [`submit`](Self::submit) fails the stream, but one from here only refuses the
+    /// call. This queues nothing and touches none of `op`'s bytes. It may overlap the stream's
+    /// other calls, and `submit` may follow much later, many times, never, or without it.
+    ///
+    /// # Safety
+    ///
+    /// As for `submit`, order and lifetime aside.
+    unsafe fn prepare(&self, op: &Op<'_>) -> Result<()> {
+        let _ = op;
+        Ok(())
+    }
+
     /// An event that completes when all that is queued so far has, its waits included.
     fn record(&self) -> Result<Box<dyn Event>>;
 

@@ -19,7 +19,7 @@ use crate::backend::{self, Capability, Op, Origin, Priority, StreamDescriptor};
 use crate::error::error;
 use crate::memory::slice::View;
 use crate::order::{LaneId, Point, Request, Seen, Use};
-use crate::{Device, Event, Result, Waits};
+use crate::{Device, Error, ErrorKind, Event, Result, Waits};
 
 /// A queue of work on one device. Work takes effect in the order queued, and calls return before it
 /// has run.
@@ -180,8 +180,21 @@ impl Stream {
     /// As for [`Engine::submit`](crate::order::Engine::submit).
     #[inline(always)]
     pub(crate) unsafe fn submit(&self, request: &Request<'_>, ops: &[Op<'_>]) -> Result<Point> {
+        let prepare = || {
+            // SAFETY: the caller vouches for the operations.
+            (ops.iter()).try_for_each(|op| unsafe { self.0.raw.prepare(op) })
+        };
+        prepare().or_else(|error| self.prepare_again(error, &prepare))?;
         // SAFETY: the caller's promise is the same, and `raw` is the stream of the request's lane.
         unsafe { self.device().engine.submit(&*self.0.raw, request, ops) }
+    }
+
+    /// Gives the backend the pool's cache if it lacked memory, and else refuses the call.
+    #[cold]
+    fn prepare_again(&self, error: Error, prepare: &dyn Fn() -> Result<()>) -> Result<()> {
+        let device = self.device();
+        let freed = error.kind() == ErrorKind::OutOfMemory && device.pool().trim() > 0;
+        device.reporting(if freed { prepare() } else { Err(error) })
     }
 
     /// The outcome of a call that has nothing to do.

@@ -23,6 +23,7 @@ pub(crate) struct Checked {
     pub capabilities: Vec<Capability>,
     pub workgroup_memory: u32,
     pub module: Module,
+    #[cfg_attr(not(any(feature = "cuda", feature = "interpreter")), expect(dead_code))]
     pub info: ModuleInfo,
     #[cfg(feature = "interpreter")]
     pub code: std::sync::OnceLock<crate::interpreter::Code>,
