@@ -1,7 +1,8 @@
 //! The backend and its devices.
 
 use std::any::Any;
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use cudarc::driver::sys::CUdevice_attribute::*;
@@ -119,6 +120,26 @@ impl backend::Device for Device {
         Ok(Arc::new(Allocation::pinned(self.context, bytes)?))
     }
 
+    unsafe fn register(&self, bytes: NonNull<[u8]>) -> Result<Arc<dyn Memory>> {
+        // SAFETY: the caller's promise is the same.
+        Ok(Arc::new(unsafe {
+            Allocation::register(self.context, bytes)
+        }?))
+    }
+
+    unsafe fn adopt_memory(&self, address: u64, bytes: usize) -> Result<Arc<dyn Memory>> {
+        Ok(Arc::new(Allocation::adopt(self.context, address, bytes)?))
+    }
+
+    unsafe fn adopt_stream(
+        &self,
+        handle: *mut c_void,
+        _: &StreamDescriptor<'_>,
+    ) -> Result<Box<dyn backend::Stream>> {
+        // SAFETY: the caller's promise is the same.
+        Ok(Box::new(unsafe { Stream::adopt(self.context, handle) }?))
+    }
+
     fn load(&self, kernel: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {
         kernel::load(self.context, kernel)
     }
@@ -165,8 +186,38 @@ fn describe(context: &Context) -> Result<DeviceInfo> {
         Capability::NativeKernels,
         Capability::PeerCopies,
         Capability::PeerWaits,
+        Capability::StridedCopies,
+        Capability::Adoption,
     ];
     info.capabilities.extend(always);
+    // Pinned memory serves every device, which reaches it by the host's address.
+    for (capability, needs) in [
+        (
+            Capability::MappedMemory,
+            [
+                CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING,
+                CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY,
+            ],
+        ),
+        (
+            Capability::HostRegistration,
+            [
+                CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED,
+                CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM,
+            ],
+        ),
+    ] {
+        let has = |context: &Context| {
+            needs
+                .iter()
+                .all(|&need| context.attribute(need).is_ok_and(|value| value != 0))
+        };
+        if Context::all()?.iter().all(has) {
+            info.capabilities.insert(capability);
+        }
+    }
+    const DLPACK_CUDA: i32 = 2;
+    info.dlpack_device = Some((DLPACK_CUDA, device));
     info.capabilities
         .extend(graph::api(driver).map(|_| Capability::Graphs));
     info.capabilities

@@ -3,8 +3,10 @@
 use std::ffi::c_void;
 use std::ptr::{NonNull, null_mut};
 
-use cudarc::driver::sys::{CU_MEMHOSTALLOC_PORTABLE, CUdeviceptr};
-use gpu_core::backend::{HOST_ALIGNMENT, Memory, Region};
+use cudarc::driver::sys::{
+    CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUDA_MEMCPY2D, CUdeviceptr, CUmemorytype,
+};
+use gpu_core::backend::{HOST_ALIGNMENT, Memory, Region, Rows};
 use gpu_core::{Error, Result};
 
 use crate::context::{Context, Handle, foreign};
@@ -14,6 +16,8 @@ use crate::driver::call;
 pub(crate) struct Allocation {
     pub context: &'static Context,
     pub place: Place,
+    /// Whether other code frees it.
+    lent: bool,
 }
 
 /// An address in one kind of memory.
@@ -31,6 +35,7 @@ impl Allocation {
         Ok(Self {
             context,
             place: Place::Device(address),
+            lent: false,
         })
     }
 
@@ -40,12 +45,17 @@ impl Allocation {
         unsafe {
             call!(
                 context.driver,
-                cuMemHostAlloc(&mut address, bytes, CU_MEMHOSTALLOC_PORTABLE)
+                cuMemHostAlloc(
+                    &mut address,
+                    bytes,
+                    CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP
+                )
             )
         }?;
         let allocation = Self {
             context,
             place: Place::Host(Handle(address)),
+            lent: false,
         };
         if !address.addr().is_multiple_of(HOST_ALIGNMENT) {
             return Err(Error::other(
@@ -53,6 +63,14 @@ impl Allocation {
             ));
         }
         Ok(allocation)
+    }
+
+    pub fn lent(context: &'static Context, place: Place) -> Self {
+        Self {
+            context,
+            place,
+            lent: true,
+        }
     }
 
     /// Where `region` starts, and the context that owns it.
@@ -99,10 +117,21 @@ impl Memory for Allocation {
             Place::Host(address) => NonNull::new(address.0.cast()),
         }
     }
+
+    unsafe fn unregister(&self) {
+        if let Place::Host(address) = self.place {
+            // SAFETY: this address was registered, and no work uses it any more.
+            self.context
+                .release(|driver| unsafe { call!(driver, cuMemHostUnregister(address.0)) });
+        }
+    }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
+        if self.lent {
+            return;
+        }
         // SAFETY: the address came from the matching call and is freed once. The driver waits for
         // work that still uses it.
         self.context.release(|driver| unsafe {
@@ -112,4 +141,37 @@ impl Drop for Allocation {
             }
         });
     }
+}
+
+/// The driver's description of an `Op::CopyRows`.
+pub(crate) fn describe_rows(
+    from: &Region<'_>,
+    to: &Region<'_>,
+    rows: &Rows,
+) -> Result<CUDA_MEMCPY2D> {
+    let side = |region| {
+        Allocation::locate(region).map(|(place, _)| match place {
+            Place::Device(address) => (CUmemorytype::CU_MEMORYTYPE_DEVICE, null_mut(), address),
+            Place::Host(address) => (CUmemorytype::CU_MEMORYTYPE_HOST, address.0, 0),
+        })
+    };
+    let (from, to) = (side(from)?, side(to)?);
+    Ok(CUDA_MEMCPY2D {
+        srcXInBytes: 0,
+        srcY: 0,
+        srcMemoryType: from.0,
+        srcHost: from.1,
+        srcDevice: from.2,
+        srcArray: null_mut(),
+        srcPitch: rows.from_pitch,
+        dstXInBytes: 0,
+        dstY: 0,
+        dstMemoryType: to.0,
+        dstHost: to.1,
+        dstDevice: to.2,
+        dstArray: null_mut(),
+        dstPitch: rows.to_pitch,
+        WidthInBytes: rows.width,
+        Height: rows.count,
+    })
 }

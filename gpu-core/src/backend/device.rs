@@ -1,5 +1,7 @@
 use std::any::Any;
+use std::ffi::c_void;
 use std::fmt::Debug;
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::{
@@ -107,6 +109,47 @@ pub trait Device: Any + Debug + Send + Sync {
 
     /// At least `bytes` of host memory that every device of the backend can copy to and from.
     fn allocate_pinned(&self, bytes: usize) -> Result<Arc<dyn Memory>>;
+
+    /// Makes `bytes`, which are not empty and have any alignment, pinned memory where they are.
+    /// Needs [`HostRegistration`](super::Capability::HostRegistration).
+    ///
+    /// After `Unsupported` the core uses a copy in [`allocate_pinned`](Self::allocate_pinned) instead.
+    ///
+    /// # Safety
+    ///
+    /// The bytes are initialised, and serve only as this memory until [`Memory::unregister`].
+    unsafe fn register(&self, bytes: NonNull<[u8]>) -> Result<Arc<dyn Memory>> {
+        let _ = bytes;
+        Err(error!(Unsupported, "this backend registers no host memory"))
+    }
+
+    /// The device memory of other code at `address`, which dropping the result does not free. `bytes`
+    /// is not zero. Needs [`Adoption`](super::Capability::Adoption).
+    ///
+    /// An address that is not device memory is `InvalidArgument`, and another device's `WrongDevice`.
+    ///
+    /// # Safety
+    ///
+    /// If these bytes start and end in the device's memory, all are allocated while work uses them.
+    unsafe fn adopt_memory(&self, address: u64, bytes: usize) -> Result<Arc<dyn Memory>> {
+        let _ = (address, bytes);
+        Err(error!(Unsupported, "this backend adopts no memory"))
+    }
+
+    /// The stream of other code with this handle, which dropping the result does not destroy. Null
+    /// is the driver's default stream. Needs [`Adoption`](super::Capability::Adoption).
+    ///
+    /// # Safety
+    ///
+    /// The stream is alive during each call of the result, its `Drop` aside.
+    unsafe fn adopt_stream(
+        &self,
+        handle: *mut c_void,
+        descriptor: &StreamDescriptor<'_>,
+    ) -> Result<Box<dyn Stream>> {
+        let _ = (handle, descriptor);
+        Err(error!(Unsupported, "this backend adopts no streams"))
+    }
 
     /// Makes a kernel ready to launch, or says why this device cannot run it.
     ///

@@ -17,8 +17,8 @@ pub const HOST_ALIGNMENT: usize = 256;
 pub trait Memory: Any + Debug + Send + Sync {
     /// Where the host sees pinned memory; `None` for device memory.
     ///
-    /// The address is aligned to [`HOST_ALIGNMENT`] and never changes. All its bytes are
-    /// initialised, and can be read and written until the memory is dropped.
+    /// The address never changes, and is aligned to [`HOST_ALIGNMENT`] unless it was registered. All
+    /// its bytes are initialised, and can be read and written until the memory is dropped.
     fn host_pointer(&self) -> Option<NonNull<u8>> {
         None
     }
@@ -27,6 +27,13 @@ pub trait Memory: Any + Debug + Send + Sync {
     fn device_pointer(&self) -> Option<u64> {
         None
     }
+
+    /// Lets go of memory from [`register`](super::Device::register), which is about to be freed.
+    ///
+    /// # Safety
+    ///
+    /// It is called at most once, when no work uses the memory. Afterwards it is only dropped.
+    unsafe fn unregister(&self) {}
 
     /// For checkers: the host is about to touch these bytes of pinned memory. An error stops it.
     fn host_access(&self, bytes: Range<usize>, access: Access) -> Result<()> {
@@ -104,5 +111,54 @@ impl<'a> Region<'a> {
     #[inline]
     pub fn downcast<M: Memory>(&self) -> Option<&'a M> {
         (&**self.memory as &dyn Any).downcast_ref()
+    }
+}
+
+/// Rows of equal width, at a fixed distance in each of two regions. All sizes are in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Rows {
+    /// How many there are.
+    pub count: usize,
+    /// The length of each.
+    pub width: usize,
+    /// From the start of one row of the source to the start of the next. At least `width`.
+    pub from_pitch: usize,
+    /// The same for the destination.
+    pub to_pitch: usize,
+}
+
+impl Rows {
+    /// `count` rows, with the pitch of the source and that of the destination.
+    pub fn new(count: usize, width: usize, [from_pitch, to_pitch]: [usize; 2]) -> Self {
+        Self {
+            count,
+            width,
+            from_pitch,
+            to_pitch,
+        }
+    }
+
+    pub(crate) fn contiguous(bytes: usize) -> Self {
+        Self::new(1, bytes, [bytes; 2])
+    }
+
+    /// Each row of `from`, with its place in `to`.
+    pub fn runs<'a>(
+        self,
+        from: Region<'a>,
+        to: Region<'a>,
+    ) -> impl Iterator<Item = (Region<'a>, Region<'a>)> {
+        let run = move |region: Region<'a>, at| Region {
+            offset: region.offset + at,
+            len: self.width,
+            ..region
+        };
+        (0..self.count).map(move |row| {
+            (
+                run(from, row * self.from_pitch),
+                run(to, row * self.to_pitch),
+            )
+        })
     }
 }

@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use crate::backend::Access;
 use crate::memory::slice::View;
-use crate::{Buffer, NumberType, Result, Scalar, Slice, SliceMut};
+use crate::{Buffer, NumberType, Pinned, PinnedMemory, Result, Scalar, Slice, SliceMut};
 
 /// A Rust type, as a launch checks it.
 #[derive(Clone, Copy)]
@@ -50,6 +50,8 @@ pub(crate) enum Data<'a> {
 pub struct Passed<'a> {
     pub(crate) data: Data<'a>,
     pub(crate) ty: Type,
+    /// Known from the type, so that a launch with no pinned memory pays nothing for it.
+    pub(crate) pinned: bool,
 }
 
 mod sealed {
@@ -84,10 +86,11 @@ mod sealed {
 }
 
 /// One argument of a launch: a [`Scalar`] value, `&` a [`Buffer`] or a [`Slice`] for the kernel to
-/// read, or `&mut` a buffer or a [`SliceMut`] that it may write.
+/// read, or `&mut` a buffer or a [`SliceMut`] that it may write. [`Pinned`] memory and its slices
+/// pass in the same way.
 #[diagnostic::on_unimplemented(
     note = "pass a fixed-width number, `&buffer`, `&mut buffer` or a slice of a buffer",
-    note = "a struct of your own needs `impl Scalar`; `usize` needs a cast; pinned memory needs a `copy` to the device"
+    note = "a struct of your own needs `impl Scalar`; `usize` needs a cast"
 )]
 pub trait Argument: sealed::Argument {}
 
@@ -103,24 +106,37 @@ impl<T: Scalar> sealed::Argument for T {
         Passed {
             data: Data::Value(bytemuck::bytes_of(self)),
             ty: Type::value::<T>(),
+            pinned: false,
         }
     }
 }
 
 macro_rules! buffer_arguments {
-    ($($ty:ty => $access:ident, |$this:ident| $view:expr;)*) => {$(
+    ($pinned:literal: $($ty:ty => $access:ident, |$this:ident| $view:expr;)*) => {$(
         impl<T: Pod> Argument for $ty {}
         impl<T: Pod> sealed::Argument for $ty {
             #[inline(always)]
             fn pass(&self) -> Passed<'_> {
                 let $this = self;
-                Passed { data: Data::Buffer($view, Access::$access), ty: Type::element::<T>() }
+                Passed { data: Data::Buffer($view, Access::$access), ty: Type::element::<T>(), pinned: $pinned }
             }
         }
     )*};
 }
 
 buffer_arguments! {
+    true:
+    &Pinned<T> => Read, |pinned| pinned.view();
+    &mut Pinned<T> => Write, |pinned| pinned.view();
+    Slice<'_, T, PinnedMemory> => Read, |slice| slice.view;
+    &Slice<'_, T, PinnedMemory> => Read, |slice| slice.view;
+    &SliceMut<'_, T, PinnedMemory> => Read, |slice| slice.view;
+    SliceMut<'_, T, PinnedMemory> => Write, |slice| slice.view;
+    &mut SliceMut<'_, T, PinnedMemory> => Write, |slice| slice.view;
+}
+
+buffer_arguments! {
+    false:
     &Buffer<T> => Read, |buffer| buffer.view();
     &mut Buffer<T> => Write, |buffer| buffer.view();
     Slice<'_, T> => Read, |slice| slice.view;

@@ -1,12 +1,13 @@
-//! A hold on one block of the pool, and how it is come by.
+//! A hold on one block, and how it is come by.
 
 use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::block::BlockId;
+use super::block::{Block, BlockId};
 use super::cache::{Claim, PoolId, Space, capacity_for};
+use super::lease::Lease;
 use super::slice::View;
 use crate::backend::{HOST_ALIGNMENT, Memory, Origin, Owner};
 use crate::error::{Bytes, error};
@@ -22,7 +23,11 @@ pub(crate) struct Allocation {
     pub device: Device,
     pub id: BlockId,
     pub memory: Arc<dyn Memory>,
+    /// Where this handle's part of the block starts, and its length.
+    start: usize,
     pub bytes: usize,
+    /// The low bits of the block's address. Only foreign memory has any.
+    pub skew: u8,
     space: Space,
 }
 
@@ -35,33 +40,8 @@ impl Allocation {
         len: usize,
         origin: Origin,
     ) -> Result<Self> {
-        let (element_size, name) = (size_of::<T>(), std::any::type_name::<T>());
-        if element_size == 0 || align_of::<T>() > HOST_ALIGNMENT {
-            return Err(error!(
-                InvalidArgument,
-                "`{name}` cannot be an element: it must have a size, and an alignment of at most {HOST_ALIGNMENT}"
-            ));
-        }
-        let Some(bytes) = len
-            .checked_mul(element_size)
-            .filter(|&bytes| isize::try_from(bytes).is_ok())
-        else {
-            return Err(error!(
-                InvalidArgument,
-                "the size of {len} elements of `{name}` overflows"
-            ));
-        };
-        Self::new(
-            device,
-            lane,
-            Owner {
-                bytes,
-                element_size,
-                location: origin.location,
-            },
-            false,
-        )
-        .inspect(|_| crate::profile::allocated(device, &origin))
+        Self::new(device, lane, extent::<T>(len, origin)?, false)
+            .inspect(|_| crate::profile::allocated(device, &origin))
     }
 
     /// Pinned memory for the library's own use, with any contents.
@@ -122,7 +102,9 @@ impl Allocation {
             device: device.clone(),
             id,
             memory,
+            start: 0,
             bytes: owner.bytes,
+            skew: 0,
             space,
         };
         allocation.memory.admit(&owner)?;
@@ -130,7 +112,7 @@ impl Allocation {
         Ok(allocation)
     }
 
-    /// One more hold on a block that has one.
+    /// One more hold on a block that has one. It is only to keep the block, and knows no `skew`.
     pub fn sharing(engine: &Arc<Engine>, state: &mut State, id: BlockId) -> Self {
         let block = &mut state.memory[id];
         block.holders += 1;
@@ -138,9 +120,46 @@ impl Allocation {
             device: Device::of(engine, block.pool.device),
             id,
             memory: block.memory.clone(),
+            start: 0,
             bytes: block.bytes,
+            skew: 0,
             space: block.pool.space,
         }
+    }
+
+    /// Foreign memory at `address`, which goes back to its owner and never to the pool.
+    pub fn lent(
+        device: &Device,
+        space: Space,
+        memory: Arc<dyn Memory>,
+        address: u64,
+        owner: Owner,
+        lease: Lease,
+    ) -> Self {
+        let pool = PoolId {
+            device: device.index,
+            space,
+        };
+        let id = device
+            .engine
+            .lock()
+            .memory
+            .borrow(pool, &owner, memory.clone(), lease);
+        Self {
+            device: device.clone(),
+            id,
+            memory,
+            start: 0,
+            bytes: owner.bytes,
+            skew: (address % HOST_ALIGNMENT as u64) as u8,
+            space,
+        }
+    }
+
+    /// Makes this the handle of `bytes` of the block, which lie inside its part so far.
+    pub(super) fn narrow(&mut self, bytes: std::ops::Range<usize>) {
+        assert!(self.start <= bytes.start && bytes.end <= self.start + self.bytes);
+        (self.start, self.bytes) = (bytes.start, bytes.len());
     }
 
     #[inline]
@@ -148,24 +167,18 @@ impl Allocation {
         self.space == Space::Pinned
     }
 
-    /// All of the memory.
+    /// All of this handle's part.
     #[inline]
     pub fn view(&self) -> View<'_> {
         View {
             allocation: self,
-            offset: 0,
+            offset: self.start,
             len: self.bytes,
         }
     }
 
     pub fn host_pointer(&self) -> Result<NonNull<u8>> {
-        self.memory.host_pointer().ok_or_else(|| {
-            error!(
-                Other,
-                "the {} backend gave pinned memory with no address",
-                self.device.backend()
-            )
-        })
+        host_pointer(&self.device, &*self.memory)
     }
 
     pub fn set_name(&self, name: &str) {
@@ -179,6 +192,43 @@ impl Allocation {
             .as_deref()
             .map(str::to_owned)
     }
+}
+
+/// What a buffer of `len` elements of `T` is like, if there can be one.
+#[inline]
+pub(crate) fn extent<T>(len: usize, origin: Origin) -> Result<Owner> {
+    let (element_size, name) = (size_of::<T>(), std::any::type_name::<T>());
+    if element_size == 0 || align_of::<T>() > HOST_ALIGNMENT {
+        return Err(error!(
+            InvalidArgument,
+            "`{name}` cannot be an element: it must have a size, and an alignment of at most {HOST_ALIGNMENT}"
+        ));
+    }
+    let Some(bytes) = len
+        .checked_mul(element_size)
+        .filter(|&bytes| isize::try_from(bytes).is_ok())
+    else {
+        return Err(error!(
+            InvalidArgument,
+            "the size of {len} elements of `{name}` overflows"
+        ));
+    };
+    Ok(Owner {
+        bytes,
+        element_size,
+        location: origin.location,
+    })
+}
+
+#[inline]
+pub(super) fn host_pointer(device: &Device, memory: &dyn Memory) -> Result<NonNull<u8>> {
+    memory.host_pointer().ok_or_else(|| {
+        error!(
+            Other,
+            "the {} backend gave pinned memory with no address",
+            device.backend()
+        )
+    })
 }
 
 /// The slow way to a block: look for finished work, ask the driver, and make room.
@@ -283,7 +333,7 @@ fn out_of_memory(device: &Device, claim: &Claim, cause: &Error) -> Error {
 
 impl Engine {
     /// Finds out, without blocking, which of `points` are complete. They are sorted by lane.
-    fn look_for_progress(self: &Arc<Self>, points: &[Point]) {
+    pub(super) fn look_for_progress(self: &Arc<Self>, points: &[Point]) {
         for lane in points.chunk_by(|a, b| a.lane == b.lane) {
             let last = lane[lane.len() - 1];
             let mut state = self.lock();
@@ -316,7 +366,20 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         let engine = &self.device.engine;
         engine.scheduler.checkpoint();
-        engine.lock().memory.release(self.id);
+        let returned = engine.lock().memory.release(self.id);
+        if let Some(block) = returned {
+            self.give_back(*block);
+        }
+    }
+}
+
+impl Allocation {
+    #[cold]
+    fn give_back(&self, block: Block) {
+        if let Some(lease) = block.lease {
+            // SAFETY: the last handle is going, and these are each lane's last uses.
+            unsafe { self.device.engine.return_after(block.inherited, *lease) };
+        }
     }
 }
 

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::cache::{PoolId, Space};
-use crate::backend::{Access, Memory};
+use super::lease::Lease;
+use crate::backend::{Access, Memory, Owner};
 use crate::error::Bytes;
 use crate::order::{History, Point, Streak};
 
@@ -19,6 +20,8 @@ pub(crate) struct Block {
     pub(super) memory: Arc<dyn Memory>,
     pub(super) pool: PoolId,
     pub(super) capacity: usize,
+    /// Set for foreign memory, which serves one buffer and is in no pool's figures.
+    pub(super) lease: Option<Box<Lease>>,
     /// The last uses by earlier buffers. They are waited for, but are never a race.
     pub inherited: SmallVec<[Point; 2]>,
 
@@ -39,6 +42,33 @@ pub(crate) struct Block {
 }
 
 impl Block {
+    pub(super) fn new(memory: Arc<dyn Memory>, pool: PoolId, capacity: usize) -> Self {
+        Self {
+            memory,
+            pool,
+            capacity,
+            lease: None,
+            inherited: SmallVec::new(),
+            holders: 0,
+            bytes: 0,
+            element_size: 1,
+            name: None,
+            location: Location::caller(),
+            staging: false,
+            history: History::default(),
+            streak: Streak::default(),
+            eager_marks: 0,
+        }
+    }
+
+    /// Starts to serve a new buffer, which has one handle.
+    #[inline]
+    pub(super) fn serve(&mut self, owner: &Owner, staging: bool) {
+        (self.holders, self.bytes, self.element_size) = (1, owner.bytes, owner.element_size);
+        (self.name, self.location, self.staging) = (None, owner.location, staging);
+        self.history.reset(owner.bytes);
+    }
+
     #[inline]
     pub fn is_pinned(&self) -> bool {
         self.pool.space == Space::Pinned

@@ -21,12 +21,8 @@ impl<T: Pod> Buffer<T> {
     #[track_caller]
     #[inline]
     pub(crate) fn new(stream: &Stream, len: usize) -> Result<Self> {
-        let allocation =
-            Allocation::of::<T>(stream.device(), Some(stream.0.lane), len, Origin::caller())?;
-        Ok(Self {
-            allocation,
-            element: PhantomData,
-        })
+        Allocation::of::<T>(stream.device(), Some(stream.0.lane), len, Origin::caller())
+            .map(Self::owning)
     }
 }
 
@@ -34,6 +30,14 @@ impl<T: Pod> Buffer<T> {
 macro_rules! owned_memory {
     ($owner:ident, $memory:ty) => {
         impl<T: Pod> $owner<T> {
+            #[inline]
+            pub(crate) fn owning(allocation: Allocation) -> Self {
+                Self {
+                    allocation,
+                    element: PhantomData,
+                }
+            }
+
             #[inline]
             pub(crate) fn view(&self) -> $crate::memory::slice::View<'_> {
                 self.allocation.view()
@@ -91,6 +95,31 @@ macro_rules! owned_memory {
                 ranges: [std::ops::Range<usize>; N],
             ) -> Result<[$crate::SliceMut<'_, T, $memory>; N]> {
                 $crate::SliceMut::new(self.view()).into_disjoint(ranges)
+            }
+
+            /// Keeps the elements before `at`, and returns the rest as an owner of their own.
+            ///
+            /// Nothing is copied. The parts never conflict with each other, and each can go to
+            /// another thread. They share one name, and the memory is reused when all are gone.
+            pub fn split_off(&mut self, at: usize) -> Result<Self> {
+                let tail = self.slice(at..)?.view.region().range();
+                let mut rest = self.allocation.clone();
+                self.allocation.narrow(self.view().offset..tail.start);
+                rest.narrow(tail);
+                Ok(Self::owning(rest))
+            }
+
+            /// Keeps only the elements `range`. The others' memory stays with it until it is dropped.
+            pub fn into_part(mut self, range: impl std::ops::RangeBounds<usize>) -> Result<Self> {
+                let part = self.slice(range)?.view.region().range();
+                self.allocation.narrow(part);
+                Ok(self)
+            }
+
+            /// The same bytes as elements of `U`, if they make whole, aligned ones.
+            pub fn into_cast<U: Pod>(self) -> Result<$owner<U>> {
+                self.slice(..)?.cast::<U>()?;
+                Ok($owner::owning(self.allocation))
             }
         }
 

@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Index, IndexMut, RangeInclusive};
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::block::{Block, BlockId, BufferInfo};
+use super::lease::{Lease, Returns};
 use crate::backend::{Memory, Owner};
-use crate::order::{History, LaneId, Point, State, Streak};
+use crate::order::{LaneId, Point, State};
 
 /// How many of a size's newest blocks, and of its oldest, an allocation looks at. The newest are
 /// likeliest to be of the same stream, and the oldest to be complete.
@@ -60,6 +59,7 @@ pub(crate) struct Caches {
     blocks: Vec<Option<Block>>,
     vacant: Vec<BlockId>,
     caches: Box<[[Cache; 2]]>,
+    pub(super) returns: Returns,
 }
 
 /// A buffer that wants a block.
@@ -93,6 +93,7 @@ impl Caches {
             blocks: Vec::new(),
             vacant: Vec::new(),
             caches: (0..devices).map(|_| Default::default()).collect(),
+            returns: Returns::default(),
         }
     }
 
@@ -121,70 +122,71 @@ impl Caches {
         reserved.is_some()
     }
 
-    /// Adds a block of reserved memory, held by `claim`.
-    pub(super) fn insert(&mut self, claim: &Claim, memory: Arc<dyn Memory>) -> BlockId {
+    fn add(&mut self, block: Block) -> BlockId {
         let id = self.vacant.pop().unwrap_or_else(|| {
             self.blocks.push(None);
             BlockId(self.blocks.len() - 1)
         });
-        self.blocks[id.0] = Some(Block {
-            memory,
-            pool: claim.pool,
-            capacity: claim.capacity,
-            inherited: SmallVec::new(),
-            holders: 0,
-            bytes: 0,
-            element_size: 1,
-            name: None,
-            location: claim.owner.location,
-            staging: false,
-            history: History::default(),
-            streak: Streak::default(),
-            eager_marks: 0,
-        });
+        self.blocks[id.0] = Some(block);
+        id
+    }
+
+    fn remove(&mut self, id: BlockId) -> Option<Box<Block>> {
+        self.vacant.push(id);
+        self.blocks[id.0].take().map(Box::new)
+    }
+
+    /// Adds a block of reserved memory, held by `claim`.
+    pub(super) fn insert(&mut self, claim: &Claim, memory: Arc<dyn Memory>) -> BlockId {
+        let id = self.add(Block::new(memory, claim.pool, claim.capacity));
         self.cache(claim.pool).stats.misses += 1;
         self.assign(id, claim);
         id
     }
 
+    /// Adds a block of foreign memory, with one holder.
+    pub(super) fn borrow(
+        &mut self,
+        pool: PoolId,
+        owner: &Owner,
+        memory: Arc<dyn Memory>,
+        lease: Lease,
+    ) -> BlockId {
+        let mut block = Block::new(memory, pool, owner.bytes);
+        block.lease = Some(Box::new(lease));
+        block.serve(owner, false);
+        self.add(block)
+    }
+
     #[inline]
     fn assign(&mut self, id: BlockId, claim: &Claim) {
-        let Owner {
-            bytes,
-            element_size,
-            location,
-        } = claim.owner;
-        let block = &mut self[id];
-        (
-            block.holders,
-            block.bytes,
-            block.element_size,
-            block.location,
-        ) = (1, bytes, element_size, location);
-        (block.name, block.staging) = (None, claim.staging);
-        block.history.reset(bytes);
+        self[id].serve(&claim.owner, claim.staging);
         let stats = &mut self.cache(claim.pool).stats;
         stats.buffers += 1;
-        stats.in_use += bytes;
+        stats.in_use += claim.owner.bytes;
         stats.peak_in_use = stats.peak_in_use.max(stats.in_use);
     }
 
-    /// Lets go of one hold on a block. The last one puts it in the cache.
+    /// Lets go of one hold on a block. The last one puts it in the cache, or gets it if it is foreign.
     #[inline]
-    pub(super) fn release(&mut self, id: BlockId) {
+    pub(super) fn release(&mut self, id: BlockId) -> Option<Box<Block>> {
         let block = &mut self[id];
         block.holders -= 1;
         if block.holders > 0 {
-            return;
+            return None;
         }
         block.end_streak();
         block.history.last_uses(&mut block.inherited);
+        if block.lease.is_some() {
+            return self.remove(id);
+        }
         let (pool, bytes, capacity) = (block.pool, block.bytes, block.capacity);
         let cache = self.cache(pool);
         cache.stats.buffers -= 1;
         cache.stats.in_use -= bytes;
         cache.stats.cached += capacity;
         cache.free.entry(capacity).or_default().push_back(id);
+        None
     }
 
     pub fn live_buffers(&self, device: usize) -> Vec<BufferInfo> {
@@ -300,8 +302,7 @@ impl State {
                 let idle = self.can_take(id, None);
                 if idle {
                     freed += capacity;
-                    self.memory.vacant.push(id);
-                    let block = self.memory.blocks[id.0].take();
+                    let block = self.memory.remove(id);
                     self.discard(block);
                 }
                 !idle

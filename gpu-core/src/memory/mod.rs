@@ -4,9 +4,11 @@ pub(crate) mod allocation;
 pub(crate) mod block;
 mod buffer;
 pub(crate) mod cache;
+pub(crate) mod lease;
 pub(crate) mod memcpy;
 mod pinned;
 mod pool;
+mod registered;
 pub(crate) mod slice;
 
 pub use block::BufferInfo;

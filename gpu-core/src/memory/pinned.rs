@@ -14,7 +14,8 @@ use crate::backend::{Access, Origin};
 use crate::order::{Completion, Loan};
 use crate::{Device, PinnedMemory, Result, Slice, SliceMut};
 
-/// Elements in page-locked host memory, which copy at full speed and overlap with kernels.
+/// Elements in page-locked host memory, which copy at full speed and overlap with kernels. A kernel
+/// can also take them as an argument, and then reaches them across the bus.
 ///
 /// The host reaches them through [`read`](Self::read) and [`write`](Self::write), which wait for the
 /// queued work that conflicts. It may be dropped at any time.
@@ -31,10 +32,7 @@ impl<T: Pod> Pinned<T> {
         let allocation = Allocation::of::<T>(device, None, len, Origin::caller())?;
         // SAFETY: the pool hands out pinned memory only when all work that used it is complete.
         unsafe { allocation.view().host_mut::<u8>() }?.fill(0);
-        Ok(Self {
-            allocation,
-            element: PhantomData,
-        })
+        Ok(Self::owning(allocation))
     }
 
     /// Waits for the queued work that writes this memory, and lends its elements.

@@ -37,9 +37,11 @@ pub(crate) struct SharedView {
 
 impl SharedView {
     pub fn view(&self) -> View<'_> {
-        self.allocation
-            .view()
-            .part(self.range.start, self.range.len())
+        View {
+            allocation: &self.allocation,
+            offset: self.range.start,
+            len: self.range.len(),
+        }
     }
 }
 
@@ -53,6 +55,12 @@ impl<'a> View<'a> {
             len,
             ..self
         }
+    }
+
+    /// A number that is a multiple of a power of two only if the offset and the address both are.
+    #[inline]
+    pub fn phase(self) -> usize {
+        self.offset | usize::from(self.allocation.skew)
     }
 
     #[inline]
@@ -145,7 +153,7 @@ impl<'a> View<'a> {
         if size == 0
             || align > crate::backend::HOST_ALIGNMENT
             || !self.len.is_multiple_of(size)
-            || !self.offset.is_multiple_of(align)
+            || !self.phase().is_multiple_of(align)
         {
             return Err(error!(
                 InvalidArgument,

@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use crate::backend::{Access, Capability, Op, Origin, Region, StreamDescriptor};
+use crate::backend::{Access, Capability, Op, Origin, Region, Rows, StreamDescriptor};
 use crate::error::error;
 use crate::memory::allocation::Allocation;
 use crate::memory::memcpy;
@@ -11,7 +11,7 @@ use crate::order::{Point, Request, Use};
 use crate::{AsSlice, AsSliceMut, Device, Result, Stream};
 
 /// A copy of this many bytes takes far longer than an event does.
-const LONG_COPY: usize = 512 << 10;
+pub(super) const LONG_COPY: usize = 512 << 10;
 
 /// The pinned memory through which one copy crosses between devices that cannot reach each other.
 const BRIDGE_BYTES: usize = 16 << 20;
@@ -33,7 +33,28 @@ impl Stream {
         self.copy_bytes(from.view, to.view, Origin::caller())
     }
 
-    fn copy_bytes(&self, from: View<'_>, to: View<'_>, origin: Origin) -> Result<()> {
+    #[inline]
+    pub(super) fn copy_bytes(&self, from: View<'_>, to: View<'_>, origin: Origin) -> Result<()> {
+        let route = self.route(from, to)?;
+        if from.len == 0 {
+            return self.skip();
+        }
+        let uses = [from.using(Access::Read), to.using(Access::Write)];
+        let rows = Rows::contiguous(from.len);
+        match route {
+            Route::Host => self.copy_on_host(from, to, rows, &uses, origin),
+            Route::Bridge => self.copy_through_host(from, to, rows, &uses, origin),
+            Route::Local | Route::Peer => {
+                // SAFETY: the regions have equal, non-zero lengths, and this device reaches both.
+                // `to` was borrowed mutably, so they do not overlap.
+                unsafe { self.submit_copy("copy", origin, &uses, from, to) }.map(drop)
+            }
+        }
+    }
+
+    /// How this stream can copy `from` to `to`, if it can.
+    #[inline]
+    pub(super) fn route(&self, from: View<'_>, to: View<'_>) -> Result<Route> {
         let device = self.device();
         device.check_family(&from.allocation.device, "the source")?;
         device.check_family(&to.allocation.device, "the destination")?;
@@ -47,27 +68,13 @@ impl Stream {
             .count();
         if remote == buffers().count() {
             buffers().try_for_each(|view| self.check_local(&view, "copy"))?;
-        }
-        if from.len == 0 {
-            return self.skip();
-        }
-
-        let uses = [from.using(Access::Read), to.using(Access::Write)];
-        if buffers().count() == 0 {
-            let (from, to) = (from.share(), to.share());
-            self.on_host_repeatably("copy", origin, &uses, move |_| {
-                // SAFETY: the gate's uses keep all other work and guards off these bytes until it
-                // ends, and a source never overlaps a destination that was borrowed mutably.
-                let (from, to) = unsafe { (from.view().host()?, to.view().host_mut()?) };
-                memcpy::copy(from, to);
-                Ok(())
-            })
-        } else if remote > 0 && !device.supports(Capability::PeerCopies) {
-            self.copy_through_host(from, to, &uses, origin)
+            Ok(Route::Host)
+        } else if remote == 0 {
+            Ok(Route::Local)
+        } else if device.supports(Capability::PeerCopies) {
+            Ok(Route::Peer)
         } else {
-            // SAFETY: the checks above leave two regions of equal, non-zero length, which this
-            // device can reach. `to` was borrowed mutably, so they do not overlap.
-            unsafe { self.submit_copy("copy", origin, &uses, from, to) }.map(drop)
+            Ok(Route::Bridge)
         }
     }
 
@@ -98,14 +105,43 @@ impl Stream {
         }
     }
 
-    fn copy_through_host(
+    #[inline(never)]
+    pub(super) fn copy_on_host(
         &self,
         from: View<'_>,
         to: View<'_>,
+        rows: Rows,
         uses: &[Use],
         origin: Origin,
     ) -> Result<()> {
-        let bridge = Allocation::staging(self.device(), from.len.min(BRIDGE_BYTES), origin)?;
+        let (from, to) = (from.share(), to.share());
+        self.on_host_repeatably("copy", origin, uses, move |_| {
+            for row in 0..rows.count {
+                let from = from.view().part(row * rows.from_pitch, rows.width);
+                let to = to.view().part(row * rows.to_pitch, rows.width);
+                // SAFETY: the gate's uses keep all other work and guards off these bytes until it
+                // ends, and a source never overlaps a destination that was borrowed mutably.
+                let (from, to) = unsafe { (from.host()?, to.host_mut()?) };
+                memcpy::copy(from, to);
+            }
+            Ok(())
+        })
+    }
+
+    #[inline(never)]
+    pub(super) fn copy_through_host(
+        &self,
+        from: View<'_>,
+        to: View<'_>,
+        rows: Rows,
+        uses: &[Use],
+        origin: Origin,
+    ) -> Result<()> {
+        let bridge = Allocation::staging(
+            self.device(),
+            (rows.count * rows.width).min(BRIDGE_BYTES),
+            origin,
+        )?;
         let (from, to) = (from.share(), to.share());
         self.on_host_repeatably("copy", origin, uses, move |_| {
             let (from, to, bridge) = (from.view(), to.view(), bridge.view());
@@ -113,19 +149,47 @@ impl Stream {
                 SideStream::new(&from.allocation.device, origin)?,
                 SideStream::new(&to.allocation.device, origin)?,
             );
-            for at in (0..from.len).step_by(bridge.len) {
-                let len = bridge.len.min(from.len - at);
-                let bridge = bridge.part(0, len).region();
+            // Long rows cross in pieces, and short ones many at a time.
+            let (piece, mut batch) = (rows.width.min(bridge.len), Vec::new());
+            let pieces = (0..rows.count)
+                .flat_map(|row| (0..rows.width).step_by(piece).map(move |at| (row, at)));
+            let mut pieces = pieces.peekable();
+            while pieces.peek().is_some() {
+                batch.clear();
+                batch.extend(
+                    (0..bridge.len / piece)
+                        .zip(&mut pieces)
+                        .map(|(slot, (row, at))| {
+                            let len = piece.min(rows.width - at);
+                            [
+                                from.part(row * rows.from_pitch + at, len).region(),
+                                bridge.part(slot * piece, len).region(),
+                                to.part(row * rows.to_pitch + at, len).region(),
+                            ]
+                        }),
+                );
                 // SAFETY: each copy is between a stream's own device and pinned memory. The gate's
-                // uses cover `from` and `to`, and the bridge is this job's alone.
+                // uses cover the rows, and the bridge is this job's alone.
                 unsafe {
-                    down.copy(from.part(at, len).region(), bridge)?;
-                    up.copy(bridge, to.part(at, len).region())?;
+                    down.copy_all(batch.iter().map(|&[from, slot, _]| (from, slot)))?;
+                    up.copy_all(batch.iter().map(|&[_, slot, to]| (slot, to)))?;
                 }
             }
             Ok(())
         })
     }
+}
+
+/// Who moves the bytes of a copy.
+pub(super) enum Route {
+    /// The host, since both ends are pinned memory.
+    Host,
+    /// The stream's device, within its own memory or to or from pinned memory.
+    Local,
+    /// The stream's device, to or from another.
+    Peer,
+    /// Both devices, through pinned memory.
+    Bridge,
 }
 
 /// A backend stream outside the tracker, on which a host job copies while its lane stands still.
@@ -155,17 +219,25 @@ impl<'a> SideStream<'a> {
     ///
     /// The regions make a valid [`Op::Copy`] for the device, and nothing else uses them meanwhile.
     pub unsafe fn copy(&self, from: Region<'_>, to: Region<'_>) -> Result<()> {
-        // SAFETY: the caller vouches for the regions, and they are borrowed until the copy has ended.
-        let submitted = unsafe {
-            crate::profile::submit_aside(
-                self.device,
-                &*self.raw,
-                &Op::Copy { from, to },
-                &self.origin,
-            )
-        };
-        self.device
-            .reporting(submitted.and_then(|()| self.raw.record()?.wait()))
+        // SAFETY: this is what the caller promises.
+        unsafe { self.copy_all([(from, to)].into_iter()) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`copy`](Self::copy), for each pair.
+    unsafe fn copy_all<'r>(
+        &self,
+        mut pairs: impl Iterator<Item = (Region<'r>, Region<'r>)>,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the regions, and they are borrowed until the copies have ended.
+        let submitted = pairs.try_for_each(|(from, to)| unsafe {
+            let op = Op::Copy { from, to };
+            crate::profile::submit_aside(self.device, &*self.raw, &op, &self.origin)
+        });
+        // Those before a refused one are still running.
+        let ended = self.raw.record().and_then(|event| event.wait());
+        self.device.reporting(submitted.and(ended))
     }
 }
 

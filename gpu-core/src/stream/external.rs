@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
-use crate::backend::{self, Arg, Blocked, Origin, Region};
+use crate::backend::{self, Arg, Blocked, Capability, Origin, Region};
 use crate::error::error;
 use crate::kernel::argument::{Data, Passed};
 use crate::lock::lock;
@@ -71,7 +71,17 @@ impl Stream {
                     passed.ty.name
                 ));
             };
-            self.check_local(&view, "external code")?;
+            let device = self.device();
+            if !passed.pinned {
+                self.check_local(&view, "external code")?;
+            } else if device.supports(Capability::MappedMemory) {
+                device.check_family(&view.allocation.device, "the pinned memory")?;
+            } else {
+                return Err(error!(
+                    Unsupported,
+                    "{device} cannot map pinned memory for external code; `copy` it to a buffer first"
+                ));
+            }
             args.push(Arg::Buffer(view.region(), access));
             uses.push(view.using(access));
         }

@@ -44,6 +44,7 @@ checked_functions! {
 
     fn cuStreamCreateWithPriority(*mut CUstream, c_uint, c_int);
     fn cuStreamDestroy_v2(CUstream);
+    fn cuStreamGetCtx(CUstream, *mut CUcontext);
     fn cuStreamWaitEvent(CUstream, CUevent, c_uint);
 
     fn cuEventCreate(*mut CUevent, c_uint);
@@ -56,10 +57,13 @@ checked_functions! {
     fn cuMemFree_v2(CUdeviceptr);
     fn cuMemHostAlloc(*mut *mut c_void, usize, c_uint);
     fn cuMemFreeHost(*mut c_void);
+    fn cuMemHostRegister_v2(*mut c_void, usize, c_uint);
+    fn cuMemHostUnregister(*mut c_void);
     fn cuPointerGetAttributes(c_uint, *mut CUpointer_attribute, *mut *mut c_void, CUdeviceptr);
     fn cuMemcpyHtoDAsync_v2(CUdeviceptr, *const c_void, usize, CUstream);
     fn cuMemcpyDtoHAsync_v2(*mut c_void, CUdeviceptr, usize, CUstream);
     fn cuMemcpyDtoDAsync_v2(CUdeviceptr, CUdeviceptr, usize, CUstream);
+    fn cuMemcpy2DAsync_v2(*const sys::CUDA_MEMCPY2D, CUstream);
     fn cuMemcpyPeerAsync(CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, usize, CUstream);
     fn cuMemsetD8Async(CUdeviceptr, u8, usize, CUstream);
     fn cuMemsetD16Async(CUdeviceptr, u16, usize, CUstream);

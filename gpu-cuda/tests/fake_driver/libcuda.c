@@ -7,11 +7,11 @@
 #include <string.h>
 #include <time.h>
 
-enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, DEINITIALIZED = 4, NOT_FOUND = 500, NOT_READY = 600, LAUNCH_FAILED = 719 };
-enum { DEVICES = 2, HOST = -1, CAPACITY = 1 << 30, DISABLE_TIMING = 2, NON_BLOCKING = 1, PORTABLE = 1 };
+enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, DEINITIALIZED = 4, NOT_FOUND = 500, NOT_READY = 600, ALREADY_REGISTERED = 712, LAUNCH_FAILED = 719 };
+enum { DEVICES = 2, HOST = -1, CAPACITY = 1 << 30, DISABLE_TIMING = 2, NON_BLOCKING = 1, PORTABLE = 1, MAX_PITCH = 1 << 20 };
 
 typedef struct { int device, retained, peers; } Context;
-typedef struct Block { struct Block *next; char *start; size_t size; int device; } Block;
+typedef struct Block { struct Block *next; char *start; size_t size; int device, registered; } Block;
 typedef struct { Context *context; } Module;
 typedef struct { Context *context; int faults; } Function;
 typedef struct Stream { struct Stream *next; Context *context; struct Op *first, *last; size_t queued, done; } Stream;
@@ -27,7 +27,8 @@ typedef struct Op {
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static Context contexts[DEVICES] = {{.device = 0}, {.device = 1}};
 static Block *blocks;
-static Stream *streams;
+static Stream legacy[DEVICES] = {{.next = &legacy[1], .context = &contexts[0]}, {.context = &contexts[1]}};
+static Stream *streams = legacy;
 static int sticky, shut_down, live_streams, last_priority;
 static _Thread_local Context *stack[16];
 static _Thread_local int depth;
@@ -49,6 +50,9 @@ static void unlock(int *unused) { (void)unused; pthread_mutex_unlock(&mutex); }
 #define NEEDS_CONTEXT if (!current()) return 201
 #define IN_CONTEXT CALL; require(current() != NULL, "no context is current"); if (sticky) return sticky
 #define ON(object) IN_CONTEXT; require((object)->context == current(), "another device's context is current")
+#define ON_STREAM IN_CONTEXT; stream = named(stream); require(stream->context == current(), "a stream that is gone, or another device's")
+
+static Stream *named(Stream *stream) { return (uintptr_t)stream == 1 ? &legacy[current()->device] : stream; }
 
 static Block *block_at(const void *address) {
     for (Block *block = blocks; block; block = block->next)
@@ -152,10 +156,11 @@ int cuStreamCreateWithPriority(Stream **stream, unsigned flags, int priority) {
     return 0;
 }
 // Its work still runs and its events still refer to it, so it is never freed.
-int cuStreamDestroy_v2(Stream *stream) { ON(stream); stream->context = NULL; live_streams--; return 0; }
+int cuStreamDestroy_v2(Stream *stream) { ON_STREAM; stream->context = NULL; live_streams--; return 0; }
+int cuStreamGetCtx(Stream *stream, Context **context) { IN_CONTEXT; *context = named(stream)->context; return 0; }
 int cuStreamWaitEvent(Stream *stream, Event *event, unsigned flags) {
     NEEDS_CONTEXT;
-    ON(stream);
+    ON_STREAM;
     require(event->stream && !flags, "a wait for an event that was never recorded");
     return push(stream, (Op){.kind = WAIT, .from = event->stream, .size = event->count});
 }
@@ -169,7 +174,7 @@ int cuEventCreate(Event **event, unsigned flags) {
 int cuEventDestroy_v2(Event *event) { ON(event); free(event); return 0; }
 int cuEventRecord(Event *event, Stream *stream) {
     NEEDS_CONTEXT;
-    ON(stream);
+    ON_STREAM;
     require(event->context == stream->context, "an event is recorded on another device");
     // The last recording's stamp may still be queued, so its time is not reused.
     if (event->timed) push(stream, (Op){.kind = STAMP, .to = event->time = malloc(sizeof(double))});
@@ -191,42 +196,56 @@ int cuEventElapsedTime_v2(float *milliseconds, Event *start, Event *end) {
 static int allocate(void **address, size_t size, int device) {
     require(size > 0, "an allocation of no bytes");
     if (size > CAPACITY || posix_memalign(address, 256, size)) return OUT_OF_MEMORY;
-    Block block = {blocks, memset(*address, 0xcd, size), size, device};
+    Block block = {blocks, memset(*address, 0xcd, size), size, device, 0};
     blocks = memcpy(malloc(sizeof block), &block, sizeof block);
     return 0;
 }
 // Like the real one, it first waits for all work.
-static int release(void *address, int device) {
+static int release(void *address, int device, int registered) {
     for (Stream *stream = streams; stream; stream = stream->next)
         while (stream->first) step(stream);
     Block **link = &blocks;
     while (*link && (*link)->start != address) link = &(*link)->next;
     Block *block = *link;
-    require(block && block->device == device, "a free of what was not allocated there");
+    require(block && block->device == device && block->registered == registered, "a free of what was not allocated there");
     *link = block->next;
     free(block);
-    free(address);
+    if (!registered) free(address);
     return 0;
 }
 int cuMemAlloc_v2(void **address, size_t size) { IN_CONTEXT; return allocate(address, size, current()->device); }
-int cuMemFree_v2(void *address) { IN_CONTEXT; return release(address, current()->device); }
+int cuMemFree_v2(void *address) { IN_CONTEXT; return release(address, current()->device, 0); }
 int cuMemHostAlloc(void **address, size_t size, unsigned flags) {
     IN_CONTEXT;
     require(flags & PORTABLE, "pinned memory that only one device can use");
     return allocate(address, size, HOST);
 }
-int cuMemFreeHost(void *address) { IN_CONTEXT; return release(address, HOST); }
+int cuMemFreeHost(void *address) { IN_CONTEXT; return release(address, HOST, 0); }
+int cuMemHostRegister_v2(char *start, size_t size, unsigned flags) {
+    IN_CONTEXT;
+    require(size && flags & PORTABLE, "registered memory that is empty, or that only one device can use");
+    if (setting("FAKE_CUDA_REGISTER", 0)) return setting("FAKE_CUDA_REGISTER", 0);
+    for (Block *other = blocks; other; other = other->next)
+        if (start < other->start + other->size && other->start < start + size) return ALREADY_REGISTERED;
+    Block block = {blocks, start, size, HOST, 1};
+    blocks = memcpy(malloc(sizeof block), &block, sizeof block);
+    return 0;
+}
+int cuMemHostUnregister(void *address) { IN_CONTEXT; return release(address, HOST, 1); }
 int cuPointerGetAttributes(unsigned count, int *attributes, unsigned **values, void *address) {
     IN_CONTEXT;
-    require(count == 1 && *attributes == 2, "only the memory type is known");
+    enum { MEMORY_TYPE = 2, DEVICE_ORDINAL = 9 };
     Block *block = block_at(address);
-    **values = !block ? 0 : block->device == HOST ? 1 : 2;
+    for (unsigned at = 0; at < count; at++) {
+        require(attributes[at] == MEMORY_TYPE || attributes[at] == DEVICE_ORDINAL, "an unknown attribute of a pointer");
+        *values[at] = !block ? 0 : attributes[at] == DEVICE_ORDINAL ? block->device : block->device == HOST ? 1 : 2;
+    }
     return 0;
 }
 
 int cuMemcpyHtoDAsync_v2(void *to, void *from, size_t size, Stream *stream) {
     NEEDS_CONTEXT;
-    ON(stream);
+    ON_STREAM;
     owns(current()->device, to, size);
     // Pageable memory is read now, and pinned memory in its turn.
     void *staged = block_at(from) ? NULL : memcpy(malloc(size), from, size);
@@ -237,12 +256,24 @@ static int copy(Stream *stream, int target, void *to, int source, void *from, si
     owns(source, from, size);
     return push(stream, (Op){.kind = COPY, .to = to, .from = from, .size = size});
 }
-int cuMemcpyDtoHAsync_v2(void *to, void *from, size_t size, Stream *stream) { NEEDS_CONTEXT; ON(stream); return copy(stream, HOST, to, current()->device, from, size); }
-int cuMemcpyDtoDAsync_v2(void *to, void *from, size_t size, Stream *stream) { ON(stream); return copy(stream, current()->device, to, current()->device, from, size); }
-int cuMemcpyPeerAsync(void *to, Context *target, void *from, Context *source, size_t size, Stream *stream) { ON(stream); return copy(stream, target->device, to, source->device, from, size); }
+int cuMemcpyDtoHAsync_v2(void *to, void *from, size_t size, Stream *stream) { NEEDS_CONTEXT; ON_STREAM; return copy(stream, HOST, to, current()->device, from, size); }
+int cuMemcpyDtoDAsync_v2(void *to, void *from, size_t size, Stream *stream) { ON_STREAM; return copy(stream, current()->device, to, current()->device, from, size); }
+int cuMemcpyPeerAsync(void *to, Context *target, void *from, Context *source, size_t size, Stream *stream) { ON_STREAM; return copy(stream, target->device, to, source->device, from, size); }
+typedef struct { size_t x, y; int type; char *host, *device; void *array; size_t pitch; } Side;
+typedef struct { Side from, to; size_t width, height; } Rows;
+int cuMemcpy2DAsync_v2(const Rows *rows, Stream *stream) {
+    ON_STREAM;
+    const Side *from = &rows->from, *to = &rows->to;
+    require(!(from->x | from->y | to->x | to->y) && rows->width <= from->pitch && rows->width <= to->pitch, "rows that overlap");
+    if (from->pitch > MAX_PITCH || to->pitch > MAX_PITCH) return INVALID_VALUE;
+    for (size_t row = 0; row < rows->height; row++)
+        copy(stream, to->type == 1 ? HOST : current()->device, (to->type == 1 ? to->host : to->device) + row * to->pitch,
+             from->type == 1 ? HOST : current()->device, (from->type == 1 ? from->host : from->device) + row * from->pitch, rows->width);
+    return 0;
+}
 
 static int fill(Stream *stream, void *to, uint32_t value, size_t width, size_t count) {
-    ON(stream);
+    ON_STREAM;
     owns(current()->device, to, width * count);
     require((uintptr_t)to % width == 0, "a misaligned fill");
     return push(stream, (Op){.kind = FILL, .to = to, .value = value, .width = width, .size = count});
@@ -276,12 +307,12 @@ int cuFuncGetParamInfo(Function *function, size_t index, size_t *offset, size_t 
 int cuLaunchKernel(Function *function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                    unsigned shared, Stream *stream, void **parameters, void **extra) {
     NEEDS_CONTEXT;
-    ON(stream);
+    ON_STREAM;
     (void)shared, (void)extra;
     require(function->context == stream->context, "a kernel that was loaded on another device");
     require(gx && gy && gz && bx && by && bz, "an empty grid");
     if (function->faults) return push(stream, (Op){.kind = FAULT});
     Op op = {.kind = ADD_ONE, .to = *(void **)parameters[0], .size = *(size_t *)parameters[1]};
-    owns(current()->device, op.to, 4 * op.size);
+    owns(block_at(op.to) && block_at(op.to)->device == HOST ? HOST : current()->device, op.to, 4 * op.size);
     return push(stream, op);
 }

@@ -1,5 +1,7 @@
 //! A simulated device.
 
+use std::ffi::c_void;
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use gpu_core::backend::{self, KernelCode, StreamDescriptor};
@@ -29,6 +31,9 @@ impl backend::Device for MockDevice {
         info.memory = Some(settings.memory);
         info.capabilities = settings.capabilities.clone();
         info.limits = settings.limits.clone();
+        // The type that DLPack keeps for experiments.
+        const EXTENSION_DEVICE: i32 = 12;
+        info.dlpack_device = Some((EXTENSION_DEVICE, self.index as i32));
         info
     }
 
@@ -62,6 +67,24 @@ impl backend::Device for MockDevice {
 
     fn allocate_pinned(&self, bytes: usize) -> Result<Arc<dyn backend::Memory>> {
         MockMemory::allocate(self, bytes, true)
+    }
+
+    unsafe fn register(&self, bytes: NonNull<[u8]>) -> Result<Arc<dyn backend::Memory>> {
+        // SAFETY: the caller's promise is the same.
+        Ok(unsafe { MockMemory::register(self, bytes) })
+    }
+
+    unsafe fn adopt_memory(&self, address: u64, bytes: usize) -> Result<Arc<dyn backend::Memory>> {
+        MockMemory::adopt(self, address, bytes)
+    }
+
+    // Foreign code queues nothing here, so any handle stands for an idle stream.
+    unsafe fn adopt_stream(
+        &self,
+        _: *mut c_void,
+        descriptor: &StreamDescriptor<'_>,
+    ) -> Result<Box<dyn backend::Stream>> {
+        self.stream(descriptor)
     }
 
     fn load(&self, kernel: &Arc<KernelCode>) -> Result<Arc<dyn backend::Module>> {

@@ -1,13 +1,14 @@
 //! Simulated device memory and pinned memory.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use gpu_core::Result;
 use gpu_core::backend::{self, Access, Owner, Region};
+use gpu_core::{Capability, Result};
 
 use super::Simulator;
 use super::device::MockDevice;
@@ -15,7 +16,14 @@ use crate::fault::Step;
 use crate::lock::lock;
 use crate::machine::{Contents, Place, Storage, breach};
 
+/// The memory of any simulator whose address has been asked for.
+static ADDRESSES: Mutex<BTreeMap<u64, Weak<MockMemory>>> = Mutex::new(BTreeMap::new());
+
+/// Addresses are never reused, and lie where a host that follows one faults.
+static NEXT_ADDRESS: AtomicU64 = AtomicU64::new(1 << 60);
+
 pub(super) struct MockMemory {
+    this: Weak<Self>,
     simulator: Arc<Simulator>,
     /// The device that allocated it, also if it is pinned.
     device: usize,
@@ -24,6 +32,9 @@ pub(super) struct MockMemory {
     contents: Mutex<Arc<Contents>>,
     /// The device's count of bytes in use, if this is part of it.
     used: Option<Arc<AtomicU64>>,
+    address: OnceLock<u64>,
+    /// For adopted memory, its part of a storage that other memory owns.
+    adopted: Option<Range<usize>>,
 }
 
 impl MockMemory {
@@ -35,17 +46,79 @@ impl MockMemory {
         let simulator = &device.simulator;
         let (storage, used) =
             simulator.with(|machine| machine.allocate(device.index, bytes, pinned))?;
-        let contents = Mutex::new(Contents::new(&storage, None, &simulator.settings));
-        Ok(Arc::new(Self {
+        Ok(Self::of(device, storage, used))
+    }
+
+    /// # Safety
+    ///
+    /// As for `Device::register`.
+    pub unsafe fn register(device: &MockDevice, bytes: NonNull<[u8]>) -> Arc<Self> {
+        // SAFETY: the core unregisters memory only when no work uses it.
+        Self::of(device, unsafe { Storage::registered(bytes) }, None)
+    }
+
+    fn of(device: &MockDevice, storage: Arc<Storage>, used: Option<Arc<AtomicU64>>) -> Arc<Self> {
+        let simulator = &device.simulator;
+        Arc::new_cyclic(|this| Self {
+            this: this.clone(),
             simulator: simulator.clone(),
             device: device.index,
+            contents: Mutex::new(Contents::new(&storage, None, &simulator.settings)),
             storage,
-            contents,
             used,
+            address: OnceLock::new(),
+            adopted: None,
+        })
+    }
+
+    /// Shares the storage at `address`, so that races between the two names for it are found.
+    pub fn adopt(
+        device: &MockDevice,
+        address: u64,
+        bytes: usize,
+    ) -> Result<Arc<dyn backend::Memory>> {
+        let before = lock(&ADDRESSES)
+            .range(..=address)
+            .next_back()
+            .map(|(base, memory)| (address - base, memory.clone()));
+        let found = before.and_then(|(at, memory)| {
+            let (at, memory) = (usize::try_from(at).ok()?, memory.upgrade()?);
+            let inside = at.checked_add(bytes)? <= memory.storage.len();
+            (inside && memory.storage.host_pointer().is_none()).then_some((at, memory))
+        });
+        let Some((at, memory)) = found else {
+            return Err(error!(
+                InvalidArgument,
+                "the {bytes} bytes at {address:#x} are not device memory of a simulator; check the length"
+            ));
+        };
+        if memory.device != device.index || !Arc::ptr_eq(&memory.simulator, &device.simulator) {
+            return Err(error!(
+                WrongDevice,
+                "the memory at {address:#x} is on another simulated device; adopt it on a stream of that one"
+            ));
+        }
+        let contents = lock(&memory.contents).clone();
+        Ok(Arc::new(Self {
+            this: Weak::new(),
+            simulator: device.simulator.clone(),
+            device: device.index,
+            storage: memory.storage.clone(),
+            contents: Mutex::new(contents),
+            used: None,
+            address: address.into(),
+            adopted: Some(at..at + bytes),
         }))
     }
 
     fn place(&self, range: Range<usize>) -> Result<Place> {
+        let range = match &self.adopted {
+            Some(part) if range.end > part.len() => {
+                return Err(breach("it was given bytes past the end of adopted memory"));
+            }
+            Some(part) => part.start + range.start..part.start + range.end,
+            None => range,
+        };
         Place::new(self.storage.clone(), lock(&self.contents).clone(), range)
     }
 }
@@ -62,6 +135,24 @@ pub(super) fn place(simulator: &Arc<Simulator>, region: Region<'_>) -> Result<Pl
 impl backend::Memory for MockMemory {
     fn host_pointer(&self) -> Option<NonNull<u8>> {
         self.storage.host_pointer()
+    }
+
+    fn device_pointer(&self) -> Option<u64> {
+        let assign = || {
+            let room = self.storage.len().next_multiple_of(1 << 20) + (1 << 20);
+            let address = NEXT_ADDRESS.fetch_add(room as u64, Ordering::Relaxed);
+            lock(&ADDRESSES).insert(address, self.this.clone());
+            address
+        };
+        let capabilities = &self.simulator.settings.capabilities;
+        capabilities
+            .contains(&Capability::Adoption)
+            .then(|| *self.address.get_or_init(assign))
+    }
+
+    unsafe fn unregister(&self) {
+        // Its owner may now do anything with it. Work that still uses it goes among the findings.
+        let _ = self.host_access(0..self.storage.len(), Access::Write);
     }
 
     fn host_access(&self, bytes: Range<usize>, access: Access) -> Result<()> {
@@ -84,12 +175,17 @@ impl backend::Memory for MockMemory {
     }
 
     fn named(&self, name: &str) {
-        lock(&self.contents).label.set_name(name);
+        if self.adopted.is_none() {
+            lock(&self.contents).label.set_name(name);
+        }
     }
 }
 
 impl Drop for MockMemory {
     fn drop(&mut self) {
+        if let (Some(address), None) = (self.address.get(), &self.adopted) {
+            lock(&ADDRESSES).remove(address);
+        }
         if let Some(used) = &self.used {
             used.fetch_sub(self.storage.len() as u64, Ordering::Relaxed);
         }

@@ -1,0 +1,286 @@
+//! Adopted memory and streams. The backend's own traits play the other library.
+
+use std::ffi::c_void;
+use std::ptr::{null_mut, without_provenance_mut};
+use std::sync::Arc;
+use std::time::Duration;
+
+use gpu_core::backend::{self, Memory, Op, Origin, Region, StreamDescriptor};
+use gpu_core::{Capability, Device, ErrorKind, Waits};
+
+use crate::Subject;
+use crate::check::{Check, Stop, equal, refused, same};
+use crate::host::Signal;
+use crate::lab::{Lab, fetch};
+use crate::probe::Call;
+
+cases! {
+    O1: an_adopted_stream_takes_work_from_any_thread;
+    O2: an_adopted_streams_events_cover_its_owners_work;
+    O3: adopted_memory_counts_as_written_on_its_stream;
+    M1: the_owner_of_adopted_memory_outlives_its_work,
+        the_owner_of_an_adopted_stream_outlives_its_work,
+        a_panic_of_an_owners_drop_goes_no_further;
+    M3: adopted_memory_may_start_at_any_element;
+    M4: what_cannot_be_adopted_is_refused_and_its_owner_dropped,
+        another_devices_memory_is_not_adopted;
+}
+
+/// Sets its signal when it is dropped.
+pub(super) struct Watched<T>(pub T, pub Signal);
+
+impl<T> Drop for Watched<T> {
+    fn drop(&mut self) {
+        self.1.set();
+    }
+}
+
+/// Another library's allocation.
+#[derive(Clone)]
+pub(super) struct Theirs(Arc<dyn Memory>);
+
+impl Theirs {
+    pub fn holding(device: &Device, words: &[u32]) -> Check<Self> {
+        let data: &[u8] = bytemuck::cast_slice(words);
+        let memory = device.raw().allocate(data.len())?;
+        let stream = device.raw().stream(&StreamDescriptor::new("theirs"))?;
+        let to = Region::new(&memory, 0..data.len());
+        // SAFETY: the memory is new, and outlives the write.
+        unsafe { stream.submit(&Op::Write { data, to }, &Origin::caller()) }?;
+        stream.record()?.wait()?;
+        Ok(Self(memory))
+    }
+
+    /// The address of its byte `offset`.
+    pub fn at<T>(&self, offset: usize) -> Check<*mut T> {
+        let base = self.0.device_pointer();
+        let base = base.ok_or_else(|| Stop::failed("the device adopts, but has no addresses"))?;
+        Ok(without_provenance_mut(base as usize + offset))
+    }
+}
+
+fn handle_of(stream: &dyn backend::Stream) -> Check<*mut c_void> {
+    let mut handle = null_mut();
+    stream.external(&[], &Origin::caller(), &mut |its| handle = its)?;
+    Ok(handle)
+}
+
+/// Checks that `signal` stays unset for a moment, in which the library's threads can run.
+pub(super) fn stays_unset<const N: usize>(lab: &Lab<N>, signal: &Signal) -> Check {
+    lab.host.sleep(Duration::from_millis(3))?;
+    ensure!(!signal.is_set(), "an owner was dropped under queued work");
+    Ok(())
+}
+
+fn adopted_memory_counts_as_written_on_its_stream(lab: &Lab) -> Check {
+    lab.require(Capability::Adoption)?;
+    let ([a, b], theirs) = (
+        lab.streams(Waits::Explicit)?,
+        Theirs::holding(lab.device(), &[4, 5])?,
+    );
+    // SAFETY: the owner is the memory, and its write is complete.
+    let x = unsafe { a.adopt(theirs.at::<u32>(0)?, 2, theirs) }?.named("theirs");
+    refused(
+        b.download(&x),
+        ErrorKind::Race,
+        &["theirs", "foreign code", "foreign.rs"],
+    )?;
+    b.wait(&a.record()?)?;
+    same(&fetch(&b, &x)?, &[4, 5])?;
+    equal(lab.device().live_buffers().len(), 1)?;
+    drop(x);
+    equal(lab.device().live_buffers().len(), 0)?;
+    let pool = lab.device().pool().stats();
+    equal((pool.peak_in_use, pool.cached), (0, 0))
+}
+
+fn the_owner_of_adopted_memory_outlives_its_work(lab: &Lab) -> Check {
+    lab.require(Capability::Adoption)?;
+    let ([a, b], dropped) = (lab.streams(Waits::Inferred)?, Signal::default());
+    let theirs = Theirs::holding(lab.device(), &[4, 5])?;
+    // SAFETY: the owner holds the memory, and its write is complete.
+    let mut head = unsafe { a.adopt(theirs.at::<u32>(0)?, 2, Watched(theirs, dropped.clone())) }?;
+    let (tail, hold) = (head.split_off(1)?, b.hold()?);
+    let pending = b.download(&tail)?;
+    drop((head, tail));
+    a.sync()?;
+    stays_unset(lab, &dropped)?;
+    drop(hold);
+    // With no further call of the program.
+    dropped.wait(&lab.host, "the owner's drop")?;
+    same(&pending.wait()?, &[5])?;
+
+    // With the work complete, the buffer's own drop does it.
+    let (theirs, dropped) = (Theirs::holding(lab.device(), &[6])?, Signal::default());
+    // SAFETY: as above.
+    let x = unsafe { a.adopt(theirs.at::<u32>(0)?, 1, Watched(theirs, dropped.clone())) }?;
+    same(&fetch(&a, &x)?, &[6])?;
+    drop(x);
+    ensure!(dropped.is_set(), "an idle buffer kept its owner");
+    Ok(())
+}
+
+fn a_panic_of_an_owners_drop_goes_no_further(lab: &Lab) -> Check {
+    struct Panics;
+    impl Drop for Panics {
+        fn drop(&mut self) {
+            std::panic::resume_unwind(Box::new("planned"));
+        }
+    }
+    lab.require(Capability::Adoption)?;
+    let (stream, theirs) = (lab.stream()?, Theirs::holding(lab.device(), &[1, 2, 3])?);
+    let dropped = Signal::default();
+    // SAFETY: `theirs` outlives all the work, and the three buffers do not overlap.
+    unsafe {
+        let idle = stream.adopt(theirs.at::<u32>(0)?, 1, Panics)?;
+        stream.sync()?;
+        drop(idle);
+        let _hold = stream.hold()?;
+        stream.adopt(theirs.at::<u32>(4)?, 1, Panics)?;
+        stream.adopt(theirs.at::<u32>(8)?, 1, Watched((), dropped.clone()))?;
+    }
+    Ok(dropped.wait(&lab.host, "the next owner's drop")?)
+}
+
+fn adopted_memory_may_start_at_any_element(lab: &Lab) -> Check {
+    lab.require(Capability::Adoption)?;
+    let (stream, theirs) = (lab.stream()?, Theirs::holding(lab.device(), &[0; 4])?);
+    // SAFETY: the owner holds the memory, and its write is complete.
+    let mut odd = unsafe { stream.adopt(theirs.at::<[u8; 4]>(1)?, 3, theirs.clone()) }?;
+    stream.fill(&mut odd, [1, 2, 3, 4])?;
+    stream.fill(odd.slice_mut(2..)?, [5; 4])?;
+    refused(
+        odd.slice(..)?.cast::<u32>(),
+        ErrorKind::InvalidArgument,
+        &["aligned"],
+    )?;
+    drop(odd);
+    // SAFETY: as above, and the first buffer's work is before this point of the stream.
+    let (whole, none) = unsafe {
+        let whole = stream.adopt(theirs.at::<u8>(0)?, 16, theirs)?;
+        (whole, stream.adopt(null_mut::<u8>(), 0, ())?)
+    };
+    equal(none.len(), 0)?;
+    same(
+        &fetch(&stream, &whole)?,
+        &[0, 1, 2, 3, 4, 1, 2, 3, 4, 5, 5, 5, 5, 0, 0, 0],
+    )
+}
+
+fn what_cannot_be_adopted_is_refused_and_its_owner_dropped(lab: &Lab) -> Check {
+    let stream = lab.stream()?;
+    let refuses = |pointer: *mut u32, len, kind, word| {
+        let dropped = Signal::default();
+        // SAFETY: each call is refused.
+        let adopted = unsafe { stream.adopt(pointer, len, Watched((), dropped.clone())) };
+        refused(adopted, kind, &[word])?;
+        ensure!(dropped.is_set(), "a refused call kept the owner");
+        Ok(())
+    };
+    if !lab.device().supports(Capability::Adoption) {
+        // SAFETY: the call is refused.
+        let adopted = unsafe { lab.device().adopt_stream("theirs", null_mut(), ()) };
+        refused(adopted, ErrorKind::Unsupported, &["streams", "`external`"])?;
+        return refuses(&mut 0, 1, ErrorKind::Unsupported, "`external`");
+    }
+    let (theirs, kind) = (
+        Theirs::holding(lab.device(), &[0; 4])?,
+        ErrorKind::InvalidArgument,
+    );
+    refuses(null_mut(), 1, kind, "not device memory")?;
+    refuses(&mut 0, 1, kind, "not device memory")?;
+    refuses(theirs.at(0)?, 1 << 48, kind, "not device memory")?;
+    refuses(theirs.at(2)?, 1, kind, "aligned")?;
+    refuses(theirs.at(0)?, usize::MAX, kind, "overflows")?;
+    refuses(
+        without_provenance_mut(usize::MAX - 3),
+        2,
+        kind,
+        "cannot be the start",
+    )?;
+    Ok(stream.sync()?)
+}
+
+fn another_devices_memory_is_not_adopted(subject: &Subject) -> Check {
+    let lab = Lab::<2>::disguised(subject, Default::default())?;
+    lab.require(Capability::Adoption)?;
+    let [here, there] = &lab.devices;
+    if here.info().dlpack_device == there.info().dlpack_device {
+        return Err(Stop::Unsupported("the backend has one device".into()));
+    }
+    let theirs = Theirs::holding(there, &[1])?;
+    // SAFETY: the call is refused.
+    let adopted = unsafe { lab.stream()?.adopt(theirs.at::<u32>(0)?, 1, ()) };
+    refused(adopted, ErrorKind::WrongDevice, &[]).map(drop)
+}
+
+fn an_adopted_stream_takes_work_from_any_thread(lab: &Lab) -> Check {
+    lab.require(Capability::Adoption)?;
+    let theirs = lab
+        .device()
+        .raw()
+        .stream(&StreamDescriptor::new("theirs"))?;
+    for handle in [handle_of(&*theirs)?, null_mut()] {
+        // SAFETY: `theirs` outlives all the work, and the default stream never goes.
+        let stream = unsafe { lab.device().adopt_stream("adopted", handle, ()) }?;
+        let (ours, mut x) = (lab.stream()?, stream.empty(2)?);
+        lab.slow_fill(&ours, &mut x, 1)?;
+        let worker = lab.host.thread(move || {
+            stream.fill(x.slice_mut(1..)?, 2)?;
+            Ok(fetch(&stream, &x)?)
+        })?;
+        same(&worker.join()?, &[1, 2])?;
+    }
+    // Dropping the adopted stream has not destroyed it.
+    Ok(theirs.record()?.wait()?)
+}
+
+fn the_owner_of_an_adopted_stream_outlives_its_work(lab: &Lab) -> Check {
+    lab.require(Capability::Adoption)?;
+    let theirs = lab
+        .device()
+        .raw()
+        .stream(&StreamDescriptor::new("theirs"))?;
+    let (handle, dropped) = (handle_of(&*theirs)?, Signal::default());
+    let owner = Watched(theirs, dropped.clone());
+    // SAFETY: the owner holds the stream.
+    let stream = unsafe { lab.device().adopt_stream("adopted", handle, owner) }?;
+    let hold = stream.hold()?;
+    let x = stream.upload(&[1u8, 2])?;
+    drop(stream);
+    stays_unset(lab, &dropped)?;
+    drop(hold);
+    dropped.wait(&lab.host, "the owner's drop")?;
+    same(&fetch(&lab.stream()?, &x)?, &[1, 2])
+}
+
+fn an_adopted_streams_events_cover_its_owners_work(lab: &Lab) -> Check {
+    lab.require(Capability::Adoption)?;
+    let raw = lab.device().raw();
+    let theirs = raw.stream(&StreamDescriptor::new("theirs"))?;
+    let handle = handle_of(&*theirs)?;
+    // SAFETY: `theirs` outlives all the work.
+    let stream = unsafe { lab.device().adopt_stream("adopted", handle, ()) }?;
+    stream.sync()?;
+    // gpulane has queued nothing since, yet must ask the device.
+    let records = lab.tap().count(Call::Record);
+    stream.sync()?;
+    equal(lab.tap().count(Call::Record), records + 1)?;
+    if handle.is_null() {
+        // No other code can reach a stream that has no handle.
+        return Ok(());
+    }
+
+    const LEN: usize = 16 << 20;
+    let (memory, origin) = (raw.allocate(LEN)?, Origin::caller());
+    for pattern in [[1], [2], [3]] {
+        let (to, pattern) = (Region::new(&memory, 0..LEN), &pattern);
+        // SAFETY: the memory is new, and outlives the fills.
+        unsafe { theirs.submit(&Op::Fill { pattern, to }, &origin) }?;
+    }
+    let (memory, ours) = (Theirs(memory), lab.stream()?);
+    ours.wait(&stream.record()?)?;
+    // SAFETY: the owner is the memory, and the event covers its fills.
+    let last = unsafe { ours.adopt(memory.at::<u8>(LEN - 1)?, 1, memory) }?;
+    same(&fetch(&ours, &last)?, &[3])
+}

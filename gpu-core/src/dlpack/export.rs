@@ -1,0 +1,116 @@
+//! From a buffer to a tensor.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use super::Tensor;
+use super::abi::DataType;
+use super::tensor::{check_axes, row_major};
+use crate::backend::{Access, Origin};
+use crate::error::error;
+use crate::{Buffer, Device, Number, Result, SliceMut, Stream};
+
+impl Stream {
+    /// Gives `buffer` to another library, as a row-major tensor of `shape` and with no copy.
+    ///
+    /// This stream is the consumer's, usually [adopted](Device::adopt_stream) from the handle that
+    /// `__dlpack__` was given. It is ordered after the buffer's earlier work like any other use, and
+    /// if it is held the call waits until it is not. The memory is reused only after the consumer has
+    /// called the deleter, and what it had queued on this stream by then is complete.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if `shape` does not have the buffer's length. `Unsupported` without
+    /// [`Capability::Adoption`](crate::Capability::Adoption).
+    #[track_caller]
+    pub fn export<T: Number>(&self, buffer: Buffer<T>, shape: &[usize]) -> Result<Tensor> {
+        self.lend(Arc::new(buffer), shape, Access::Write)
+    }
+
+    /// Like [`export`](Self::export), for a tensor that is marked read-only. gpulane's work can go on
+    /// reading the buffer.
+    #[track_caller]
+    pub fn export_read_only<T: Number>(
+        &self,
+        buffer: Arc<Buffer<T>>,
+        shape: &[usize],
+    ) -> Result<Tensor> {
+        self.lend(buffer, shape, Access::Read)
+    }
+
+    #[track_caller]
+    fn lend<T: Number>(
+        &self,
+        buffer: Arc<Buffer<T>>,
+        shape: &[usize],
+        access: Access,
+    ) -> Result<Tensor> {
+        let device = self.device().dlpack_device()?;
+        check_axes(shape.len())?;
+        let strides = row_major(shape)?;
+        if shape.iter().product::<usize>() != buffer.len() {
+            return Err(error!(
+                InvalidArgument,
+                "the shape {shape:?} does not fit a buffer of {} elements",
+                buffer.len()
+            ));
+        }
+        // SAFETY: the closures queue nothing. A buffer that is lent for writing has no other handle.
+        let data: *mut c_void = unsafe {
+            match access {
+                Access::Read => self.external((&*buffer,), |raw| raw.pointer(0)),
+                Access::Write => {
+                    self.external((SliceMut::<T>::new(buffer.view()),), |raw| raw.pointer(0))
+                }
+            }
+        }?;
+        Ok(Tensor {
+            data: if buffer.is_empty() {
+                std::ptr::null_mut()
+            } else {
+                data
+            },
+            // Some consumers take no other offset.
+            byte_offset: 0,
+            device: device.into(),
+            data_type: DataType::of(T::TYPE),
+            shape: shape.to_vec(),
+            strides,
+            read_only: access == Access::Read,
+            _owner: Box::new(Exported {
+                stream: self.clone(),
+                buffer,
+                access,
+                origin: Origin::caller(),
+            }),
+        })
+    }
+}
+
+/// A buffer while a consumer has it.
+struct Exported<T: Number> {
+    stream: Stream,
+    buffer: Arc<Buffer<T>>,
+    access: Access,
+    origin: Origin,
+}
+
+impl<T: Number> Drop for Exported<T> {
+    fn drop(&mut self) {
+        // Consumers call the deleter when their last handle goes, with their work still queued.
+        let used = self.buffer.view().using(self.access);
+        let what = "a DLPack consumer";
+        if (self.stream.note_foreign_work(what, self.origin, &[used])).is_err() {
+            // Nothing will ever say when that work has ended.
+            std::mem::forget(self.buffer.clone());
+        }
+    }
+}
+
+impl Device {
+    pub(super) fn dlpack_device(&self) -> Result<(i32, i32)> {
+        self.check_adoption("tensors")?;
+        let device = self.info().dlpack_device;
+        device.ok_or_else(|| error!(Unsupported, "DLPack has no name for {self}"))
+    }
+}

@@ -1,0 +1,133 @@
+//! Host memory of the program's own, as pinned memory.
+
+use std::any::{TypeId, type_name};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::allocation::{Allocation, extent};
+use super::cache::Space;
+use super::lease::{Lease, Terms};
+use super::slice::View;
+use crate::backend::{Capability, Memory, Origin};
+use crate::error::error;
+use crate::{Device, ErrorKind, Pinned, Result, SliceMut};
+
+impl Device {
+    /// Turns memory that the program already has, such as a `Vec` or a mapped file, into [`Pinned`]
+    /// memory with the same contents.
+    ///
+    /// With [`Capability::HostRegistration`] the driver locks the pages where they are. Elsewhere,
+    /// and for pages that the driver will not lock, pinned memory stands in for them: the contents
+    /// are copied now, and copied back when `memory` is let go.
+    ///
+    /// [`Pinned::unregister`] gives `memory` back. Otherwise it is dropped when the `Pinned` and the
+    /// work that uses it are gone, possibly on a thread of the library.
+    ///
+    /// ```
+    /// # fn halve(stream: &gpu_core::Stream) -> gpu_core::Result<()> {
+    /// let mut samples = stream.device().register(vec![0.0f32; 1024])?;
+    /// stream.copy(&stream.upload(&[0.5f32; 1024])?, &mut samples)?;
+    /// let samples: Vec<f32> = samples.unregister()?;
+    /// assert_eq!(samples[0], 0.5);
+    /// # Ok(()) }
+    /// ```
+    #[track_caller]
+    pub fn register<T: Pod>(&self, memory: impl AsMut<[T]> + Send + 'static) -> Result<Pinned<T>> {
+        let origin = Origin::caller();
+        extent::<T>(0, origin)?;
+        self.engine.lock().check_device(self.index)?;
+        let (mut lease, mut owner) = Lease::lending(memory);
+        // SAFETY: the owner stays at this address, untouched, until the lease ends. So this one
+        // borrow of it lasts until then.
+        let elements = unsafe { owner.as_mut() }.as_mut();
+        let extent = extent::<T>(elements.len(), origin)?;
+        let bytes = NonNull::from(bytemuck::cast_slice_mut::<T, u8>(elements));
+
+        // SAFETY: as above, and the lease keeps the terms.
+        match unsafe { self.pin(bytes) } {
+            Ok((memory, terms)) => {
+                lease.terms = terms;
+                let address = memory.host_pointer().map_or(0, |start| start.addr().get());
+                let allocation =
+                    Allocation::lent(self, Space::Pinned, memory, address as u64, extent, lease);
+                Ok(Pinned::owning(allocation))
+            }
+            Err(error) => {
+                // SAFETY: nothing has been given the bytes.
+                drop(unsafe { lease.end() });
+                Err(error)
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `bytes` are initialised, and nothing else uses them until the terms have been met.
+    unsafe fn pin(&self, bytes: NonNull<[u8]>) -> Result<(Arc<dyn Memory>, Terms)> {
+        if self.supports(Capability::HostRegistration) && !bytes.is_empty() {
+            // SAFETY: this is what the caller promises.
+            match self.reporting(unsafe { self.raw().register(bytes) }) {
+                Err(error) if error.kind() == ErrorKind::Unsupported => {}
+                outcome => {
+                    return outcome.map(|memory| (memory.clone(), Terms::Unregister(memory)));
+                }
+            }
+        }
+        let memory = self.reporting(self.raw().allocate_pinned(bytes.len().max(1)))?;
+        let start = super::allocation::host_pointer(self, &*memory)?;
+        // SAFETY: the new memory is at least as long, and nothing else knows of it.
+        unsafe { start.copy_from_nonoverlapping(bytes.cast(), bytes.len()) };
+        Ok((memory.clone(), Terms::CopyBack(memory, bytes)))
+    }
+}
+
+impl<T: Pod> Pinned<T> {
+    /// Waits for the queued work that uses this memory, and gives back what [`Device::register`] took.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if it was not registered as an `M`, or if another part of it or a graph still
+    /// holds it. It is then dropped as usual.
+    #[track_caller]
+    pub fn unregister<M: Send + 'static>(mut self) -> Result<M> {
+        // Host functions hold the memory until they have run.
+        self.write()?;
+        let allocation = self.view().allocation;
+        let engine = &allocation.device.engine;
+        let (holders, bytes, lender) = {
+            let block = &engine.lock().memory[allocation.id];
+            let lender = block.lease.as_ref().map(|lease| lease.lender);
+            (block.holders, block.bytes, lender)
+        };
+        let mistyped = || {
+            let name = type_name::<M>();
+            error!(
+                InvalidArgument,
+                "{allocation} did not come from registering a `{name}`"
+            )
+        };
+        if lender != Some(TypeId::of::<M>()) {
+            return Err(mistyped());
+        }
+        if holders > 1 {
+            return Err(error!(
+                InvalidArgument,
+                "{allocation} cannot be unregistered while a graph or another part of it is alive; drop those first"
+            ));
+        }
+        let whole = View {
+            allocation,
+            offset: 0,
+            len: bytes,
+        };
+        // Parts that are gone may have left work behind.
+        SliceMut::<u8, _>::new(whole).write()?;
+        let spent = Box::new(Lease::new(()));
+        let lease = engine.lock().memory[allocation.id].lease.replace(spent);
+        // SAFETY: all uses are complete, and the one handle is dropped here.
+        let owner = lease.and_then(|lease| unsafe { lease.end() }.downcast().ok());
+        owner.map(|owner| *owner).ok_or_else(mistyped)
+    }
+}

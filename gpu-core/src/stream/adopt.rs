@@ -1,0 +1,139 @@
+//! Streams and device memory that other code has made.
+
+use std::ffi::c_void;
+use std::sync::{Mutex, PoisonError};
+
+use bytemuck::Pod;
+
+use super::Inner;
+use crate::backend::{Access, Capability, Origin, Priority, StreamDescriptor};
+use crate::error::error;
+use crate::memory::allocation::{Allocation, extent};
+use crate::memory::cache::Space;
+use crate::memory::lease::Lease;
+use crate::order::{Request, Use};
+use crate::{Buffer, Device, Result, Stream, Waits};
+
+impl Device {
+    /// A [`Stream`] whose work goes on a stream of other code. On CUDA `handle` is a `CUstream` of
+    /// the device's primary context, and null is the legacy default stream.
+    ///
+    /// Its events and [`sync`](Stream::sync) also cover what the other code has queued there. To
+    /// queue such work after gpulane's, or on gpulane's buffers, use [`Stream::external`].
+    ///
+    /// `owner` is dropped when the `Stream` and its work are gone, possibly on a thread of the
+    /// library. gpulane never destroys the stream itself.
+    ///
+    /// # Errors
+    ///
+    /// `Unsupported` without [`Capability::Adoption`], and `WrongDevice` for another device's stream.
+    ///
+    /// # Safety
+    ///
+    /// - The stream stays alive, and out of the driver's own graph capture, until `owner` is dropped.
+    /// - What other code queues on it needs nothing that gpulane queues later in order to finish.
+    pub unsafe fn adopt_stream(
+        &self,
+        name: &str,
+        handle: *mut c_void,
+        owner: impl Send + 'static,
+    ) -> Result<Stream> {
+        self.check_adoption("streams")?;
+        // SAFETY: the caller keeps the stream alive until the lease ends, after the last call of it.
+        let raw = unsafe {
+            self.raw()
+                .adopt_stream(handle, &StreamDescriptor::new(name))
+        };
+        let raw = self.reporting(raw)?.into();
+        let stream = Stream::on(self, raw, name.into(), Priority::Normal)?;
+        stream.0.lease.get_or_init(|| Mutex::new(Lease::new(owner)));
+        Ok(stream)
+    }
+
+    pub(crate) fn check_adoption(&self, what: &str) -> Result<()> {
+        self.engine.lock().check_device(self.index)?;
+        if self.supports(Capability::Adoption) {
+            return Ok(());
+        }
+        Err(error!(
+            Unsupported,
+            "{self} cannot share {what} with other libraries by handle or address; use `external`, or copy through the host"
+        ))
+    }
+}
+
+impl Stream {
+    /// A [`Buffer`] over `len` elements of device memory that other code has allocated.
+    ///
+    /// The contents count as written at this point of the stream, so other streams are ordered after
+    /// it as usual. `owner` is dropped when the buffer and the work that uses it are gone, possibly on
+    /// a thread of the library. If the device is lost first, it is leaked.
+    ///
+    /// # Errors
+    ///
+    /// `Unsupported` without [`Capability::Adoption`]. `InvalidArgument` if `pointer` is not aligned
+    /// for `T` or is not device memory, and `WrongDevice` if it is another device's.
+    ///
+    /// # Safety
+    ///
+    /// - The memory stays allocated until `owner` is dropped.
+    /// - Earlier work on it is complete, or is ordered before this point of the stream.
+    /// - Until then, other code and other buffers touch it only as uses of [`external`](Self::external).
+    #[track_caller]
+    pub unsafe fn adopt<T: Pod>(
+        &self,
+        pointer: *mut T,
+        len: usize,
+        owner: impl Send + 'static,
+    ) -> Result<Buffer<T>> {
+        let (device, origin, address) = (self.device(), Origin::caller(), pointer.addr() as u64);
+        device.check_adoption("memory")?;
+        let extent = extent::<T>(len, origin)?;
+        if len == 0 {
+            return self.empty(0);
+        }
+        if !pointer.is_aligned() || address.checked_add(extent.bytes as u64).is_none() {
+            return Err(error!(
+                InvalidArgument,
+                "{pointer:p} cannot be the start of {len} aligned elements of `{}`",
+                std::any::type_name::<T>()
+            ));
+        }
+        // SAFETY: the caller keeps the memory allocated until the lease ends, after its last use.
+        let memory =
+            device.reporting(unsafe { device.raw().adopt_memory(address, extent.bytes) })?;
+        let lease = Lease::new(owner);
+        let allocation = Allocation::lent(device, Space::Device, memory, address, extent, lease);
+        let written = allocation.view().using(Access::Write);
+        self.note_foreign_work("foreign code", origin, &[written])?;
+        Ok(Buffer::owning(allocation))
+    }
+
+    /// Gives a place in the stream to what other code has queued on it so far, which makes `uses`.
+    pub(crate) fn note_foreign_work(
+        &self,
+        what: &'static str,
+        origin: Origin,
+        uses: &[Use],
+    ) -> Result<()> {
+        let request = Request {
+            // The work is already queued, so there is nothing left to refuse.
+            waits: Waits::Inferred,
+            capturable: false,
+            ..self.request(what, origin, uses)
+        };
+        // SAFETY: there is no operation.
+        unsafe { self.submit(&request, &[]) }.map(drop)
+    }
+}
+
+impl Inner {
+    pub(super) fn close_adopted(&self, lease: Mutex<Lease>) {
+        let engine = &self.device.engine;
+        let end = engine.lock().end_of(self.lane);
+        engine.close_lane(self.lane);
+        let lease = lease.into_inner().unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: once its end is complete, a closed lane makes no more calls of its stream.
+        unsafe { engine.return_after([end][..].into(), lease) };
+    }
+}
