@@ -3,6 +3,7 @@
 
 use std::any::Any;
 use std::ffi::c_void;
+use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, Weak};
 use std::task::Waker;
 use std::time::Duration;
@@ -19,7 +20,7 @@ use crate::subject::Opened;
 /// What the core is shown of the backend.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Disguise {
-    /// No peer copies, peer waits, collectives or `notify`, so that the core stands in for them.
+    /// Nothing that the core can stand in for, such as peer copies, collectives or `notify`.
     pub plain: bool,
     pub direct_write_bytes: Option<u64>,
     pub buffer_bytes: Option<u64>,
@@ -230,8 +231,13 @@ impl Device for Tapped<Arc<dyn Device>> {
         let mut info = self.inner.info();
         let peers = [Capability::PeerCopies, Capability::PeerWaits];
         if self.disguise.plain {
+            let memory = [
+                Capability::MappedMemory,
+                Capability::HostRegistration,
+                Capability::StridedCopies,
+            ];
             info.capabilities
-                .retain(|capability| !peers.contains(capability));
+                .retain(|capability| !peers.contains(capability) && !memory.contains(capability));
         } else if self.alone {
             info.capabilities.extend(peers);
         }
@@ -257,6 +263,28 @@ impl Device for Tapped<Arc<dyn Device>> {
     fn allocate_pinned(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
         self.tap.pass(Call::Allocate)?;
         Ok(self.tap.watch(self.inner.allocate_pinned(bytes)?))
+    }
+
+    unsafe fn register(&self, bytes: NonNull<[u8]>) -> Result<Arc<dyn Memory>> {
+        self.tap.pass(Call::Allocate)?;
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.inner.register(bytes) }
+    }
+
+    unsafe fn adopt_memory(&self, address: u64, bytes: usize) -> Result<Arc<dyn Memory>> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.inner.adopt_memory(address, bytes) }
+    }
+
+    unsafe fn adopt_stream(
+        &self,
+        handle: *mut c_void,
+        descriptor: &StreamDescriptor<'_>,
+    ) -> Result<Box<dyn Stream>> {
+        // SAFETY: the caller's promise is the same.
+        Ok(Box::new(self.around(unsafe {
+            self.inner.adopt_stream(handle, descriptor)
+        }?)))
     }
 
     fn load(&self, kernel: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {

@@ -8,6 +8,7 @@
 pub mod backend;
 mod collective;
 mod device;
+pub mod dlpack;
 mod error;
 mod event;
 mod graph;
@@ -42,7 +43,7 @@ pub use number::{Number, NumberType, Scalar};
 pub use order::Waits;
 pub use profile::Workload;
 pub use range::{Label, Range, Span};
-pub use stream::{External, Hold, Stream};
+pub use stream::{External, Hold, Stream, Strided};
 
 #[doc(no_inline)]
 pub use half::{bf16, f16};

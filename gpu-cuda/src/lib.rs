@@ -13,6 +13,7 @@ mod context;
 mod device;
 mod driver;
 mod event;
+mod foreign;
 mod graph;
 mod kernel;
 pub mod libraries;

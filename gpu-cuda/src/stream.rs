@@ -4,21 +4,23 @@ use std::any::Any;
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use cudarc::driver::sys::{CUpointer_attribute, CUstream, CUstream_flags};
-use gpu_core::backend::{self, Arg, Op, Origin, Priority, Region, StreamDescriptor};
+use cudarc::driver::sys::{CUpointer_attribute, CUresult, CUstream, CUstream_flags};
+use gpu_core::backend::{self, Arg, Op, Origin, Priority, Region, Rows, StreamDescriptor};
 use gpu_core::{Error, ErrorKind, Result};
 
 use crate::context::{Context, Handle, call_on_handle, foreign};
-use crate::driver::call;
+use crate::driver::{Status, call};
 use crate::event::Event;
 use crate::graph::Graph;
-use crate::memory::{Allocation, Place};
+use crate::memory::{Allocation, Place, describe_rows};
 use crate::{kernel, nvtx};
 
 #[derive(Debug)]
 pub(crate) struct Stream {
     pub context: &'static Context,
     pub raw: Handle<CUstream>,
+    /// Whether other code destroys it.
+    pub adopted: bool,
 }
 
 impl Stream {
@@ -50,6 +52,7 @@ impl Stream {
         let stream = Self {
             context,
             raw: Handle(raw),
+            adopted: false,
         };
         nvtx::name_stream(&stream, descriptor.name);
         Ok(stream)
@@ -100,6 +103,26 @@ impl Stream {
                     Err(unsupported("a copy between two regions of pinned memory"))
                 }
             }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for `submit`.
+    #[inline(never)]
+    unsafe fn copy_rows(&self, from: &Region<'_>, to: &Region<'_>, rows: &Rows) -> Result<()> {
+        let (_entered, driver) = (self.context.enter()?, self.context.driver);
+        // SAFETY: a context is current, and the caller vouches for the rows.
+        unsafe {
+            let status =
+                (driver.api.cuMemcpy2DAsync_v2)(&describe_rows(from, to, rows)?, self.raw.0);
+            // The driver may refuse a pitch that it did not choose, as it does one past 2 GiB.
+            if status == Status::of(CUresult::CUDA_ERROR_INVALID_VALUE) {
+                return rows
+                    .runs(*from, *to)
+                    .try_for_each(|(from, to)| self.copy(&from, &to));
+            }
+            driver.check(status, "cuMemcpy2DAsync")
         }
     }
 
@@ -181,6 +204,7 @@ impl backend::Stream for Stream {
                 Op::Launch(launch) => kernel::launch(self, launch),
                 Op::Graph(graph) => Graph::launch(&***graph, self),
                 Op::Copy { from, to } => self.copy(from, to),
+                Op::CopyRows { from, to, rows } => self.copy_rows(from, to, rows),
                 Op::Write { data, to } => self
                     .context
                     .enter()
@@ -228,6 +252,9 @@ impl backend::Stream for Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
+        if self.adopted {
+            return;
+        }
         // SAFETY: the stream is destroyed once. The call does not block, and queued work still runs.
         self.context
             .release(|driver| unsafe { call!(driver, cuStreamDestroy_v2(self.raw.0)) });

@@ -4,7 +4,9 @@
 #[path = "fake_driver/library.rs"]
 mod library;
 
+use std::ffi::c_void;
 use std::process::ExitCode;
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use gpu_conformance::Subject;
@@ -51,6 +53,25 @@ impl Device for Plain<dyn Device> {
 
     fn allocate_pinned(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
         self.0.allocate_pinned(bytes)
+    }
+
+    unsafe fn register(&self, bytes: NonNull<[u8]>) -> Result<Arc<dyn Memory>> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.0.register(bytes) }
+    }
+
+    unsafe fn adopt_memory(&self, address: u64, bytes: usize) -> Result<Arc<dyn Memory>> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.0.adopt_memory(address, bytes) }
+    }
+
+    unsafe fn adopt_stream(
+        &self,
+        handle: *mut c_void,
+        descriptor: &StreamDescriptor<'_>,
+    ) -> Result<Box<dyn Stream>> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.0.adopt_stream(handle, descriptor) }
     }
 
     fn load(&self, _: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {

@@ -39,7 +39,10 @@ pub struct Builder {
 
 impl Default for Builder {
     fn default() -> Self {
-        use Capability::{NativeKernels, PeerCopies, PeerWaits, Timestamps, Wgsl};
+        use Capability::{
+            Adoption, HostRegistration, MappedMemory, NativeKernels, PeerCopies, PeerWaits,
+            Timestamps, Wgsl,
+        };
         use WgslFeature::*;
         let features = [
             F16,
@@ -50,7 +53,16 @@ impl Default for Builder {
             Subgroups,
             SubgroupBarrier,
         ];
-        let abilities = [Timestamps, Wgsl, NativeKernels, PeerCopies, PeerWaits];
+        let abilities = [
+            Timestamps,
+            Wgsl,
+            NativeKernels,
+            PeerCopies,
+            PeerWaits,
+            MappedMemory,
+            HostRegistration,
+            Adoption,
+        ];
         // CUDA's, so that a launch which passes here is not refused there.
         let mut limits = Limits::default();
         limits.native_groups = [i32::MAX as u32, 65_535, 65_535];

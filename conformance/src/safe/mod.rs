@@ -5,8 +5,11 @@ mod collectives;
 mod disagreement;
 mod external;
 mod failure;
+mod foreign;
+mod foreign_tensors;
 mod futures;
 mod host_functions;
+mod host_memory;
 mod kernels;
 mod lifetime;
 mod mirrored;
@@ -16,6 +19,7 @@ mod pool;
 mod ranges;
 mod time;
 mod transfers;
+mod views;
 mod waits;
 mod wgsl;
 
@@ -27,6 +31,8 @@ pub(crate) const CASES: &[&[crate::Case]] = &[
     futures::CASES,
     lifetime::CASES,
     transfers::CASES,
+    views::CASES,
+    host_memory::CASES,
     arguments::CASES,
     pool::CASES,
     kernels::CASES,
@@ -36,6 +42,8 @@ pub(crate) const CASES: &[&[crate::Case]] = &[
     ranges::CASES,
     mirrored::CASES,
     external::CASES,
+    foreign::CASES,
+    foreign_tensors::CASES,
     collectives::CASES,
     disagreement::CASES,
 ];

@@ -16,6 +16,8 @@ pub struct DeviceInfo {
     pub uuid: Option<[u8; 16]>,
     /// Its PCI address as `domain:bus:device.function` in lower-case hexadecimal, if known.
     pub pci_address: Option<String>,
+    /// The type and the number that DLPack has for it, as `__dlpack_device__` returns them.
+    pub dlpack_device: Option<(i32, i32)>,
     /// The optional things that it can do.
     pub capabilities: BTreeSet<Capability>,
     /// The sizes that it can take.
@@ -31,6 +33,7 @@ impl DeviceInfo {
             memory: None,
             uuid: None,
             pci_address: None,
+            dlpack_device: None,
             capabilities: BTreeSet::new(),
             limits: Limits::default(),
         }
@@ -74,6 +77,14 @@ pub enum Capability {
     PeerWaits,
     /// Graphs of its own, which replay at less cost. Elsewhere the core queues each call again.
     Graphs,
+    /// Kernels reach pinned memory where it is. Elsewhere the core gives them a copy on the device.
+    MappedMemory,
+    /// The program's own host memory is pinned where it is. Elsewhere a pinned copy stands in for it.
+    HostRegistration,
+    /// Strided rows are copied as one operation. Elsewhere the core copies each.
+    StridedCopies,
+    /// Device memory has addresses, and the memory and streams of other code can be adopted.
+    Adoption,
 }
 
 /// The sizes that a device can take. The default is no limit at all.

@@ -44,7 +44,7 @@ pub use info::{Capability, DeviceInfo, DeviceKind, Limits, WgslFeature};
 pub use kernel::{
     KernelCode, Module, NativeCode, NativeSource, Parameter, ParameterKind, Simulate,
 };
-pub use memory::{Access, HOST_ALIGNMENT, Memory, Owner, Region};
+pub use memory::{Access, HOST_ALIGNMENT, Memory, Owner, Region, Rows};
 pub(crate) use op::OwnedRegion;
 pub use op::{Arg, Launch, Op, Origin, OwnedOp};
 pub use range::{Range, RangeInfo, RangeProvider, RangeSubscription, subscribe_to_ranges};

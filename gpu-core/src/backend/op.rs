@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Access, Graph, Memory, Module, Region};
+use super::{Access, Graph, Memory, Module, Region, Rows};
 use crate::profile::Credit;
 
 /// One piece of work for a [`Stream`](super::Stream).
@@ -18,6 +18,16 @@ pub enum Op<'a> {
         from: Region<'a>,
         /// The destination, which may be in the same allocation.
         to: Region<'a>,
+    },
+    /// Like `Copy`, for two or more rows, and within one device or between it and pinned memory. The
+    /// bytes between the rows are not touched. Needs [`StridedCopies`](super::Capability::StridedCopies).
+    CopyRows {
+        /// The source, from the start of its first row to the end of its last.
+        from: Region<'a>,
+        /// The destination, likewise.
+        to: Region<'a>,
+        /// Where the rows lie in both.
+        rows: &'a Rows,
     },
     /// Writes host bytes to device memory. `data` is gone when the call returns.
     Write {
@@ -67,7 +77,8 @@ impl<'a> Launch<'a> {
 #[non_exhaustive]
 pub enum Arg<'a> {
     /// Device memory, with the access that the kernel's parameter has. The region may be empty. For
-    /// a WGSL kernel its offset is a multiple of the largest scalar in the binding's type.
+    /// a WGSL kernel its offset is a multiple of the largest scalar in the binding's type. With
+    /// [`MappedMemory`](super::Capability::MappedMemory) it may be pinned memory.
     Buffer(Region<'a>, Access),
     /// The bytes of a value, exactly as many as the parameter has.
     Value(&'a [u8]),
@@ -110,6 +121,7 @@ pub struct OwnedOp(Owned);
 #[derive(Clone, Debug)]
 enum Owned {
     Copy(OwnedRegion, OwnedRegion),
+    CopyRows(OwnedRegion, OwnedRegion, Box<Rows>),
     Write(Box<[u8]>, OwnedRegion),
     Fill(SmallVec<[u8; 4]>, OwnedRegion),
     Launch(Arc<dyn Module>, [u32; 3], Box<[OwnedArg]>),
@@ -153,6 +165,9 @@ impl From<&Op<'_>> for OwnedOp {
     fn from(op: &Op<'_>) -> Self {
         Self(match *op {
             Op::Copy { from, to } => Owned::Copy(from.into(), to.into()),
+            Op::CopyRows { from, to, rows } => {
+                Owned::CopyRows(from.into(), to.into(), Box::new(*rows))
+            }
             Op::Write { data, to } => Owned::Write(data.into(), to.into()),
             Op::Fill { pattern, to } => Owned::Fill(pattern.into(), to.into()),
             Op::Graph(graph) => Owned::Graph(graph.clone()),
@@ -174,6 +189,11 @@ impl OwnedOp {
             Owned::Copy(from, to) => f(&Op::Copy {
                 from: from.borrow(),
                 to: to.borrow(),
+            }),
+            Owned::CopyRows(from, to, rows) => f(&Op::CopyRows {
+                from: from.borrow(),
+                to: to.borrow(),
+                rows,
             }),
             Owned::Write(data, to) => f(&Op::Write {
                 data,

@@ -72,7 +72,7 @@ impl Expected {
         match (&self.wgsl, passed.data) {
             (Some(binding), _) if !binding.takes(&passed.ty, self.kind) => Err(Misfit::Layout),
             (Some(binding), Data::Buffer(view, _)) => binding
-                .check_extent(&passed.ty, view.offset, view.len)
+                .check_extent(&passed.ty, view.phase(), view.len)
                 .map(|()| access),
             _ => Ok(access),
         }

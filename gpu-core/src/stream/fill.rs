@@ -44,7 +44,7 @@ impl Stream {
             return self.skip();
         }
         let repeats = |period: &usize| {
-            to.offset.is_multiple_of(*period)
+            to.phase().is_multiple_of(*period)
                 && value.len().is_multiple_of(*period)
                 && value[*period..] == value[..value.len() - period]
         };

@@ -67,7 +67,7 @@ impl Stream {
             arguments.list_of(Arg::Value(&[])),
             arguments.list_of(Use::NONE),
         );
-        let (args, uses, mut buffers) = (args.as_mut(), uses.as_mut(), 0);
+        let (args, uses, mut buffers, mut pinned) = (args.as_mut(), uses.as_mut(), 0, false);
         arguments.try_each(
             #[inline(always)]
             |at, passed| {
@@ -77,7 +77,10 @@ impl Stream {
                 args[at] = match passed.data {
                     Data::Value(bytes) => Arg::Value(bytes),
                     Data::Buffer(view, _) => {
-                        if view.allocation.device != *device || view.len as u64 > limit {
+                        pinned |= passed.pinned;
+                        if (!passed.pinned && view.allocation.device != *device)
+                            || view.len as u64 > limit
+                        {
                             return Err(self.cannot_bind(kernel, at, view));
                         }
                         uses[buffers] = view.using(access);
@@ -95,15 +98,16 @@ impl Stream {
         if kernel.has_requirements() {
             kernel.check_requirements(groups, &arguments.passed())?;
         }
-        let op = Op::Launch(Launch::new(&loaded.module, groups, args));
+        let launch = Launch::new(&loaded.module, groups, args);
+        let request = self.request(kernel.label(), origin, &uses[..buffers]);
         // SAFETY: the module and buffers are this device's, the grid is not empty, and each buffer
         // is a use with the access that the kernel declares. What it may write was borrowed mutably,
         // so it overlaps nothing else. The caller vouches for the kernel's bounds.
         unsafe {
-            self.submit(
-                &self.request(kernel.label(), origin, &uses[..buffers]),
-                &[op],
-            )
+            if pinned {
+                return self.launch_on_pinned(&request, launch, &arguments.passed());
+            }
+            self.submit(&request, &[Op::Launch(launch)])
         }
         .map(drop)
     }
@@ -111,7 +115,8 @@ impl Stream {
     /// Why `view`, which is on another device or is too long, cannot be the argument `at`.
     #[cold]
     fn cannot_bind(&self, kernel: &Kernel, at: usize, view: View<'_>) -> Error {
-        self.check_local(&view, kernel.label()).err().unwrap_or_else(|| {
+        let misplaced = self.check_local(&view, kernel.label()).err();
+        misplaced.filter(|_| !view.allocation.is_pinned()).unwrap_or_else(|| {
             let (name, bytes, device) = (&kernel.code().parameters[at].name, view.len, self.device());
             let limit = device.info().limits.binding_bytes;
             error!(Unsupported, "`{name}` of {kernel} has {bytes} bytes, but {device} binds at most {limit}; launch it over slices")

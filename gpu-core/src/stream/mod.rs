@@ -1,22 +1,27 @@
 //! Streams: their identity and their events. The other files add one kind of work each.
 
+mod adopt;
 mod copy;
 mod external;
 mod fill;
 mod host;
 mod launch;
+mod mapped;
 mod staging;
+mod strided;
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 pub(crate) use copy::SideStream;
 pub use external::External;
 pub use host::Hold;
+pub use strided::Strided;
 
 use crate::backend::{self, Capability, Op, Origin, Priority, StreamDescriptor};
 use crate::error::error;
+use crate::memory::lease::Lease;
 use crate::memory::slice::View;
 use crate::order::{LaneId, Point, Request, Seen, Use};
 use crate::{Device, Error, ErrorKind, Event, Result, Waits};
@@ -37,6 +42,8 @@ pub(crate) struct Inner {
     name: Arc<str>,
     priority: Priority,
     page: Mutex<Option<staging::Page>>,
+    /// The owner of an adopted stream.
+    lease: OnceLock<Mutex<Lease>>,
 }
 
 impl Stream {
@@ -73,6 +80,7 @@ impl Stream {
             name,
             priority,
             page: Mutex::new(None),
+            lease: OnceLock::new(),
         })))
     }
 
@@ -137,6 +145,9 @@ impl Stream {
 
     pub(crate) fn event(&self, timed: bool, origin: Origin) -> Result<Event> {
         let (engine, lane) = (&self.device().engine, self.0.lane);
+        if self.0.lease.get().is_some() && !self.is_capturing() {
+            self.note_foreign_work("foreign code", origin, &[])?;
+        }
         let mut state = engine.take_turn(lane, origin)?;
         state.check_lane(lane)?;
         let (seen, timestamp) = match state.capture_event(lane, timed, origin)? {
@@ -222,7 +233,10 @@ impl Stream {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        self.device.engine.close_lane(self.lane);
+        match self.lease.take() {
+            Some(lease) => self.close_adopted(lease),
+            None => self.device.engine.close_lane(self.lane),
+        }
     }
 }
 

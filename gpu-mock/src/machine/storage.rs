@@ -13,9 +13,9 @@ use super::race::Accesses;
 use super::{Contents, breach};
 
 pub(crate) struct Storage {
-    allocation: NonNull<u8>,
-    layout: Layout,
-    /// The first aligned byte of `allocation`.
+    /// `None` for memory that the program has registered.
+    allocation: Option<(NonNull<u8>, Layout)>,
+    /// The first aligned byte of `allocation`, or the first registered one.
     start: NonNull<u8>,
     len: usize,
     /// `None` for pinned memory.
@@ -46,14 +46,27 @@ impl Storage {
         let start = unsafe { allocation.add(padding) };
         let blank = device.is_some().into();
         Ok(Arc::new(Self {
-            allocation,
-            layout,
+            allocation: Some((allocation, layout)),
             start,
             len,
             device,
             blank,
             accesses: Mutex::default(),
         }))
+    }
+
+    /// # Safety
+    ///
+    /// The bytes are initialised, and serve only as this storage for as long as work uses it.
+    pub unsafe fn registered(bytes: NonNull<[u8]>) -> Arc<Self> {
+        Arc::new(Self {
+            allocation: None,
+            start: bytes.cast(),
+            len: bytes.len(),
+            device: None,
+            blank: false.into(),
+            accesses: Mutex::default(),
+        })
     }
 
     pub fn len(&self) -> usize {
@@ -71,8 +84,10 @@ impl Storage {
 
 impl Drop for Storage {
     fn drop(&mut self) {
-        // SAFETY: `new` allocated it with this layout, and every place that refers to it is gone.
-        unsafe { alloc::dealloc(self.allocation.as_ptr(), self.layout) }
+        if let Some((allocation, layout)) = self.allocation {
+            // SAFETY: `new` allocated it with this layout, and every place that refers to it is gone.
+            unsafe { alloc::dealloc(allocation.as_ptr(), layout) }
+        }
     }
 }
 

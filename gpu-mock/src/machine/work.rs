@@ -67,8 +67,10 @@ impl Work {
     /// Checks what the core promises of every operation on a stream of `device`.
     pub(super) fn validate(&self, device: usize, settings: &Builder) -> Result<()> {
         let local = |place: &Place| place.storage.device == Some(device);
+        let maps = settings.capabilities.contains(&Capability::MappedMemory);
+        let bindable = |place: &Place| local(place) || (maps && place.storage.device.is_none());
         let (reachable, shapely) = match self {
-            Self::External(uses) => (uses.iter().all(|(place, _)| local(place)), true),
+            Self::External(uses) => (uses.iter().all(|(place, _)| bindable(place)), true),
             Self::Copy { from, to } => {
                 let allowed = self.link() != Link::Peer
                     || settings.capabilities.contains(&Capability::PeerCopies);
@@ -88,7 +90,7 @@ impl Work {
                 )
             }
             Self::Launch(run) => (
-                run.buffers().all(|(place, _)| local(place)),
+                run.buffers().all(|(place, _)| bindable(place)),
                 run.fits_its_kernel(),
             ),
         };
