@@ -10,6 +10,7 @@ use gpu_wgsl::interpreter;
 
 use crate::backend::{MockBackend, Simulator};
 use crate::cost::Costs;
+use crate::topology::Wiring;
 use crate::{Fault, Link, Mock, Schedule};
 
 const MOST_DEVICES: usize = 4096;
@@ -27,6 +28,7 @@ pub struct Builder {
     pub(crate) limits: Limits,
     pub(crate) capabilities: BTreeSet<Capability>,
     pub(crate) collectives: bool,
+    pub(crate) wiring: Wiring,
     pub(crate) costs: Costs,
     pub(crate) faults: Vec<Fault>,
     pub(crate) failing_step: Option<u64>,
@@ -83,6 +85,7 @@ impl Default for Builder {
                 .chain(abilities)
                 .collect(),
             collectives: true,
+            wiring: Wiring::default(),
             costs: Costs::default(),
             faults: Vec::new(),
             failing_step: None,

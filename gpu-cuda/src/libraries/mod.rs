@@ -1,9 +1,9 @@
 //! NVIDIA's shared libraries: finding and loading them.
 //!
-//! A library's setting (`GPULANE_LIBCUDA`, `GPULANE_LIBNVRTC` or `GPULANE_LIBNCCL`) names its file or
-//! its folder, and then nothing else is tried. Otherwise the search goes through the loader's own
-//! path, the CUDA toolkit (`CUDA_HOME`, `CUDA_PATH`, `/usr/local/cuda`), the active conda
-//! environment, and the `nvidia/*/lib` folders that pip installs.
+//! A library's setting (`GPULANE_LIBCUDA`, `GPULANE_LIBNVRTC`, `GPULANE_LIBNCCL`, `GPULANE_LIBCUPTI` or
+//! `GPULANE_LIBNVML`) names its file or its folder, and then nothing else is tried. Otherwise the
+//! search goes through the loader's own path, the CUDA toolkit (`CUDA_HOME`, `CUDA_PATH`,
+//! `/usr/local/cuda`), the active conda environment, and the `nvidia/*/lib` folders that pip installs.
 
 mod search;
 
@@ -40,6 +40,11 @@ pub fn nvrtc() -> Result<Found> {
 /// NCCL, which runs collectives.
 pub fn nccl() -> Result<Found> {
     crate::nccl::api::get().map(|nccl| nccl.found.clone())
+}
+
+/// NVML, which knows the paths between devices.
+pub fn nvml() -> Result<Found> {
+    crate::nvml::get().map(|nvml| nvml.found.clone())
 }
 
 /// What to look for.

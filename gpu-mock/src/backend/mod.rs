@@ -11,7 +11,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use gpu_core::Result;
-use gpu_core::backend::{self, Backend, CommunicatorOptions, Scheduler};
+use gpu_core::backend::{self, Backend, CommunicatorOptions, Scheduler, Topology};
 
 use crate::Builder;
 use crate::clock::Clock;
@@ -109,6 +109,10 @@ unsafe impl Backend for MockBackend {
 
     fn tracer(&self, _: backend::Witness) -> Result<Option<Arc<dyn backend::Tracer>>> {
         Ok(Some(Arc::new(activity::MockTracer)))
+    }
+
+    fn topology(&self) -> Option<&dyn Topology> {
+        Some(&self.0.settings.wiring)
     }
 
     fn connect(
