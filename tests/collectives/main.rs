@@ -2,10 +2,12 @@
 //!
 //! The binary also serves as each rank of the jobs that it starts.
 
+mod cache;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod job;
 mod local;
+mod machine;
 mod model;
 mod network;
 mod processes;
@@ -14,9 +16,18 @@ use libtest_mimic::Arguments;
 
 fn main() -> gpulane::Result<()> {
     if let Ok(program) = std::env::var(job::PROGRAM) {
-        return processes::run_as_rank(&program);
+        return match program.strip_prefix("machine ") {
+            Some(program) => machine::run_as_child(program),
+            None => processes::run_as_rank(&program),
+        };
     }
-    let tests = [local::tests(), network::tests(), processes::tests()];
+    let tests = [
+        cache::tests(),
+        local::tests(),
+        machine::tests(),
+        network::tests(),
+        processes::tests(),
+    ];
     libtest_mimic::run(
         &Arguments::from_args(),
         tests.into_iter().flatten().collect(),

@@ -25,6 +25,9 @@ const PROGRAMS: &[(&str, Program, &[usize])] = programs![
     a_rank_that_never_calls_is_named_at_the_deadline: [3],
     communicators_used_in_opposite_orders_time_out: [2],
     a_split_makes_communicators_of_its_own: [4],
+    ranks_that_ask_for_other_channels_get_a_mismatch: [2],
+    in_blocking_mode_every_operation_is_right: [2],
+    in_blocking_mode_a_rank_that_is_killed_is_named: [2],
 ];
 
 /// Each launcher's command, and its flags before the program.
@@ -57,6 +60,10 @@ pub fn tests() -> Vec<Trial> {
             trials.extend([on("mock"), needing_gpu(on("cuda"))]);
         }
     }
+    trials.push(needing_gpu(test(
+        "processes::cuda::nccl_uses_the_network_and_the_channels_that_are_asked_for",
+        nccl_uses_the_network_and_the_channels_that_are_asked_for,
+    )));
     for (launcher, flags) in LAUNCHERS {
         let trial = test(
             format!("processes::two_jobs_of_{launcher}_on_one_host_do_not_meet"),
@@ -133,7 +140,17 @@ pub fn run_as_rank(program: &str) -> Result<()> {
     let host = format!("rank-{}", Placement::from_settings()?.rank);
     // SAFETY: the process has no other thread yet.
     unsafe { std::env::set_var("NCCL_HOSTID", host) };
-    let world = gpulane::world()?;
+    if let Some(options) = program.strip_prefix("options ") {
+        // SAFETY: as above.
+        unsafe { std::env::set_var("NCCL_DEBUG", "INFO") };
+        return reduce_with_options(options);
+    }
+    let options = CommunicatorOptions::from_settings()?.with_blocking(true);
+    let world = if program.starts_with("in_blocking_mode") {
+        gpulane::world_with(&gpulane::default_device()?, &options)?
+    } else {
+        gpulane::world()?
+    };
     let stream = world.device().stream("main")?;
     if let Some(value) = program.strip_prefix("sum of ") {
         let sum = sum(&gpulane::world()?, &stream, &[value.parse().unwrap()])?[0];
@@ -342,5 +359,61 @@ fn communicators_used_in_opposite_orders_time_out(world: Collective, stream: Str
 fn a_split_makes_communicators_of_its_own(world: Collective, stream: Stream) -> Result<()> {
     local::split_and_gather(&world)?;
     assert_eq!(sum(&world, &stream, &[1])?, [4]);
+    Ok(())
+}
+
+fn ranks_that_ask_for_other_channels_get_a_mismatch(
+    world: Collective,
+    stream: Stream,
+) -> Result<()> {
+    let options = world
+        .options()
+        .clone()
+        .with_channels(1..=2 + world.rank() as u32);
+    let parts = ["rank 0 asks for any network and 1 to 2 channels", "1 to 3"];
+    assert_error(
+        world.split_with(Some(0), 0, &options),
+        ErrorKind::Mismatch,
+        &parts,
+    );
+    sum(&world, &stream, &[0]).map(drop)
+}
+
+fn in_blocking_mode_every_operation_is_right(world: Collective, stream: Stream) -> Result<()> {
+    every_operation_is_right(world, stream)
+}
+
+fn in_blocking_mode_a_rank_that_is_killed_is_named(
+    world: Collective,
+    stream: Stream,
+) -> Result<()> {
+    a_rank_that_is_killed_is_named_and_the_rest_regroup(world, stream)
+}
+
+/// `options` is a network's name and a number of channels.
+fn reduce_with_options(options: &str) -> Result<()> {
+    let (network, channels) = options.split_once(' ').unwrap();
+    let channels = channels.parse().unwrap();
+    let options = CommunicatorOptions::from_settings()?
+        .with_network(network)
+        .with_channels(channels..=channels);
+    let world = gpulane::world_with(&gpulane::default_device()?, &options)?;
+    assert_eq!(sum(&world, &world.device().stream("main")?, &[1])?, [2]);
+    Ok(())
+}
+
+/// NCCL's log says what it has set up. Two counts show that neither bound is just its default.
+fn nccl_uses_the_network_and_the_channels_that_are_asked_for() -> Result<()> {
+    for channels in [1, 7] {
+        for log in job::run("cuda", &format!("options Socket {channels}"), 2, None)? {
+            let used = format!(" {channels} coll channels");
+            assert!(
+                log.contains("Using network Socket") && log.contains(&used),
+                "{log}"
+            );
+        }
+    }
+    let outcome = job::run("cuda", "options Pigeons 1", 2, None);
+    assert_error(outcome, ErrorKind::Other, &["invalid usage"]);
     Ok(())
 }

@@ -103,6 +103,16 @@ pub enum CollectiveKind {
 pub struct CommunicatorId(pub Vec<u8>);
 
 /// The settings of a communicator. A backend ignores those that mean nothing to it.
+///
+/// All ranks must choose the same network and channels. NCCL's own variables, such as `NCCL_NET` and
+/// `NCCL_MAX_CTAS`, override them.
+///
+/// ```
+/// # use gpu_core::CommunicatorOptions;
+/// // Leaves most of the GPU to the kernels that run beside the collectives.
+/// let options = CommunicatorOptions::from_settings()?.with_channels(1..=4);
+/// # Ok::<(), gpu_core::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct CommunicatorOptions {
@@ -114,6 +124,13 @@ pub struct CommunicatorOptions {
     pub min_channels: Option<u32>,
     /// The most channels to use.
     pub max_channels: Option<u32>,
+    /// Whether to use NCCL's blocking mode. It is off by default.
+    ///
+    /// In its other mode NCCL starts a thread for each launch, which costs the host far more than a
+    /// small call does. But only there can a call be stopped while the host is inside it, as when a rank
+    /// dies before NCCL has connected to it. In blocking mode that thread stays stuck: the caller's, if
+    /// the call is unchecked or the ranks are local, and else one of the library's.
+    pub blocking: bool,
 }
 
 impl CommunicatorOptions {
@@ -163,6 +180,12 @@ impl CommunicatorOptions {
             ..self
         }
     }
+
+    /// Sets [`blocking`](Self::blocking).
+    #[must_use]
+    pub fn with_blocking(self, blocking: bool) -> Self {
+        Self { blocking, ..self }
+    }
 }
 
 impl Default for CommunicatorOptions {
@@ -172,6 +195,7 @@ impl Default for CommunicatorOptions {
             network: None,
             min_channels: None,
             max_channels: None,
+            blocking: false,
         }
     }
 }

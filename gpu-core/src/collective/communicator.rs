@@ -53,6 +53,8 @@ pub(super) struct State {
     pub blamed: BTreeSet<usize>,
     /// The ranks that will make no more calls.
     pub gone: BTreeMap<usize, Departure>,
+    /// Whether `Collective::local` hands out more seats in it.
+    pub kept: bool,
     /// Whether a timer will look at the deadlines.
     pub timer_set: bool,
     pub remote: Remote,

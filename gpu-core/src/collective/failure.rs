@@ -294,6 +294,10 @@ impl Communicator {
             Self::wake_sleepers(state);
             return self.leave_if_done();
         }
+        // The rank's own thread may not have asked for it yet, or may ask anew for each call.
+        if state.kept && !std::thread::panicking() {
+            return;
+        }
         let called = Some(state.members[member].called);
         state.gone.insert(member, Departure { at, called });
         let waiting = state

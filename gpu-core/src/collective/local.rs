@@ -13,13 +13,32 @@ use crate::{Device, Result};
 
 /// The communicators that [`Collective::local`] has made, by their devices.
 #[derive(Default)]
-pub(crate) struct LocalCommunicators(Mutex<HashMap<Vec<usize>, Arc<Communicator>>>);
+pub(crate) struct LocalCommunicators(Mutex<HashMap<Vec<usize>, Arc<Slot>>>);
+
+/// Stays locked while its communicator connects, so that threads which ask at once get the same one.
+type Slot = Mutex<Option<Arc<Communicator>>>;
+
+/// The longest name of a network.
+const NETWORK_BYTES: usize = 256;
 
 impl Collective {
     /// One rank for each of `devices`, in their order.
     ///
     /// The communicator is kept, so asking for the same list again gives the same ranks at no cost,
-    /// unless it has failed. A rank of which no handle is alive counts as having left.
+    /// unless it has failed. Each thread may ask for itself and keep just its own rank.
+    ///
+    /// Since anyone may ask again, a rank does not leave when its handles are dropped, unless a panic
+    /// drops the last. A rank that stops calling gives the others `Timeout`. With
+    /// [`connect`](Self::connect) they get `PeerLost` at once.
+    ///
+    /// ```
+    /// # use gpu_core::{Buffer, Collective, Device, Reduce, Stream};
+    /// # fn sum(devices: &[Device], streams: &[Stream], buffers: &mut [Buffer<f32>]) -> gpu_core::Result<()> {
+    /// for rank in Collective::local(devices)? {
+    ///     rank.all_reduce(&streams[rank.rank()], &mut buffers[rank.rank()], Reduce::Sum)?;
+    /// }
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -27,21 +46,25 @@ impl Collective {
     /// `Unavailable` on CUDA without NCCL.
     pub fn local(devices: &[Device]) -> Result<Vec<Self>> {
         let (engine, indices) = family(devices)?;
-        let kept = lock(&engine.communicators.0).get(&indices).cloned();
-        if let Some(communicator) = kept.filter(|communicator| communicator.reseat()) {
-            return Ok(seat_all(&communicator, devices));
+        let slot = Arc::clone(
+            lock(&engine.communicators.0)
+                .entry(indices.clone())
+                .or_default(),
+        );
+        let mut kept = lock(&slot);
+        if let Some(communicator) = kept.as_ref().filter(|communicator| communicator.reseat()) {
+            return Ok(seat_all(communicator, devices));
         }
-        let communicator = Communicator::connect(
-            engine,
-            indices.clone(),
-            CommunicatorOptions::from_settings()?,
-        )?;
-        let replaced = lock(&engine.communicators.0).insert(indices, communicator.clone());
-        drop(replaced);
+        let communicator =
+            Communicator::connect(engine, indices, CommunicatorOptions::from_settings()?)?;
+        communicator.lock().kept = true;
+        let failed = kept.replace(communicator.clone());
+        drop((kept, failed));
         Ok(seat_all(&communicator, devices))
     }
 
-    /// Like [`local`](Self::local), but always a new communicator, with its own options.
+    /// Like [`local`](Self::local), but always a new communicator, with its own options. A rank
+    /// leaves when its last handle is dropped.
     pub fn connect(devices: &[Device], options: &CommunicatorOptions) -> Result<Vec<Self>> {
         let (engine, indices) = family(devices)?;
         Ok(seat_all(
@@ -116,6 +139,18 @@ impl Communicator {
 }
 
 impl CommunicatorOptions {
+    /// What all ranks must choose alike, in words. NCCL does not compare it, and may hang.
+    pub(super) fn terms(&self) -> String {
+        let network = self.network.as_ref();
+        let network = network.map_or("any network".into(), |name| format!("the network {name:?}"));
+        match (self.min_channels, self.max_channels) {
+            (None, None) => format!("{network} and any number of channels"),
+            (Some(least), None) => format!("{network} and at least {least} channels"),
+            (None, Some(most)) => format!("{network} and at most {most} channels"),
+            (Some(least), Some(most)) => format!("{network} and {least} to {most} channels"),
+        }
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         let (least, most) = (
             self.min_channels.unwrap_or(1),
@@ -125,6 +160,15 @@ impl CommunicatorOptions {
             return Err(error!(
                 InvalidArgument,
                 "a communicator cannot have at least {least} and at most {most} channels; it needs one or more"
+            ));
+        }
+        if let Some(name) = &self.network
+            && !(1..=NETWORK_BYTES).contains(&name.len())
+        {
+            return Err(error!(
+                InvalidArgument,
+                "a network's name has 1 to {NETWORK_BYTES} bytes, and this one has {}",
+                name.len()
             ));
         }
         if self.timeout.is_zero() {

@@ -27,9 +27,11 @@ use communicator::Seat;
 pub use group::Group;
 pub(crate) use local::LocalCommunicators;
 pub use reduce::Reduce;
+#[cfg(fuzzing)]
+pub use remote::fuzzing;
 pub use remote::{Invitation, Meeting};
 
-use crate::{Device, Result};
+use crate::{CommunicatorOptions, Device, Result};
 
 /// One rank of a communicator. Clones are the same rank, which leaves when the last is dropped.
 ///
@@ -40,6 +42,15 @@ use crate::{Device, Result};
 ///
 /// Counts are in elements. A *share* is one rank's part of a buffer that has one for each rank, in
 /// order of rank.
+///
+/// ```
+/// # use gpu_core::{Buffer, Collective, Reduce, Result, Stream};
+/// fn average(world: &Collective, stream: &Stream, buckets: &mut [Buffer<f32>]) -> Result<()> {
+///     world.tagged("gradients").group(stream, |group| {
+///         buckets.iter_mut().try_for_each(|bucket| group.all_reduce(bucket, Reduce::Average))
+///     })
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Collective {
     device: Device,
@@ -71,6 +82,11 @@ impl Collective {
     /// This rank's device.
     pub fn device(&self) -> &Device {
         &self.device
+    }
+
+    /// The options that the communicator was made with.
+    pub fn options(&self) -> &CommunicatorOptions {
+        &self.seat.communicator.options
     }
 
     /// The same rank, whose calls match only those with the same tag. This catches two calls of the

@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use super::Collective;
 use super::communicator::{Communicator, Seat};
-use crate::Result;
 use crate::error::error;
 use crate::lock::lock;
+use crate::{CommunicatorOptions, Result};
 
 /// What tells one child of a communicator from the others: its ranks, and how many children with
 /// the same ranks came before it.
@@ -28,9 +28,31 @@ impl Collective {
     /// Parts the ranks by `color`, and gives this rank's place in the communicator of its colour, in
     /// order of `key` and then of the old rank. A rank with no colour gets `None`.
     ///
-    /// Every rank calls it, and it blocks until they all have.
+    /// Every rank calls it, and it blocks until they all have. So each local rank needs a thread of
+    /// its own; one thread can use [`regroup`](Self::regroup) instead.
+    ///
+    /// ```
+    /// # fn grid(world: &gpu_core::Collective) -> gpu_core::Result<()> {
+    /// // Tensor parallelism within each eight ranks, and data parallelism across them.
+    /// let rank = world.rank() as u32;
+    /// let tensor = world.split(Some(rank / 8), 0)?;
+    /// let data = world.split(Some(rank % 8), 0)?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn split(&self, color: Option<u32>, key: i64) -> Result<Option<Self>> {
+        self.split_with(color, key, self.options())
+    }
+
+    /// Like [`split`](Self::split), with other options than this communicator's.
+    #[track_caller]
+    pub fn split_with(
+        &self,
+        color: Option<u32>,
+        key: i64,
+        options: &CommunicatorOptions,
+    ) -> Result<Option<Self>> {
+        options.check()?;
         let stream = self.device.stream("split")?;
         let own = stream.upload(&[[color.map_or(-1, i64::from), key]])?;
         let mut all = stream.empty(self.size())?;
@@ -46,16 +68,24 @@ impl Collective {
             .filter(|&rank| all[rank][0] == i64::from(color))
             .collect();
         ranks.sort_by_key(|&rank| all[rank][1]);
-        self.regroup(&ranks).map(Some)
+        self.regroup_with(&ranks, options).map(Some)
     }
 
     /// This rank's place in a new communicator of just `ranks`, numbered in that order. Each of them
-    /// calls it with the same list; the others need not be alive.
+    /// calls it with the same list; the others need not be alive. Ranks in separate processes wait
+    /// for each other here, and local ones do not.
     ///
     /// It also works after a failure, which is how the survivors carry on: leave out
     /// [`lost_ranks`](Self::lost_ranks), and use new streams, since the old ones have failed.
     #[track_caller]
     pub fn regroup(&self, ranks: &[usize]) -> Result<Self> {
+        self.regroup_with(ranks, self.options())
+    }
+
+    /// Like [`regroup`](Self::regroup), with other options than this communicator's.
+    #[track_caller]
+    pub fn regroup_with(&self, ranks: &[usize], options: &CommunicatorOptions) -> Result<Self> {
+        options.check()?;
         let Seat {
             communicator: parent,
             member,
@@ -82,11 +112,7 @@ impl Collective {
             std::mem::replace(count, *count + 1)
         };
         if let Some(session) = &parent.session {
-            return Self::in_session(
-                &self.device,
-                session.child(ranks, generation),
-                &parent.options,
-            );
+            return Self::in_session(&self.device, session.child(ranks, generation), options);
         }
 
         // The first rank to come makes the communicator for all of them.
@@ -95,7 +121,7 @@ impl Collective {
         let (child, missing) = waiting.entry(lineage.clone()).or_insert_with(|| {
             let devices = ranks.iter().map(|&rank| parent.devices[rank]).collect();
             (
-                Communicator::connect(&self.device.engine, devices, parent.options.clone()),
+                Communicator::connect(&self.device.engine, devices, options.clone()),
                 ranks.len(),
             )
         });
@@ -104,12 +130,20 @@ impl Collective {
         if *missing == 0 {
             waiting.remove(&lineage);
         }
-        Ok(Self::new(
-            self.device.clone(),
-            Seat {
-                communicator: child?,
-                member: place,
-            },
-        ))
+        drop(waiting);
+        let seat = Seat {
+            communicator: child?,
+            member: place,
+        };
+        let (ours, theirs) = (options.terms(), seat.communicator.options.terms());
+        if ours != theirs {
+            let mismatch = error!(
+                Mismatch,
+                "rank {place} asks for {ours}, but another for {theirs}; give all ranks the same options"
+            );
+            seat.communicator.fail(mismatch.clone(), &[]);
+            return Err(mismatch);
+        }
+        Ok(Self::new(self.device.clone(), seat))
     }
 }

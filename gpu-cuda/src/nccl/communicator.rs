@@ -76,10 +76,19 @@ impl Communicator {
     }
 
     /// Whether NCCL has finished the host's part of the last call.
-    pub fn is_settled(&self) -> Result<bool> {
+    fn is_settled(&self) -> Result<bool> {
         let state = lock(&self.state);
+        let raw = state.raw.ok_or_else(aborted)?;
+        // Asking also reaps NCCL's thread for the last launch, so it must not overlap the next one.
+        if state.in_group {
+            return Ok(false);
+        }
         // SAFETY: a teardown takes the communicator under this lock, so it is alive.
-        unsafe { is_settled(self.nccl, state.raw.ok_or_else(aborted)?.0) }
+        unsafe { is_settled(self.nccl, raw.0) }
+    }
+
+    pub fn health(&self) -> Result<()> {
+        self.is_settled().map(drop)
     }
 
     /// Waits until the last call is on its stream. If it fails, NCCL is stopped before this returns,
@@ -163,9 +172,10 @@ unsafe fn is_settled(nccl: &Nccl, raw: Comm) -> Result<bool> {
 
 /// Spins for as long as a launch takes, and then sleeps between tries.
 fn poll(deadline: Option<Instant>, mut done: impl FnMut() -> Result<bool>) -> Result<()> {
-    let start = Instant::now();
+    let mut start = None;
     while !done()? {
         let now = Instant::now();
+        let start = *start.get_or_insert(now);
         if deadline.is_some_and(|deadline| now > deadline) {
             let message = format!(
                 "NCCL has not connected the ranks after {:.0?}; NCCL_DEBUG=INFO shows how far it got",

@@ -1,6 +1,7 @@
 //! Collectives through NCCL.
 //!
-//! Communicators are non-blocking, because only those can be aborted safely while a call is stuck.
+//! Communicators are non-blocking unless their options say otherwise, because only those can be
+//! aborted safely while a call is stuck on the host.
 
 pub(crate) mod api;
 mod calls;
@@ -11,19 +12,28 @@ use std::ffi::{CString, c_int};
 use std::sync::Arc;
 use std::time::Instant;
 
-use api::{Config, OLDEST, UniqueId};
+use api::{Comm, Config, OLDEST, UniqueId};
 use communicator::Communicator;
 use gpu_core::backend::{
-    self, Collective, CollectiveCall, CommunicatorId, CommunicatorOptions, Origin,
+    self, Collective, CollectiveCall, CommunicatorId, CommunicatorOptions, Origin, setting,
 };
 use gpu_core::{Error, ErrorKind, Result};
+use smallvec::SmallVec;
 
-use crate::context::Context;
+use crate::context::{Context, Entered};
 use crate::stream::Stream;
 
+/// This thread's open group.
+#[derive(Default)]
+struct Group {
+    /// The communicators that have calls in it.
+    members: SmallVec<[Arc<Communicator>; 1]>,
+    /// NCCL sets the runtime's device, which replaces the context on top of the thread's stack.
+    entered: Option<Entered>,
+}
+
 thread_local! {
-    /// The communicators that have calls in this thread's open group.
-    static GROUP: RefCell<Vec<Arc<Communicator>>> = const { RefCell::new(Vec::new()) };
+    static GROUP: RefCell<Group> = RefCell::default();
 }
 
 pub(crate) fn new_id() -> Result<CommunicatorId> {
@@ -58,14 +68,13 @@ pub(crate) fn join(
     let channels =
         |count: Option<u32>| count.map_or(UNSET, |count| count.try_into().unwrap_or(c_int::MAX));
 
-    // Each call returns at once, so one thread can start all its ranks with no group.
-    let start = |&(context, rank): &(&'static Context, usize)| {
-        let _entered = context.enter()?;
+    let start = |(&(context, rank), raw): (&(&'static Context, usize), &mut Comm)| {
+        let _entered = context.enter_anew()?;
         let mut config = Config {
             size: size_of::<Config>(),
             magic: 0xcafe_beef,
             version: OLDEST.cast_unsigned(),
-            blocking: 0,
+            blocking: options.blocking.into(),
             cga_cluster_size: UNSET,
             min_ctas: channels(options.min_channels),
             max_ctas: channels(options.max_channels),
@@ -74,27 +83,35 @@ pub(crate) fn join(
                 .map_or(std::ptr::null(), |name| name.as_ptr()),
             split_share: UNSET,
         };
-        let mut raw = std::ptr::null_mut();
-        // SAFETY: the rank's context is current, and `config` is a valid one of its stated version.
+        // SAFETY: the rank's context is current, `config` is a valid one of its stated version, and
+        // `raw` outlives the group that the call may be in.
         let status = unsafe {
-            (nccl.api.ncclCommInitRankConfig)(
-                &mut raw,
-                size as c_int,
-                id,
-                rank as c_int,
-                &mut config,
-            )
+            (nccl.api.ncclCommInitRankConfig)(raw, size as c_int, id, rank as c_int, &mut config)
         };
-        nccl.check(status, "ncclCommInitRankConfig")?;
-        Ok(Rank(Arc::new(Communicator::new(
-            nccl, context, raw, rank, size,
-        ))))
+        nccl.check(status, "ncclCommInitRankConfig")
     };
-    let ranks = ranks.iter().map(start).collect::<Result<Vec<_>>>()?;
-    let deadline = Instant::now().checked_add(options.timeout);
-    ranks
+    let mut raws: Vec<Comm> = vec![std::ptr::null_mut(); ranks.len()];
+    let mut start_all = || ranks.iter().zip(&mut raws).try_for_each(start);
+    // A blocking rank waits for the others, so one thread can start several only as a group. NCCL's
+    // variable overrides the option.
+    let blocking = options.blocking || setting("NCCL_COMM_BLOCKING").is_some_and(|on| on == "1");
+    let started = match ranks {
+        [(context, _), _, ..] if blocking => {
+            let _entered = context.enter_anew()?;
+            group(&mut start_all)
+        }
+        _ => start_all(),
+    };
+    let ranks: Vec<_> = ranks
         .iter()
-        .try_for_each(|rank| rank.0.settle(deadline))
+        .zip(raws)
+        .filter(|(_, raw)| !raw.is_null())
+        .map(|(&(context, rank), raw)| Communicator::new(nccl, context, raw, rank, size))
+        .map(|communicator| Rank(Arc::new(communicator)))
+        .collect();
+    let deadline = Instant::now().checked_add(options.timeout);
+    started
+        .and_then(|()| ranks.iter().try_for_each(|rank| rank.0.settle(deadline)))
         .inspect_err(|_| ranks.iter().for_each(|rank| rank.0.abort()))?;
     Ok(ranks.into_iter().map(|rank| Box::new(rank) as _).collect())
 }
@@ -104,9 +121,7 @@ pub(crate) fn group(submit: &mut dyn FnMut() -> Result<()>) -> Result<()> {
     // SAFETY: the call has no precondition, and the group is ended below on every path.
     unsafe { nccl.check((nccl.api.ncclGroupStart)(), "ncclGroupStart") }?;
     let submitted = submit();
-    let members = GROUP.take();
-    // NCCL sets the runtime's device, which replaces the context on top of the thread's stack.
-    let entered = members.first().map(|member| member.context.enter_anew());
+    let Group { members, entered } = GROUP.take();
     // SAFETY: a group is open, and none of its communicators can be torn down before `leave_group`.
     let ended = unsafe { nccl.check((nccl.api.ncclGroupEnd)(), "ncclGroupEnd") };
     drop(entered);
@@ -127,19 +142,22 @@ impl Collective for Rank {
         _: &Origin,
     ) -> Result<()> {
         let stream = Stream::of(stream)?;
-        let _entered = self.0.context.enter_anew()?;
-        let raw = self.0.enter_group()?;
-        GROUP.with_borrow_mut(|members| {
+        let raw = GROUP.with_borrow_mut(|Group { members, entered }| {
+            if entered.is_none() {
+                *entered = Some(self.0.context.enter_anew()?);
+            }
+            let raw = self.0.enter_group()?;
             if !members.iter().any(|member| Arc::ptr_eq(member, &self.0)) {
                 members.push(self.0.clone());
             }
-        });
+            Ok::<_, Error>(raw)
+        })?;
         // SAFETY: `raw` stays alive while it is in the group, and the caller promises the rest.
         unsafe { calls::submit(&self.0, raw, stream, call) }
     }
 
     fn health(&self) -> Result<()> {
-        self.0.is_settled().map(drop)
+        self.0.health()
     }
 
     fn abort(&self) {

@@ -15,6 +15,9 @@ use crate::error::error;
 use crate::lock::lock;
 use crate::{Collective, Device, ErrorKind, Result};
 
+/// How much longer a rank waits when someone else may yet say more exactly what went wrong.
+const SLACK: Duration = Duration::from_secs(2);
+
 impl Collective {
     /// Blocks until all the session's ranks have called this too.
     #[track_caller]
@@ -71,6 +74,7 @@ impl Joining<'_> {
             return Ok(());
         };
         let (rank, backend) = (session.rank(), device.backend());
+        let terms = communicator.options.terms();
         for child in session.children() {
             let theirs = self.hear(child, Duration::ZERO)?;
             if theirs != backend.as_bytes() {
@@ -80,11 +84,20 @@ impl Joining<'_> {
                     "rank {rank} uses {backend}, but rank {child} uses {theirs}; set GPULANE_DEVICE alike for all"
                 ));
             }
+            let theirs = self.hear(child, Duration::ZERO)?;
+            if theirs != terms.as_bytes() {
+                let theirs = String::from_utf8_lossy(&theirs);
+                return Err(error!(
+                    Mismatch,
+                    "rank {rank} asks for {terms}, but rank {child} for {theirs}; give all ranks the same options"
+                ));
+            }
         }
         let id = if let Some(parent) = session.parent() {
             self.tell(parent, backend.as_bytes());
+            self.tell(parent, terms.as_bytes());
             // The ranks above may still be waiting for another branch, and will say which.
-            self.hear(parent, Duration::from_secs(2))?
+            self.hear(parent, SLACK)?
         } else {
             device
                 .engine
@@ -173,14 +186,20 @@ impl Joining<'_> {
             Communicator::wake_sleepers(communicator.lock());
         })?;
         let explain = || "the other ranks to connect".to_owned();
-        SystemScheduler.block(&Blocked::new(self.origin, &explain), &mut |waker| {
+        let timeout = self.communicator.options.timeout;
+        let deadline = (SystemScheduler.now() + SLACK).saturating_add(timeout);
+        let blocked = Blocked::new(self.origin, &explain).until(Some(deadline));
+        SystemScheduler.block(&blocked, &mut |waker| {
             let mut state = self.communicator.lock();
             state.sleepers.push(waker.clone());
             state.failure.is_some() || lock(&joined).is_some()
         })?;
         self.communicator.check()?;
-        lock(&joined)
-            .take()
-            .unwrap_or_else(|| Err(error!(Other, "the wait for the other ranks ended early")))
+        lock(&joined).take().unwrap_or_else(|| {
+            Err(error!(
+                Timeout,
+                "all ranks have joined, but the backend has not connected them within {timeout:.1?}"
+            ))
+        })
     }
 }

@@ -53,14 +53,7 @@ impl Read for Until<'_> {
 pub(super) fn dial(address: SocketAddr, token: &str, hello: Hello) -> io::Result<TcpStream> {
     let mut stream = TcpStream::connect_timeout(&address, GREETING)?;
     stream.set_nodelay(true)?;
-    stream.write_all(
-        &Writer::new()
-            .bytes(MAGIC)
-            .bytes(token.as_bytes())
-            .usize(hello.rank)
-            .usize(hello.size)
-            .finish(),
-    )?;
+    stream.write_all(&greeting(token, hello))?;
     match frame::read(&mut Until(&stream, Instant::now() + GREETING), 1)?[..] {
         [1] => stream.set_read_timeout(None).map(|()| stream),
         [0] => Err(io::Error::new(
@@ -77,7 +70,29 @@ fn greet(mut stream: &TcpStream, token: &str) -> Option<Hello> {
         TOKEN_BYTES + 64,
     )
     .ok()?;
-    let mut input = Reader(&frame);
+    let (hello, knows_token) = read_greeting(&frame, token)?;
+    stream
+        .set_nodelay(true)
+        .and_then(|()| stream.set_read_timeout(None))
+        .ok()?;
+    stream
+        .write_all(&Writer::new().u8(knows_token.into()).finish())
+        .ok()?;
+    knows_token.then_some(hello)
+}
+
+pub(super) fn greeting(token: &str, hello: Hello) -> Vec<u8> {
+    Writer::new()
+        .bytes(MAGIC)
+        .bytes(token.as_bytes())
+        .usize(hello.rank)
+        .usize(hello.size)
+        .finish()
+}
+
+/// Who is calling and whether they know `token`, unless `frame` is malformed.
+pub(super) fn read_greeting(frame: &[u8], token: &str) -> Option<(Hello, bool)> {
+    let mut input = Reader(frame);
     input.bytes(MAGIC.len()).filter(|magic| *magic == MAGIC)?;
     let theirs = input.bytes(TOKEN_BYTES)?;
     let hello = Hello {
@@ -91,14 +106,7 @@ fn greet(mut stream: &TcpStream, token: &str) -> Option<Hello> {
         .fold(theirs.len() ^ token.len(), |sum, (a, b)| {
             sum | usize::from(a ^ b)
         });
-    stream
-        .set_nodelay(true)
-        .and_then(|()| stream.set_read_timeout(None))
-        .ok()?;
-    stream
-        .write_all(&Writer::new().u8((difference == 0).into()).finish())
-        .ok()?;
-    input.end(hello).filter(|_| difference == 0)
+    input.end((hello, difference == 0))
 }
 
 /// Accepts callers until it is dropped.

@@ -1,7 +1,7 @@
 //! Messages between any two processes of a job.
 //!
 //! A connection carries one direction, and is made when it is first needed. Sending never blocks:
-//! each connection has a thread that writes, and one that reads.
+//! what the socket does not take at once goes to the connection's thread. Another thread reads.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufReader, Write};
@@ -32,12 +32,45 @@ enum Outgoing {
     Flush(#[expect(dead_code, reason = "held only to be dropped")] Sender<()>),
 }
 
+/// The sending end of a connection.
+struct Outlet {
+    to_thread: Sender<Outgoing>,
+    line: Arc<Mutex<Line>>,
+}
+
+#[derive(Default)]
+struct Line {
+    /// The frames that the thread has been given and has not written.
+    backlog: usize,
+    /// The socket, non-blocking, while there is no backlog. Writing to it directly spares a message
+    /// the time that a thread takes to wake.
+    idle: Option<Arc<TcpStream>>,
+}
+
+impl Outlet {
+    fn send(&self, mut frame: Vec<u8>) {
+        let mut line = lock(&self.line);
+        // The thread meets any error again, and reports it.
+        let written = line
+            .idle
+            .as_deref()
+            .and_then(|mut idle| idle.write(&frame).ok());
+        frame.drain(..written.unwrap_or(0));
+        if !frame.is_empty() {
+            line.backlog += 1;
+            line.idle = None;
+            // A connection that has failed has said so already.
+            let _ = self.to_thread.send(Outgoing::Frame(frame));
+        }
+    }
+}
+
 pub(super) struct Mesh {
     /// This process's rank in the whole job.
     pub me: usize,
     token: String,
     addresses: Vec<SocketAddr>,
-    outgoing: Mutex<BTreeMap<usize, Sender<Outgoing>>>,
+    outgoing: Mutex<BTreeMap<usize, Outlet>>,
     sessions: Mutex<Sessions>,
     listener: OnceLock<Listener>,
 }
@@ -102,8 +135,9 @@ impl Mesh {
 
     pub fn send(self: &Arc<Self>, process: usize, frame: Vec<u8>) {
         let mut outgoing = lock(&self.outgoing);
-        let sender = outgoing.entry(process).or_insert_with(|| {
-            let (sender, receiver) = mpsc::channel();
+        let outlet = outgoing.entry(process).or_insert_with(|| {
+            let ((to_thread, receiver), line) = (mpsc::channel(), Arc::default());
+            let its_line = Arc::clone(&line);
             let (mesh, address, token) = (
                 Arc::downgrade(self),
                 self.addresses[process],
@@ -115,14 +149,17 @@ impl Mesh {
             };
             // With no thread the message is lost, and the deadline names the process.
             let _ = listener::spawn(move || {
-                if write(address, &token, hello, receiver).is_err() {
+                let stream = connect(address, &token, hello);
+                if stream
+                    .and_then(|stream| write(stream, receiver, &its_line))
+                    .is_err()
+                {
                     mesh.upgrade().inspect(|mesh| mesh.disconnect(process));
                 }
             });
-            sender
+            Outlet { to_thread, line }
         });
-        // A connection that has failed has said so already.
-        let _ = sender.send(Outgoing::Frame(frame));
+        outlet.send(frame);
     }
 
     /// The processes that this one has sent to.
@@ -135,7 +172,7 @@ impl Mesh {
         let (flushed, all_flushed) = mpsc::channel();
         lock(&self.outgoing)
             .values()
-            .for_each(|sender| drop(sender.send(Outgoing::Flush(flushed.clone()))));
+            .for_each(|outlet| drop(outlet.to_thread.send(Outgoing::Flush(flushed.clone()))));
         drop(flushed);
         let _ = all_flushed.recv_timeout(patience);
     }
@@ -165,15 +202,10 @@ impl Mesh {
     }
 }
 
-fn write(
-    address: SocketAddr,
-    token: &str,
-    hello: Hello,
-    outgoing: Receiver<Outgoing>,
-) -> io::Result<()> {
+fn connect(address: SocketAddr, token: &str, hello: Hello) -> io::Result<TcpStream> {
     // The port is open before its address is known, so a refusal is final. A crowded one hangs up.
     let deadline = Instant::now() + Duration::from_secs(30);
-    let mut stream = loop {
+    loop {
         match listener::dial(address, token, hello) {
             Err(error)
                 if !matches!(
@@ -183,13 +215,26 @@ fn write(
             {
                 std::thread::sleep(Duration::from_millis(50));
             }
-            outcome => break outcome?,
+            outcome => return outcome,
         }
-    };
-    outgoing.into_iter().try_for_each(|next| match next {
-        Outgoing::Frame(frame) => stream.write_all(&frame),
-        Outgoing::Flush(_) => Ok(()),
-    })
+    }
+}
+
+fn write(stream: TcpStream, outgoing: Receiver<Outgoing>, line: &Mutex<Line>) -> io::Result<()> {
+    let stream = Arc::new(stream);
+    for next in outgoing {
+        if let Outgoing::Frame(frame) = next {
+            stream.set_nonblocking(false)?;
+            (&*stream).write_all(&frame)?;
+            let mut line = lock(line);
+            line.backlog -= 1;
+            if line.backlog == 0 {
+                stream.set_nonblocking(true)?;
+                line.idle = Some(stream.clone());
+            }
+        }
+    }
+    Ok(())
 }
 
 fn read(mesh: &Weak<Mesh>, process: usize, stream: TcpStream) {

@@ -219,10 +219,7 @@ fn read_signature(input: &mut Reader<'_>) -> Option<Signature> {
 }
 
 #[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
+pub(super) mod tests {
     use super::*;
 
     fn signature(calls: usize) -> Signature {
@@ -268,7 +265,7 @@ mod tests {
         )
     }
 
-    fn samples() -> Vec<Message> {
+    pub(in crate::collective) fn samples() -> Vec<Message> {
         vec![
             tally(14),
             Message::Agreed(u64::MAX),
@@ -326,28 +323,6 @@ mod tests {
             let frame = &message.encode(1)[4..];
             assert!((0..frame.len()).all(|len| Message::decode(&frame[..len]).is_none()));
             assert_eq!(Message::decode(&[frame, &[0]].concat()), None);
-        }
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { cases: 20_000, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..ProptestConfig::default() })]
-
-        #[test]
-        fn a_damaged_frame_is_refused_or_is_a_message_that_can_be_reported(
-            sample in 0..9usize,
-            damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..6),
-        ) {
-            let mut frame = samples()[sample].encode(1).split_off(4);
-            for (at, byte) in damage {
-                *at.get_mut(&mut frame) = byte;
-            }
-            if let Some((session, message)) = Message::decode(&frame) {
-                prop_assert_eq!(Message::decode(&message.encode(session)[4..]), Some((session, message.clone())));
-                if let Message::Tally(number, tally) = message {
-                    let camps = tally.camps.len();
-                    prop_assert_eq!(tally.verdict(number).is_err(), camps > 1);
-                }
-            }
         }
     }
 }

@@ -5,6 +5,8 @@
 //! tree. Only agreement and news of failure travel this way, unless the backend has no collectives.
 
 mod frame;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod join;
 mod listener;
 mod mesh;

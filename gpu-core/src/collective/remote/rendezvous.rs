@@ -358,7 +358,7 @@ fn visit(hello: Hello, invitation: &Invitation, timeout: Duration) -> Result<Arc
     Mesh::start(own, hello.rank, addresses, token).map_err(network)
 }
 
-fn read_answer(frame: &[u8], size: usize) -> Option<Result<Vec<SocketAddr>>> {
+pub(super) fn read_answer(frame: &[u8], size: usize) -> Option<Result<Vec<SocketAddr>>> {
     let mut input = Reader(frame);
     let answer = match input.u8()? {
         0 => Ok(input
