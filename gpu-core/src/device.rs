@@ -10,16 +10,17 @@ use crate::backend::{self, Backend, Capability, DeviceInfo, Priority};
 use crate::error::error;
 use crate::memory::cache::Space;
 use crate::order::{Engine, OpenDevice};
-use crate::{BufferInfo, Pinned, Pool, Result, Stream, Waits};
+use crate::{BufferInfo, PeerLevel, Pinned, Pool, Result, Stream, Waits};
 
 /// One GPU, real or simulated.
 ///
-/// Handles to the same device are equal, whatever their [`Waits`].
+/// Handles to the same device are equal, whatever their [`Waits`] and [`PeerLevel`].
 #[derive(Clone)]
 pub struct Device {
     pub(crate) engine: Arc<Engine>,
     pub(crate) index: usize,
     waits: Waits,
+    pub(crate) peer_level: PeerLevel,
 }
 
 impl Device {
@@ -29,10 +30,12 @@ impl Device {
     ///
     /// # Errors
     ///
-    /// `InvalidArgument` if `GPULANE_WAITS` is mistyped, or the backend's own error.
+    /// `InvalidArgument` if `GPULANE_WAITS` or `GPULANE_PEER_LEVEL` is mistyped, or the backend's own
+    /// error.
     pub fn open(backend: Arc<dyn Backend>) -> Result<Vec<Self>> {
         let choices = [("inferred", Waits::Inferred), ("explicit", Waits::Explicit)];
         let waits = backend::choice("GPULANE_WAITS", &choices)?.unwrap_or_default();
+        let peer_level = PeerLevel::from_settings()?;
         let engine = Engine::new(backend)?;
         crate::profile::opened(&engine)?;
         Ok((0..engine.devices.len())
@@ -40,6 +43,7 @@ impl Device {
                 engine: engine.clone(),
                 index,
                 waits,
+                peer_level,
             })
             .collect())
     }
@@ -50,6 +54,7 @@ impl Device {
             engine: engine.clone(),
             index,
             waits: Waits::Inferred,
+            peer_level: PeerLevel::Never,
         }
     }
 

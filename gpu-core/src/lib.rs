@@ -24,10 +24,13 @@ mod settings;
 mod stream;
 mod table;
 mod threads;
+mod topology;
 
 pub use backend::{
     Capability, CommunicatorOptions, DeviceInfo, DeviceKind, Limits, Priority, WgslFeature,
 };
+#[cfg(fuzzing)]
+pub use collective::fuzzing;
 pub use collective::{Collective, Group, Invitation, Meeting, Reduce, WeakCollective};
 pub use device::Device;
 pub use error::{Error, ErrorKind, Result};
@@ -44,6 +47,7 @@ pub use order::Waits;
 pub use profile::Workload;
 pub use range::{Label, Range, Span};
 pub use stream::{External, Hold, Stream, Strided};
+pub use topology::{PeerLevel, PeerPath, Route};
 
 #[doc(no_inline)]
 pub use half::{bf16, f16};

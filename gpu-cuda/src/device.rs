@@ -18,11 +18,13 @@ use crate::driver::{Status, call};
 use crate::graph::{self, Graph};
 use crate::memory::Allocation;
 use crate::stream::Stream;
+use crate::topology::{self, Wiring};
 use crate::{kernel, nccl, wgsl};
 
 #[derive(Debug)]
 pub(crate) struct Cuda {
     contexts: &'static [Context],
+    wiring: Wiring,
 }
 
 impl Cuda {
@@ -34,7 +36,8 @@ impl Cuda {
                 "the CUDA driver sees no device; check `nvidia-smi` and CUDA_VISIBLE_DEVICES",
             ));
         }
-        Ok(Self { contexts })
+        let wiring = Wiring::new(contexts);
+        Ok(Self { contexts, wiring })
     }
 }
 
@@ -62,6 +65,10 @@ unsafe impl Backend for Cuda {
                 }) as _)
             })
             .collect()
+    }
+
+    fn topology(&self) -> Option<&dyn backend::Topology> {
+        Some(&self.wiring)
     }
 
     fn communicator_id(&self) -> Result<Option<CommunicatorId>> {
@@ -173,12 +180,7 @@ fn describe(context: &Context) -> Result<DeviceInfo> {
     });
     let attribute = |attribute| context.attribute(attribute);
     let axes = |x, y, z| Ok::<_, Error>([attribute(x)?, attribute(y)?, attribute(z)?]);
-    let [domain, bus, slot] = axes(
-        CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID,
-        CU_DEVICE_ATTRIBUTE_PCI_BUS_ID,
-        CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID,
-    )?;
-    info.pci_address = Some(format!("{domain:04x}:{bus:02x}:{slot:02x}.0"));
+    topology::describe(context, &mut info)?;
 
     let always = [
         Capability::Timestamps,

@@ -19,8 +19,10 @@ mod kernel;
 pub mod libraries;
 mod memory;
 mod nccl;
+mod nvml;
 mod nvtx;
 mod stream;
+mod topology;
 mod wgsl;
 
 use std::sync::{Arc, OnceLock};

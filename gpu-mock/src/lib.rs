@@ -56,6 +56,7 @@ mod report;
 mod schedule;
 mod spans;
 mod threads;
+mod topology;
 mod trace;
 
 pub use builder::Builder;

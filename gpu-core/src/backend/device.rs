@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::{
     Collective, CommunicatorId, CommunicatorOptions, DeviceInfo, Graph, GraphDescriptor,
     KernelCode, Memory, Module, PeakRates, Scheduler, Stream, StreamDescriptor, SystemScheduler,
-    Tracer, Witness,
+    Topology, Tracer, Witness,
 };
 use crate::Result;
 use crate::error::error;
@@ -42,6 +42,12 @@ pub unsafe trait Backend: Any + Debug + Send + Sync {
     fn tracer(&self, witness: Witness) -> Result<Option<Arc<dyn Tracer>>> {
         let _ = witness;
         Ok(None)
+    }
+
+    /// How the devices are wired to each other. With `None` no path is known, and a device with
+    /// [`PeerCopies`](super::Capability::PeerCopies) reaches all the others.
+    fn topology(&self) -> Option<&dyn Topology> {
+        None
     }
 
     /// Starts a communicator that [`join`](Self::join) lets ranks into, in any process.

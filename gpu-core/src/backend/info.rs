@@ -18,6 +18,10 @@ pub struct DeviceInfo {
     pub pci_address: Option<String>,
     /// The type and the number that DLPack has for it, as `__dlpack_device__` returns them.
     pub dlpack_device: Option<(i32, i32)>,
+    /// The host's NUMA node that is nearest to it, if known.
+    pub numa_node: Option<u32>,
+    /// Whether it supports GPUDirect RDMA, by which a network card reaches its memory.
+    pub gpudirect_rdma: bool,
     /// The optional things that it can do.
     pub capabilities: BTreeSet<Capability>,
     /// The sizes that it can take.
@@ -34,6 +38,8 @@ impl DeviceInfo {
             uuid: None,
             pci_address: None,
             dlpack_device: None,
+            numa_node: None,
+            gpudirect_rdma: false,
             capabilities: BTreeSet::new(),
             limits: Limits::default(),
         }
@@ -71,7 +77,8 @@ pub enum Capability {
     NativeKernels,
     /// An optional part of WGSL, such as `f16` or subgroup operations.
     WgslFeature(WgslFeature),
-    /// Copies from and to another device's memory. Elsewhere the core goes through the host.
+    /// Copies from and to the memory of another device, where the [`Route`](crate::Route) to it is
+    /// direct. Elsewhere the core goes through the host.
     PeerCopies,
     /// Waits for another device's events. Elsewhere the core holds the stream until they complete.
     PeerWaits,

@@ -33,6 +33,7 @@ mod op;
 mod range;
 mod scheduler;
 mod stream;
+mod topology;
 
 pub use activity::{Activity, ActivityKind, Counters, PeakRates, Ticket, Tracer, Witness};
 pub use collective::{
@@ -50,6 +51,7 @@ pub use op::{Arg, Launch, Op, Origin, OwnedOp};
 pub use range::{Range, RangeInfo, RangeProvider, RangeSubscription, subscribe_to_ranges};
 pub use scheduler::{Blocked, Job, Scheduler, SystemScheduler};
 pub use stream::{Event, Priority, Stream, StreamDescriptor};
+pub use topology::Topology;
 
 pub use crate::kernel::simulation::{HostArg, Touched};
 #[doc(hidden)]

@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use crate::backend::{Access, Capability, Op, Origin, Region, Rows, StreamDescriptor};
+use crate::backend::{Access, Op, Origin, Region, Rows, StreamDescriptor};
 use crate::error::error;
 use crate::memory::allocation::Allocation;
 use crate::memory::memcpy;
@@ -21,7 +21,7 @@ impl Stream {
     /// slice of one, and they have the same length.
     ///
     /// This is the one call that crosses devices: if one buffer is on this stream's device, the
-    /// other may be on any device of the backend.
+    /// other may be on any device of the backend. [`Device::route_to`] says which way it then goes.
     #[track_caller]
     pub fn copy<T: Pod>(
         &self,
@@ -71,7 +71,7 @@ impl Stream {
             Ok(Route::Host)
         } else if remote == 0 {
             Ok(Route::Local)
-        } else if device.supports(Capability::PeerCopies) {
+        } else if buffers().all(|view| device.copies_directly(&view.allocation.device)) {
             Ok(Route::Peer)
         } else {
             Ok(Route::Bridge)

@@ -34,6 +34,7 @@ impl backend::Device for MockDevice {
         // The type that DLPack keeps for experiments.
         const EXTENSION_DEVICE: i32 = 12;
         info.dlpack_device = Some((EXTENSION_DEVICE, self.index as i32));
+        settings.wiring.describe(self.index, &mut info);
         info
     }
 

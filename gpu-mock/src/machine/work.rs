@@ -1,7 +1,7 @@
 //! Copies, fills and launches that own what they use.
 
+use gpu_core::Result;
 use gpu_core::backend::Access;
-use gpu_core::{Capability, Result};
 
 use super::{KernelRun, Place, breach};
 use crate::report::Source;
@@ -72,8 +72,10 @@ impl Work {
         let (reachable, shapely) = match self {
             Self::External(uses) => (uses.iter().all(|(place, _)| bindable(place)), true),
             Self::Copy { from, to } => {
-                let allowed = self.link() != Link::Peer
-                    || settings.capabilities.contains(&Capability::PeerCopies);
+                let allowed = [from, to]
+                    .iter()
+                    .filter_map(|place| place.storage.device)
+                    .all(|owner| settings.reaches(device, owner));
                 (
                     allowed && (local(from) || local(to)),
                     from.len() == to.len() && to.len() > 0,

@@ -10,6 +10,7 @@ mod raw;
 mod settings;
 mod threads;
 mod time;
+mod topology;
 mod values;
 
 use std::fmt::Debug;
