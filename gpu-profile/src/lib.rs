@@ -7,8 +7,15 @@
 // The collector and the outputs are the users of the crate's private parts.
 #![allow(dead_code, unused_imports)]
 
+mod job;
+#[cfg(feature = "tracing")]
+mod layer;
 mod model;
 mod options;
+mod output;
 
+pub use job::{Comparison, Job, Metric};
+#[cfg(feature = "tracing")]
+pub use layer::RangeLayer;
 pub use model::{Costs, DeviceSummary, KernelSummary, Peaks, Profile, RangeSummary, Source, Work};
 pub use options::Options;

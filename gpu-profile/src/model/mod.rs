@@ -1,6 +1,8 @@
 //! What a profile holds. These types are also the layout of a saved one, so a field that has been
 //! released keeps its name and meaning, and a new one needs a default.
 
+mod bounded;
+mod check;
 mod costs;
 mod device;
 mod nanoseconds;
@@ -19,6 +21,22 @@ use timeline::Timeline;
 pub(crate) const MAX_DEPTH: usize = 256;
 
 /// What one process did while it was profiled.
+///
+/// It prints as the text report. The `{:#}` form leaves out no row, however many there are.
+///
+/// ```
+/// use gpu_profile::Profile;
+///
+/// # let json = r#"{"format": "gpulane-profile", "version": 1, "ranges": [
+/// #     {"name": "", "calls": 1, "host_ns": 900},
+/// #     {"name": "step", "parent": 0, "calls": 3, "host_ns": 800},
+/// #     {"name": "forward", "parent": 1, "calls": 3, "host_ns": 500, "own": {"launches": 6}}]}"#;
+/// let profile = Profile::from_json(json)?;
+/// let step = profile.range(&["step"]).expect("the program has such a range");
+/// assert_eq!((step.calls, step.own.launches, step.total.launches), (3, 0, 6));
+/// eprintln!("{profile}");
+/// # Ok::<(), gpu_core::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Profile {
     /// Every index in it is in range, and its totals are filled in.
@@ -30,19 +48,20 @@ pub struct Profile {
 pub(crate) struct Run {
     #[serde(default)]
     pub process: Process,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "bounded::list::<{ bounded::FEW }, _, _>")]
     pub devices: Vec<DeviceSummary>,
     /// The tree. The first is the root, which stands for the whole profile and owns the work queued
     /// outside any range. A parent comes before its children.
+    #[serde(deserialize_with = "bounded::list::<{ bounded::ROWS }, _, _>")]
     pub ranges: Vec<RangeSummary>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "bounded::list::<{ bounded::ROWS }, _, _>")]
     pub kernels: Vec<KernelSummary>,
     #[serde(default)]
     pub timeline: Timeline,
     #[serde(default)]
     pub dropped: Dropped,
     /// What the reader should know, such as why there are no counters and how to get them.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "bounded::list::<{ bounded::FEW }, _, _>")]
     pub notes: Vec<String>,
 }
 

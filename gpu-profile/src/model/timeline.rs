@@ -4,16 +4,20 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::nanoseconds;
+use super::{bounded, nanoseconds};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Timeline {
+    #[serde(deserialize_with = "bounded::list::<{ bounded::RECORDS }, _, _>")]
     pub tracks: Vec<Track>,
     /// The names of slices, each once.
+    #[serde(deserialize_with = "bounded::list::<{ bounded::RECORDS }, _, _>")]
     pub names: Vec<String>,
     /// In any order.
+    #[serde(deserialize_with = "bounded::list::<{ bounded::RECORDS }, _, _>")]
     pub slices: Vec<Slice>,
+    #[serde(deserialize_with = "bounded::list::<{ bounded::RECORDS }, _, _>")]
     pub waits: Vec<Wait>,
 }
 

@@ -1,0 +1,217 @@
+//! The timeline in the Trace Event Format, which Perfetto and `chrome://tracing` open.
+//!
+//! The host and each device of a rank are a *process* there, and each lane of a track is a *thread*.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{heading, lanes, plain};
+use crate::Profile;
+use crate::model::timeline::{Slice, SliceKind};
+
+const NANOSECOND: Duration = Duration::from_nanos(1);
+
+#[derive(Clone, Copy, Serialize)]
+struct Thread {
+    pid: usize,
+    tid: usize,
+}
+
+#[derive(Serialize)]
+struct Complete<'a> {
+    ph: &'static str,
+    name: &'a str,
+    cat: SliceKind,
+    #[serde(flatten)]
+    thread: Thread,
+    ts: f64,
+    dur: f64,
+    args: Arguments<'a>,
+}
+
+#[derive(Serialize)]
+struct Arguments<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    range: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<i64>,
+}
+
+struct Trace<'a> {
+    out: &'a mut dyn Write,
+    events: usize,
+    /// Processes, threads and arrows are numbered from one sequence, so no viewer confuses them.
+    ids: usize,
+}
+
+pub fn write(profiles: &[Profile], out: &mut dyn Write) -> io::Result<()> {
+    write!(out, r#"{{"displayTimeUnit":"ns","traceEvents":["#)?;
+    let started = |profile: &Profile| profile.run.process.started;
+    let first = profiles.iter().map(started).min().unwrap_or_default();
+    let mut trace = Trace {
+        out,
+        events: 0,
+        ids: 0,
+    };
+    for profile in profiles {
+        trace.profile(profile, started(profile) - first)?;
+    }
+    writeln!(trace.out, "\n]}}")
+}
+
+impl Trace<'_> {
+    fn profile(&mut self, profile: &Profile, offset: Duration) -> io::Result<()> {
+        let timeline = &profile.run.timeline;
+        let order = lanes::in_order(timeline);
+        let threads = self.threads(profile, &order)?;
+        let moment = |time: Duration| microseconds(time.saturating_add(offset));
+
+        let names: Vec<_> = timeline
+            .names
+            .iter()
+            .map(|name| plain::line(name, 1000))
+            .collect();
+        let paths = paths(profile);
+        for &index in &order {
+            let slice = &timeline.slices[index];
+            let is_call = matches!(slice.kind, SliceKind::Range | SliceKind::Span);
+            self.event(&Complete {
+                ph: "X",
+                name: &names[slice.name],
+                cat: slice.kind,
+                thread: threads[index],
+                ts: moment(slice.start),
+                dur: microseconds(slice.duration),
+                args: Arguments {
+                    range: (!is_call && slice.range != 0).then(|| &*paths[slice.range]),
+                    bytes: slice.bytes,
+                    value: slice.value,
+                },
+            })?;
+        }
+        for wait in &timeline.waits {
+            let Some((tail, head)) = arrow(&timeline.slices[wait.from], &timeline.slices[wait.to])
+            else {
+                continue;
+            };
+            let (id, name) = (
+                self.id(),
+                if wait.inferred {
+                    "inferred wait"
+                } else {
+                    "wait"
+                },
+            );
+            for (phase, slice, time) in [("s", wait.from, tail), ("f", wait.to, head)] {
+                let Thread { pid, tid } = threads[slice];
+                let mut end = json!({
+                    "ph": phase, "name": name, "cat": "wait", "id": id,
+                    "pid": pid, "tid": tid, "ts": moment(time),
+                });
+                if phase == "f" {
+                    // Binds the head to the slice that encloses it, and not to the next.
+                    end["bp"] = "e".into();
+                }
+                self.event(&end)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Names a thread for each lane in use, and returns the thread of each slice.
+    fn threads(&mut self, profile: &Profile, order: &[usize]) -> io::Result<Vec<Thread>> {
+        let timeline = &profile.run.timeline;
+        let rank = profile
+            .rank()
+            .map_or_else(String::new, |rank| format!("rank {rank} "));
+        let host = self.process(&heading::title(profile))?;
+        let devices = (profile.devices().iter())
+            .map(|device| self.process(&format!("{rank}{}", heading::device_name(device))))
+            .collect::<io::Result<Vec<_>>>()?;
+
+        let places = lanes::places(timeline, order);
+        let keys =
+            || (timeline.slices.iter().zip(&places)).map(|(slice, at)| (slice.track, at.lane));
+        let mut threads: BTreeMap<_, _> =
+            keys().map(|key| (key, Thread { pid: 0, tid: 0 })).collect();
+        for (&(track, lane), thread) in &mut threads {
+            let track = &timeline.tracks[track];
+            let pid = track.device.map_or(host, |device| devices[device]);
+            *thread = Thread {
+                pid,
+                tid: self.id(),
+            };
+            let mut name = plain::line(&track.name, 100);
+            if lane > 0 {
+                name += &format!(" ({})", lane + 1);
+            }
+            self.describe("thread_name", *thread, json!({ "name": name }))?;
+            self.describe(
+                "thread_sort_index",
+                *thread,
+                json!({ "sort_index": thread.tid }),
+            )?;
+        }
+        Ok(keys().map(|key| threads[&key]).collect())
+    }
+
+    fn process(&mut self, name: &str) -> io::Result<usize> {
+        let pid = self.id();
+        let thread = Thread { pid, tid: 0 };
+        self.describe("process_name", thread, json!({ "name": name }))?;
+        self.describe("process_sort_index", thread, json!({ "sort_index": pid }))?;
+        Ok(pid)
+    }
+
+    fn describe(&mut self, what: &str, Thread { pid, tid }: Thread, args: Value) -> io::Result<()> {
+        self.event(&json!({ "ph": "M", "name": what, "pid": pid, "tid": tid, "args": args }))
+    }
+
+    fn id(&mut self) -> usize {
+        self.ids += 1;
+        self.ids
+    }
+
+    fn event(&mut self, event: &impl Serialize) -> io::Result<()> {
+        self.out
+            .write_all(if self.events == 0 { b"\n" } else { b",\n" })?;
+        self.events += 1;
+        plain::json(self.out, event)
+    }
+}
+
+/// Each range's names from the root, such as `step > forward`.
+fn paths(profile: &Profile) -> Vec<String> {
+    let mut paths = vec![String::new()];
+    for range in &profile.ranges()[1..] {
+        let name = plain::line(&range.name, 100);
+        paths.push(match range.parent {
+            Some(parent @ 1..) => plain::line(&format!("{} > {name}", paths[parent]), 300),
+            _ => name,
+        });
+    }
+    paths
+}
+
+/// When a wait's arrow leaves `from` and reaches `to`. A viewer binds each end to the slice that
+/// holds it, so both keep off the edges, and it drops an arrow that points back in time. There is
+/// none if the clocks say that `to` was over before `from` began.
+fn arrow(from: &Slice, to: &Slice) -> Option<(Duration, Duration)> {
+    let inside = |slice: &Slice| {
+        let margin = NANOSECOND.min(slice.duration / 2);
+        (slice.start.saturating_add(margin), slice.end() - margin)
+    };
+    let ((from_first, from_last), (to_first, to_last)) = (inside(from), inside(to));
+    let tail = from_last.min(to_last);
+    (tail >= from_first).then_some((tail, tail.max(to_first)))
+}
+
+fn microseconds(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1000.0
+}
