@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use gpu_core::backend::{
     Arg, Backend, Capability, Collective, CollectiveCall, CommunicatorOptions, Device, DeviceInfo,
-    Event, KernelCode, Memory, Module, Op, Origin, Scheduler, Stream, StreamDescriptor,
+    Event, Graph, GraphDescriptor, KernelCode, Memory, Module, Op, Origin, OwnedOp, Scheduler,
+    Stream, StreamDescriptor,
 };
 use gpu_core::{Error, ErrorKind, Result};
 
@@ -241,6 +242,9 @@ impl Device for Tapped<Arc<dyn Device>> {
         } else if self.alone {
             info.capabilities.extend(peers);
         }
+        info.capabilities.remove(&Capability::Graphs);
+        info.capabilities
+            .extend((!self.disguise.plain).then_some(Capability::Graphs));
         let lower = |limit: &mut u64, to: Option<u64>| *limit = to.unwrap_or(u64::MAX).min(*limit);
         lower(
             &mut info.limits.direct_write_bytes,
@@ -291,7 +295,20 @@ impl Device for Tapped<Arc<dyn Device>> {
         self.tap.pass(Call::Load)?;
         self.inner.load(kernel)
     }
+
+    fn graph(&self, descriptor: &GraphDescriptor<'_>) -> Result<Option<Arc<dyn Graph>>> {
+        if self.inner.info().supports(Capability::Graphs) {
+            return self.inner.graph(descriptor);
+        }
+        Ok(Some(Arc::new(List(descriptor.ops.to_vec()))))
+    }
 }
+
+/// Stands in for a backend's graph, so that the core's use of them is tested everywhere.
+#[derive(Debug)]
+struct List(Vec<OwnedOp>);
+
+impl Graph for List {}
 
 impl Tapped<Box<dyn Stream>> {
     fn event(&self, inner: Box<dyn Event>) -> Box<dyn Event> {
@@ -312,7 +329,13 @@ impl Stream for Tapped<Box<dyn Stream>> {
     unsafe fn submit(&self, op: &Op<'_>, origin: &Origin) -> Result<()> {
         self.tap.pass(Call::Submit)?;
         // SAFETY: the caller's promises hold for the inner stream, whose memory this is.
-        unsafe { self.inner.submit(op, origin) }
+        let submit = |op: &Op<'_>| unsafe { self.inner.submit(op, origin) };
+        if let Op::Graph(graph) = op
+            && let Some(List(ops)) = (&***graph as &dyn Any).downcast_ref()
+        {
+            return ops.iter().try_for_each(|op| op.with(submit));
+        }
+        submit(op)
     }
 
     fn record(&self) -> Result<Box<dyn Event>> {

@@ -56,4 +56,6 @@ rules! {
     C2 "Ranks agree before a call runs",
     C3 "A missing rank is named in bounded time",
     C4 "Queuing a collective never blocks",
+    G1 "A replay queues the captured calls again",
+    G2 "A capture refuses what it cannot replay",
 }

@@ -22,8 +22,8 @@ pub(super) enum Observe {
     Await,
 }
 
-/// Numbers name handles: `s` streams, `m` memory, `e` events, `h` holds, `d` downloads and `r`
-/// profiling ranges.
+/// Numbers name handles: `s` streams, `m` memory, `e` events, `h` holds, `d` downloads, `g`
+/// graphs and `r` profiling ranges.
 #[derive(Clone, Debug)]
 pub(super) enum Call {
     Stream {
@@ -157,6 +157,20 @@ pub(super) enum Call {
         r: usize,
         expected: Vec<Seen>,
     },
+    Capture {
+        s: usize,
+        g: usize,
+        calls: Vec<Call>,
+    },
+    Replay {
+        s: usize,
+        g: usize,
+    },
+    /// Takes the number of one of the last replay's calls, and does nothing.
+    Replayed,
+    DropGraph {
+        g: usize,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -205,6 +219,23 @@ impl fmt::Display for Action {
             Call::DropStream { s } => return write!(f, "drop(s{s});"),
             Call::DropMemory { m } => return write!(f, "drop(m{m});"),
             Call::DropDownload { d } => return write!(f, "drop(d{d});"),
+            Call::DropGraph { g } => return write!(f, "drop(g{g});"),
+            Call::Replayed => return Ok(()),
+            Call::Replay { s, g } => (Use::Nothing, format!("s{s}.replay(&g{g})")),
+            Call::Capture { s, g, calls } => {
+                let line = |call: &Call| {
+                    Self {
+                        call: call.clone(),
+                        refusal: None,
+                    }
+                    .to_string()
+                };
+                let body = Vec::from_iter(calls.iter().map(line)).join(" ");
+                (
+                    Use::Bind(format!("g{g}")),
+                    format!("s{s}.capture(|s{s}| {{ {body} Ok(()) }})"),
+                )
+            }
             Call::Release { h } => return write!(f, "drop(h{h});"),
             Call::OpenRange { r, expected } => {
                 return write!(
@@ -378,16 +409,15 @@ pub(super) fn listing(program: &[Action], failed: usize) -> String {
                 .into(),
         );
     }
-    if program
-        .iter()
-        .any(|action| matches!(action.call, Call::Mix { .. }))
-    {
+    let printed = program.iter().map(Action::to_string);
+    let printed: Vec<_> = printed.filter(|line| !line.is_empty()).collect();
+    if printed.iter().any(|line| line.contains("&mix")) {
         lines.push(format!(
             "let mix = Kernel::wgsl({:?}, \"mix_in\")?;",
             crate::kernels::MIX_WGSL
         ));
     }
-    lines.extend(program.iter().map(Action::to_string));
+    lines.extend(printed);
     lines.join("\n    ") + " // Fails here.\n    Ok(())\n}"
 }
 
@@ -412,8 +442,11 @@ mod tests {
             Upload,
             Pinned,
             Empty,
+            Capture,
             Copy,
             Copy,
+            Replay,
+            DropGraph,
             Fill,
             Write,
             Mix,

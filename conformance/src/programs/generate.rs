@@ -18,6 +18,8 @@ pub(super) struct Mix {
     pub faults: u32,
     /// Only for a program that has its pools to itself.
     pub limits: u32,
+    /// Only for a program with no faults, as the contract leaves open which refusal comes first.
+    pub graphs: u32,
 }
 
 impl Mix {
@@ -29,6 +31,7 @@ impl Mix {
         churn: 1,
         faults: 0,
         limits: 0,
+        graphs: 0,
     };
 }
 
@@ -68,6 +71,9 @@ pub(super) enum Kind {
     WrongLength,
     WrongDevice,
     PastTheLimit,
+    Capture,
+    Replay,
+    DropGraph,
 }
 
 /// A kind of call, with the choices that any kind may need.
@@ -153,6 +159,9 @@ pub(super) fn steps(mix: Mix) -> impl Strategy<Value = Vec<Step>> {
         (Kind::WrongLength, mix.faults),
         (Kind::WrongDevice, mix.faults),
         (Kind::PastTheLimit, mix.limits),
+        (Kind::Capture, 3 * mix.graphs),
+        (Kind::Replay, 6 * mix.graphs),
+        (Kind::DropGraph, mix.graphs),
     ];
     let kinds: Vec<_> = weights
         .into_iter()

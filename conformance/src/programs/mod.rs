@@ -2,6 +2,7 @@
 
 mod action;
 mod generate;
+mod graphs;
 mod model;
 mod ranks;
 mod run;

@@ -8,7 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use gpu_core::{ErrorKind, Waits};
 
 use super::action::{Action, Call, Observe, Place};
+use super::graphs::Graph;
 use super::sink::Seen;
+use crate::kernels::mix;
 
 /// What comes before some moment, as the numbers of the actions that queued it.
 #[derive(Clone, Default)]
@@ -26,6 +28,7 @@ impl Past {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Stream {
     pub device: usize,
     pub waits: Waits,
@@ -40,13 +43,14 @@ pub(super) struct Byte {
     pub reads: Vec<usize>,
 }
 
+#[derive(Clone)]
 pub(super) struct Memory {
     /// `None` for pinned memory.
     pub device: Option<usize>,
     pub bytes: Vec<Byte>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Model {
     pub program: Vec<Action>,
     pub streams: BTreeMap<usize, Stream>,
@@ -54,6 +58,10 @@ pub(super) struct Model {
     pub events: BTreeMap<usize, Past>,
     pub downloads: BTreeMap<usize, (Past, Vec<u8>)>,
     pub holds: BTreeSet<usize>,
+    pub graphs: BTreeMap<usize, Graph>,
+    /// Those with no handle, which a graph may still use.
+    pub dropped_streams: BTreeMap<usize, Stream>,
+    pub dropped_memories: BTreeMap<usize, Memory>,
     /// The open profiling ranges, outermost first.
     pub ranges: Vec<usize>,
     pub table: Vec<u8>,
@@ -210,6 +218,33 @@ impl Model {
         self.emit(Call::Wait { s, e }, self.stream_refusal(s))?;
         let event = self.events[&e].clone();
         self.past(s).join(&event);
+        Some(())
+    }
+
+    pub fn follow(&mut self, waiter: usize, s: usize) -> Option<()> {
+        let e = self.record(s)?;
+        self.wait(waiter, e)
+    }
+
+    /// Emits a fill, a write, a copy or a launch, and works out its values.
+    pub fn work(&mut self, call: Call) -> Option<()> {
+        let (s, from, to, values) = match call.clone() {
+            Call::Fill { s, to, value } => (s, None, to.clone(), vec![value; to.range.len()]),
+            Call::Write { s, to, data } => (s, None, to, data),
+            Call::Copy { s, from, to } => (s, Some(from.clone()), to, self.values(&from)),
+            Call::Mix { s, a, from, to } => {
+                let [x, y] = [&from, &to]
+                    .map(|end| bytemuck::pod_collect_to_vec::<u8, u32>(&self.values(end)));
+                let mixed = x
+                    .into_iter()
+                    .zip(y)
+                    .flat_map(|(x, y)| mix(a, x, y).to_ne_bytes());
+                (s, Some(from), to, mixed.collect())
+            }
+            _ => return None,
+        };
+        self.queue(s, call, from.as_ref(), Some(&to))?;
+        self.set(&to, values);
         Some(())
     }
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use gpu_core::{
-    AsSlice, AsSliceMut, Buffer, Error, Event, Grid, Hold, Mirrored, MirroredProduct, Pending,
-    Pinned, Range, Result, Stream,
+    AsSlice, AsSliceMut, Buffer, Error, Event, Graph, Grid, Hold, Mirrored, MirroredProduct,
+    Pending, Pinned, Range, Result, Stream,
 };
 
 use super::action::{Action, Call, Observe, Place, listing};
@@ -32,6 +32,7 @@ struct Handles {
     events: BTreeMap<usize, Event>,
     downloads: BTreeMap<usize, Pending<Vec<u8>>>,
     ranges: BTreeMap<usize, Range>,
+    graphs: BTreeMap<usize, Graph>,
     table: Option<Mirrored<Table>>,
 }
 
@@ -262,6 +263,24 @@ impl Handles {
             }
             Call::Sync { s } => self.streams[s].sync(),
             Call::Hold { s, h } => keep(&mut self.holds, *h, self.streams[s].hold()),
+            Call::Capture { s, g, calls } => {
+                let (original, mut broken) = (stream(s), Ok(()));
+                let graph = original.capture(|lent| {
+                    self.streams.insert(*s, lent.clone());
+                    calls.iter().try_for_each(|call| {
+                        self.call(lab, call, found).unwrap_or_else(|stop| {
+                            broken = Err(stop);
+                            Ok(())
+                        })
+                    })
+                });
+                self.streams.insert(*s, original);
+                broken?;
+                keep(&mut self.graphs, *g, graph)
+            }
+            Call::Replay { s, g } => self.streams[s].replay(&self.graphs[g]),
+            Call::Replayed => Ok(()),
+            Call::DropGraph { g } => forget(&mut self.graphs, *g),
             Call::Release { h } => forget(&mut self.holds, *h),
             Call::OpenRange { r, .. } => {
                 keep(&mut self.ranges, *r, Ok(Range::new(format_args!("r{r}"))))

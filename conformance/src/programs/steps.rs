@@ -6,7 +6,6 @@ use super::action::{Action, Call, Place};
 use super::generate::{Kind, Step};
 use super::model::Model;
 use crate::check::noise;
-use crate::kernels::mix;
 
 const LENGTHS: [usize; 6] = [8, 16, 16, 23, 0, 300];
 
@@ -16,18 +15,17 @@ const UNCACHED: usize = 1 << 20;
 /// The program that `steps` stand for. It ends by reading all that is still alive.
 pub(super) fn plan(steps: &[Step], has_kernels: bool) -> Vec<Action> {
     let mut model = Model::default();
-    for step in steps
-        .iter()
-        .filter(|step| has_kernels || !matches!(step.kind, Kind::Mix | Kind::Stall))
-    {
+    let possible = |step: &&Step| has_kernels || !matches!(step.kind, Kind::Mix | Kind::Stall);
+    let steps: Vec<_> = steps.iter().filter(possible).cloned().collect();
+    for (at, step) in steps.iter().enumerate() {
         // A step that finds no handle to suit it does nothing.
-        let _ = model.take(step);
+        let _ = model.take(step, &steps[at + 1..]);
     }
     model.finish();
     model.program
 }
 
-fn pick(keys: impl Iterator<Item = usize>, choice: usize) -> Option<usize> {
+pub(super) fn pick(keys: impl Iterator<Item = usize>, choice: usize) -> Option<usize> {
     let keys: Vec<_> = keys.collect();
     keys.get(choice.checked_rem(keys.len())?).copied()
 }
@@ -83,7 +81,7 @@ impl Model {
         ))
     }
 
-    fn take(&mut self, step: &Step) -> Option<()> {
+    fn take(&mut self, step: &Step, later: &[Step]) -> Option<()> {
         let (id, value, device) = (self.next(), step.value, step.device);
         let (len, pinned) = (
             LENGTHS[step.picks[0] % LENGTHS.len()],
@@ -99,7 +97,7 @@ impl Model {
             }
             Kind::DropMemory => {
                 let m = self.memory(step.picks[0], |_| true)?;
-                self.memories.remove(&m);
+                self.dropped_memories.insert(m, self.memories.remove(&m)?);
                 self.emit(Call::DropMemory { m }, None)
             }
             // Freeing waits for the whole device on some drivers, which would hide much if it were common.
@@ -150,6 +148,20 @@ impl Model {
                 self.holds.remove(&h);
                 self.emit(Call::Release { h }, None)
             }
+            Kind::Capture => self.capture(
+                pick(self.streams.keys().copied(), step.stream)?,
+                step,
+                later,
+            ),
+            Kind::Replay => self.replay(
+                pick(self.graphs.keys().copied(), step.picks[0])?,
+                step.stream,
+            ),
+            Kind::DropGraph => {
+                let g = pick(self.graphs.keys().copied(), step.picks[0])?;
+                self.graphs.remove(&g);
+                self.emit(Call::DropGraph { g }, None)
+            }
             Kind::OpenRange => self.open_range(),
             Kind::CloseRange => self.close_range(pick(self.ranges.iter().copied(), step.picks[0])?),
             _ => self.take_on(pick(self.streams.keys().copied(), step.stream)?, step, len),
@@ -157,12 +169,13 @@ impl Model {
     }
 
     /// The steps that need a stream.
-    fn take_on(&mut self, s: usize, step: &Step, len: usize) -> Option<()> {
+    pub fn take_on(&mut self, s: usize, step: &Step, len: usize) -> Option<()> {
         let (id, value, here) = (self.next(), step.value, Some(self.streams[&s].device));
         let local = |at| at == here;
         match step.kind {
             Kind::DropStream => {
-                (self.streams.len() > 1).then(|| self.streams.remove(&s))?;
+                let stream = (self.streams.len() > 1).then(|| self.streams.remove(&s))??;
+                self.dropped_streams.insert(s, stream);
                 self.emit(Call::DropStream { s }, None)
             }
             Kind::Upload | Kind::Empty | Kind::Stall | Kind::FromMirror
@@ -184,87 +197,29 @@ impl Model {
                     .iter()
                     .filter(|(_, other)| local(Some(other.device)) && !other.failed);
                 let s = pick(users.map(|(s, _)| *s), step.picks[1])?;
-                self.set(&to, std::iter::repeat(value));
-                self.queue(
-                    s,
-                    Call::Fill {
-                        s,
-                        to: to.clone(),
-                        value,
-                    },
-                    None,
-                    Some(&to),
-                )
+                self.work(Call::Fill { s, to, value })
             }
             Kind::Fill => {
                 let to = self.place(step, local)?;
-                self.queue(
-                    s,
-                    Call::Fill {
-                        s,
-                        to: to.clone(),
-                        value,
-                    },
-                    None,
-                    Some(&to),
-                )?;
-                self.set(&to, std::iter::repeat(value));
-                Some(())
+                self.work(Call::Fill { s, to, value })
             }
             Kind::Write => {
                 let to = self.place(step, local)?;
                 let data = noise(to.range.len(), value);
-                self.queue(
-                    s,
-                    Call::Write {
-                        s,
-                        to: to.clone(),
-                        data: data.clone(),
-                    },
-                    None,
-                    Some(&to),
-                )?;
-                self.set(&to, data);
-                Some(())
+                self.work(Call::Write { s, to, data })
             }
             Kind::Copy => {
                 let (from, to) = self.pair(step, 1, |_| true)?;
-                let call = Call::Copy {
-                    s,
-                    from: from.clone(),
-                    to: to.clone(),
-                };
                 let ends = [&from, &to].map(|end| self.memories[&end.memory].device);
+                let call = Call::Copy { s, from, to };
                 if !ends.contains(&here) && ends != [None; 2] {
                     return self.emit(call, Some(ErrorKind::WrongDevice));
                 }
-                self.queue(s, call, Some(&from), Some(&to))?;
-                let values = self.values(&from);
-                self.set(&to, values);
-                Some(())
+                self.work(call)
             }
             Kind::Mix => {
                 let ((from, to), a) = (self.pair(step, 4, local)?, u32::from(value) | 1);
-                self.queue(
-                    s,
-                    Call::Mix {
-                        s,
-                        a,
-                        from: from.clone(),
-                        to: to.clone(),
-                    },
-                    Some(&from),
-                    Some(&to),
-                )?;
-                let [x, y] = [&from, &to]
-                    .map(|end| bytemuck::pod_collect_to_vec::<u8, u32>(&self.values(end)));
-                self.set(
-                    &to,
-                    x.into_iter()
-                        .zip(y)
-                        .flat_map(|(x, y)| mix(a, x, y).to_ne_bytes()),
-                );
-                Some(())
+                self.work(Call::Mix { s, a, from, to })
             }
             Kind::Stall => self.queue(s, Call::Stall { s }, None, None),
             Kind::HostFn | Kind::FailingHostFn => {
@@ -315,10 +270,7 @@ impl Model {
             Kind::Read => self.read(s, self.place(step, local)?),
             Kind::Record => self.record(s).map(drop),
             Kind::Wait => self.wait(s, pick(self.events.keys().copied(), step.picks[0])?),
-            Kind::Follow => {
-                let e = self.record(pick(self.streams.keys().copied(), step.picks[0])?)?;
-                self.wait(s, e)
-            }
+            Kind::Follow => self.follow(s, pick(self.streams.keys().copied(), step.picks[0])?),
             Kind::Sync => self.sync(s),
             Kind::Hold => {
                 self.queue(s, Call::Hold { s, h: id }, None, None)?;

@@ -19,6 +19,7 @@ cases! {
     O6: refusals_and_failures_change_nothing_else;
     M1: drops_and_reuse_on_two_devices_change_no_value,
         programs_on_several_threads_share_one_pool;
+    G1: a_replay_in_any_program_is_its_calls_again;
 }
 
 fn inferred_waits_give_every_program_its_sequential_values(subject: &Subject) -> Check {
@@ -79,11 +80,23 @@ fn drops_and_reuse_on_two_devices_change_no_value(subject: &Subject) -> Check {
     )
 }
 
+fn a_replay_in_any_program_is_its_calls_again(subject: &Subject) -> Check {
+    check(
+        subject,
+        5,
+        Mix {
+            explicit: 0.5,
+            graphs: 3,
+            ..Mix::EVEN
+        },
+    )
+}
+
 /// How many programs share a backend. They inherit each other's pools, as parts of a real one do.
 const BATCH: u32 = 20;
 
 /// How many cases share the subject's count of programs.
-const MIXES: u32 = 5;
+const MIXES: u32 = 6;
 
 fn plan_and_run(lab: &Lab<2>, steps: &[Step]) -> Check {
     run::run(lab, &steps::plan(steps, runs_kernels(lab.device().info())))

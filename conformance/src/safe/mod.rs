@@ -1,6 +1,7 @@
 //! Cases on the handles that programs use.
 
 mod arguments;
+mod capture;
 mod collectives;
 mod disagreement;
 mod external;
@@ -8,6 +9,7 @@ mod failure;
 mod foreign;
 mod foreign_tensors;
 mod futures;
+mod graphs;
 mod host_functions;
 mod host_memory;
 mod kernels;
@@ -46,4 +48,6 @@ pub(crate) const CASES: &[&[crate::Case]] = &[
     foreign_tensors::CASES,
     collectives::CASES,
     disagreement::CASES,
+    graphs::CASES,
+    capture::CASES,
 ];
