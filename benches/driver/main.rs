@@ -3,6 +3,7 @@
 //! `cargo bench --bench driver [-- SECTION...]`
 
 mod calls;
+mod graphs;
 mod host;
 mod pipeline;
 mod rig;
@@ -17,9 +18,10 @@ use rig::Rig;
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 type Section = fn(&Rig) -> Outcome;
 
-const SECTIONS: [(&str, Section); 7] = [
+const SECTIONS: [(&str, Section); 8] = [
     ("launch", calls::launch),
     ("allocate", calls::allocate),
+    ("graphs", graphs::run),
     ("pinned", transfers::pinned),
     ("slices", transfers::slices),
     ("pipeline", pipeline::run),
