@@ -46,6 +46,7 @@ fn outline(op: &Op<'_>) -> Outline {
         Op::Write { to, .. } => (ActivityKind::Upload, to.len),
         Op::Fill { to, .. } => (ActivityKind::Fill, to.len),
         Op::Copy { from, to } => (direction(from, to), to.len),
+        Op::CopyRows { from, to, rows } => (direction(from, to), rows.count * rows.width),
         // A profiled replay goes call by call.
         Op::Graph(_) => (ActivityKind::Foreign, 0),
     }
