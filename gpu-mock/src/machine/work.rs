@@ -1,7 +1,7 @@
 //! Copies, fills and launches that own what they use.
 
-use gpu_core::Result;
 use gpu_core::backend::Access;
+use gpu_core::{Capability, Result};
 
 use super::{KernelRun, Place, breach};
 use crate::report::Source;
