@@ -12,6 +12,7 @@ use naga::{
     Statement, TypeInner,
 };
 
+use super::counted::{self, Counted};
 use crate::front::Checked;
 use crate::walk;
 
@@ -20,7 +21,7 @@ type Value = Handle<Expression>;
 const UNKNOWN: u32 = u32::MAX;
 
 /// Expressions share operands, so an unlimited search could take exponential time.
-const DEPTH: u32 = 6;
+const DEPTH: u32 = 9;
 
 pub(super) struct Bounds<'a> {
     program: &'a Checked,
@@ -28,8 +29,8 @@ pub(super) struct Bounds<'a> {
     info: &'a FunctionInfo,
     /// A bound on all that each local variable ever holds.
     locals: Vec<u32>,
-    /// What the enclosing `if`s have established, innermost last.
-    facts: Vec<Option<(Value, u32)>>,
+    /// What the enclosing `if`s and loops have established, innermost last.
+    facts: Vec<Vec<(Value, u32)>>,
 }
 
 impl<'a> Bounds<'a> {
@@ -92,7 +93,16 @@ impl<'a> Bounds<'a> {
             } => Some((left, self.of(right))),
             _ => None,
         };
-        self.facts.push(fact);
+        self.facts.push(Vec::from_iter(fact));
+    }
+
+    /// Until [`leave`](Self::leave), takes a loop's counter to be below its limit.
+    pub fn enter_loop(&mut self, counted: Option<&Counted>) {
+        let facts = counted.map(|counted| {
+            let bound = self.of(counted.limit).saturating_sub(1);
+            Vec::from_iter(counted.loads.iter().map(|&load| (load, bound)))
+        });
+        self.facts.push(facts.unwrap_or_default());
     }
 
     pub fn leave(&mut self) {
@@ -169,13 +179,7 @@ impl<'a> Bounds<'a> {
     }
 
     fn constant(&self, value: Value) -> Option<u32> {
-        let module = &self.program.module;
-        let expression = match self.function.expressions[value] {
-            Expression::Constant(constant) => {
-                &module.global_expressions[module.constants[constant].init]
-            }
-            ref expression => expression,
-        };
+        let expression = counted::constant(&self.program.module, self.function, value);
         if let Expression::Literal(Literal::U32(constant)) = *expression {
             Some(constant)
         } else {

@@ -289,12 +289,42 @@ impl Unit<'_> {
                     self.storage(&mut interface, global, name, "", !synchronises);
                 }
                 AddressSpace::Storage { .. } => {
-                    self.storage(&mut interface, global, name, "const ", true)
+                    let restrict = !self.is_read_between_barriers(handle);
+                    self.storage(&mut interface, global, name, "const ", restrict)
                 }
                 _ => {}
             }
         }
         interface
+    }
+
+    /// Whether a loop has both a barrier and a load of `global`, as one that fetches its next tile
+    /// early does. Under `__restrict__` the compiler moves such a load down to its first use.
+    fn is_read_between_barriers(&self, global: Handle<GlobalVariable>) -> bool {
+        let mut found = false;
+        for function in self.all_functions() {
+            let loads = |value| match function.expressions[value] {
+                Expression::Load { pointer } => {
+                    function.originating_global(pointer) == Some(global)
+                }
+                _ => false,
+            };
+            walk::each(&function.body, &mut |statement| {
+                let Statement::Loop { body, .. } = statement else {
+                    return;
+                };
+                let (mut waits, mut reads) = (false, false);
+                walk::each(body, &mut |inner| match *inner {
+                    Statement::ControlBarrier(_) => waits = true,
+                    Statement::Call { function, .. } => {
+                        reads |= !self.program.info[function][global].is_empty()
+                    }
+                    _ => reads |= walk::results(inner).any(loads),
+                });
+                found |= waits && reads;
+            });
+        }
+        found
     }
 
     /// A struct's runtime-sized array becomes a variable of its own, `<name>tail`.

@@ -23,6 +23,7 @@
 //! - no writable binding overlaps another binding.
 
 mod bounds;
+mod counted;
 mod expression;
 mod function;
 mod kernel;

@@ -1,10 +1,11 @@
 //! Statements.
 
 use naga::{
-    AddressSpace, AtomicFunction, Barrier, BinaryOperator, Block, Expression, Handle, Literal,
-    Statement, SwitchCase, SwitchValue, TypeInner,
+    AddressSpace, AtomicFunction, Barrier, Block, Expression, Handle, Literal, Statement,
+    SwitchCase, SwitchValue, TypeInner,
 };
 
+use super::counted::{Counted, leading_test};
 use super::function::FunctionWriter;
 use super::text::{Lines, Text};
 use super::types::literal;
@@ -15,23 +16,6 @@ pub(super) fn case_label(case: &SwitchCase) -> Option<Text> {
         SwitchValue::I32(value) => Some(literal(Literal::I32(value))),
         SwitchValue::U32(value) => Some(literal(Literal::U32(value))),
         SwitchValue::Default => None,
-    }
-}
-
-/// Splits a body that starts as naga writes `for` and `while`: the test's values, the test, the rest.
-fn leading_test(body: &[Statement]) -> Option<(&[Statement], Handle<Expression>, &[Statement])> {
-    let at = body
-        .iter()
-        .position(|statement| !matches!(statement, Statement::Emit(_)))?;
-    match &body[at] {
-        Statement::If {
-            condition,
-            accept,
-            reject,
-        } if accept.is_empty() && matches!(reject[..], [Statement::Break]) => {
-            Some((&body[..at], *condition, &body[at + 1..]))
-        }
-        _ => None,
     }
 }
 
@@ -291,81 +275,26 @@ impl FunctionWriter<'_> {
             return false;
         }
         let condition = self.value(test);
+        let (module, function) = (&self.unit.program.module, self.function);
+        let counted = Counted::new(module, function, body, continuing);
+        if counted
+            .as_ref()
+            .is_some_and(|counted| counted.unrolls(module, function, body))
+        {
+            self.out.line("#pragma unroll");
+        }
         match step.strip_suffix(';') {
             Some(step) => self.out.open(format_args!("for (; {condition}; {step})")),
             None => self.out.open(format_args!("while ({condition})")),
         }
-        if !self.is_counted(test, rest, continuing) {
+        if counted.is_none() {
             self.out.line("may_not_end();");
         }
+        self.bounds.enter_loop(counted.as_ref());
         self.block(rest);
+        self.bounds.leave();
         self.out.close("");
         true
-    }
-
-    /// Whether a loop must end: it is `i < limit` with `i += step`, nothing else can change `i`, and
-    /// `i` cannot wrap, because the step is 1 or because both are small constants.
-    fn is_counted(&self, test: Handle<Expression>, body: &[Statement], continuing: &Block) -> bool {
-        let expressions = &self.function.expressions;
-        let local = |pointer| {
-            if let Expression::LocalVariable(local) = expressions[pointer] {
-                Some(local)
-            } else {
-                None
-            }
-        };
-        let loaded = |value| {
-            if let Expression::Load { pointer } = expressions[value] {
-                local(pointer)
-            } else {
-                None
-            }
-        };
-        let Expression::Binary {
-            op: BinaryOperator::Less,
-            left,
-            right: limit,
-        } = expressions[test]
-        else {
-            return false;
-        };
-        let (Some(counter), Some(&Statement::Store { pointer, value })) =
-            (loaded(left), continuing.last())
-        else {
-            return false;
-        };
-        let Expression::Binary {
-            op: BinaryOperator::Add,
-            left: old,
-            right: step,
-        } = expressions[value]
-        else {
-            return false;
-        };
-        let small = |value| match expressions[value] {
-            Expression::Literal(Literal::U32(value)) => u16::try_from(value).ok(),
-            Expression::Literal(Literal::I32(value)) => u16::try_from(value).ok(),
-            _ => None,
-        };
-        let mut untouched = true;
-        for statement in body {
-            let mut check = |statement: &Statement| {
-                untouched &= walk::statement_operands(statement)
-                    .into_iter()
-                    .all(|operand| local(operand) != Some(counter))
-            };
-            check(statement);
-            walk::blocks(statement)
-                .into_iter()
-                .for_each(|block| walk::each(block, &mut check));
-        }
-        untouched
-            && local(pointer) == Some(counter)
-            && loaded(old) == Some(counter)
-            && matches!(
-                (small(limit), small(step)),
-                (_, Some(1)) | (Some(_), Some(1..))
-            )
     }
 
     /// `continuing` may use the body's values, so it stays in their scope and `continue` is a

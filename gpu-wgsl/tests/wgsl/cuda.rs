@@ -149,9 +149,90 @@ fn a_check_is_left_out_only_where_the_index_cannot_be_out_of_range() {
             "for (var h = 33u; h > 0; h /= 2) { if me < h { a[me + h] = 1; } }",
         ),
         ("a[me] = 2;", "put(n);"),
+        (
+            "for (var i = n; i < 64; i++) { a[i] = 1; }",
+            "for (var i = n; i < 65; i++) { a[i] = 1; }",
+        ),
+        (
+            "for (var i = 0u; i < 32; i += 3) { if n > 0 { a[i + id.x] = 1; } }",
+            "for (var i = 0u; i < 32; i++) { if n > 0 { i += n; } a[i] = 1; }",
+        ),
+        (
+            "for (var i = 0u; i < me; i++) { a[i] = 1; }",
+            "for (var i = 0u; i < me; i++) { change(&i); a[i] = 1; }",
+        ),
+        (
+            "var i = n; let old = i; for (i = 0; i < 8; i++) { a[i] = old; }",
+            "var i = n; let old = i; for (i = 0; i < 8; i++) { a[old] = 1; }",
+        ),
+        (
+            "var i = n; for (; i < 8; i++) { a[i] = 1; }",
+            "var i = n; for (; i < 8; i++) {} a[i] = 1;",
+        ),
+        (
+            "var i = 0u; let old = i; for (; i < 8; i++) { a[i] = old; }",
+            "var i = 0u; let old = i; for (; old < 8; i++) { a[i] = 1; }",
+        ),
+        (
+            "for (var i = 0u; i < 8; i++) { a[i] = 1; }",
+            "for (var i = -9; i < 8; i++) { a[i] = 1; }",
+        ),
     ] {
         assert!(!is_checked(safe), "{safe}");
         assert!(is_checked(unsafe_twin), "{unsafe_twin}");
+    }
+}
+
+#[test]
+fn only_a_loop_that_must_end_is_left_unguarded_and_only_a_short_one_is_unrolled() {
+    let declarations = "@group(0) @binding(0) var<storage, read_write> n: u32; const N = 4u;
+        fn wait() { workgroupBarrier(); }";
+    let nested =
+        "for (var i = 0u; i < 32; i++) { for (var j = 0u; j < 32; j++) { n += n * i + j * j; } }";
+    for (body, guarded, unrolled) in [
+        ("for (var i = 0u; i < 32; i++) { n += i; }", 0, 1),
+        ("for (var i = 0u; i < 33; i++) { n += i; }", 0, 0),
+        ("for (var i = 0u; i < 128; i += N) { n += i; }", 0, 1),
+        ("for (var i = 0u; i < n; i++) { n += i; }", 0, 0),
+        ("for (var i = 0u; i < n; i += 2) { n += i; }", 1, 0),
+        ("for (var i = 0u; i < N; i++) { wait(); }", 0, 0),
+        ("for (var i = 0u; i < N; i++) { i -= n; }", 1, 0),
+        ("var i = n; let old = i; for (; old < N; i++) {}", 1, 0),
+        (
+            "var i = n; let old = i; for (; i < N; i = old + 1) {}",
+            1,
+            0,
+        ),
+        (
+            "for (var i = 0u; i < N; i++) { for (var j = 0u; j < N; j++) { n += j; } }",
+            0,
+            2,
+        ),
+        (nested, 0, 1),
+    ] {
+        let text = source(declarations, body).to_string();
+        let kernel = &text[text.find("struct Invocation").unwrap()..];
+        let count = |part| kernel.matches(part).count();
+        assert_eq!(
+            (count("may_not_end"), count("#pragma unroll")),
+            (guarded, unrolled),
+            "{body}"
+        );
+    }
+}
+
+#[test]
+fn a_load_in_a_loop_with_a_barrier_keeps_its_place() {
+    let declarations = "@group(0) @binding(0) var<storage> x: array<u32>;
+        var<workgroup> tile: u32; fn fetch() -> u32 { return x[1]; }";
+    for (body, may_move) in [
+        ("loop { tile = x[0]; workgroupBarrier(); }", false),
+        ("loop { tile = fetch(); workgroupBarrier(); }", false),
+        ("tile = x[0]; loop { workgroupBarrier(); }", true),
+        ("workgroupBarrier(); loop { tile = x[0]; }", true),
+    ] {
+        let text = source(declarations, body).to_string();
+        assert_eq!(text.contains("__restrict__"), may_move, "{body}");
     }
 }
 
