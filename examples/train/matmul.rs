@@ -7,8 +7,8 @@ use gpulane::{Grid, Kernel, Result, Scalar, Stream, range};
 
 use super::layers::{Floats, FloatsMut, sum_parts};
 
-/// About as many workgroups as a large GPU runs at once.
-const WORKGROUPS: usize = 256;
+/// Enough workgroups to fill a large GPU twice over.
+const WORKGROUPS: usize = 1024;
 
 /// A shorter part of a product's depth is not worth the sum that follows it.
 const PART_DEPTH: usize = 256;
@@ -83,19 +83,13 @@ impl View {
 /// The side of the square of results that one workgroup computes.
 #[derive(Clone, Copy, Debug)]
 pub enum Tile {
-    Small,
-    Medium,
-    Large,
+    Small = 32,
+    Large = 64,
 }
 
 impl Tile {
-    /// `SIDE` and `BLOCKS` in the kernel.
-    fn shape(self) -> (usize, usize) {
-        [(8, 1), (8, 2), (16, 2)][self as usize]
-    }
-
     fn side(self) -> usize {
-        4 * self.shape().0 * self.shape().1
+        self as usize
     }
 
     fn count(self, out: View) -> usize {
@@ -103,30 +97,27 @@ impl Tile {
         along(out.rows) * along(out.columns) * out.heads * out.sequences
     }
 
-    /// A larger tile loads less for each result, but there must be enough of them to fill a GPU.
+    /// A large tile loads less for each result, but there must be enough of them to go round.
     fn for_result(out: View, parts: usize) -> Self {
-        // Large tiles would waste much of their work above a diagonal.
-        let most = out.rows.min(out.columns) / if out.causal { 4 } else { 1 };
-        [Self::Large, Self::Medium]
-            .into_iter()
-            .find(|tile| tile.side() <= most && 2 * tile.count(out) * parts >= WORKGROUPS)
-            .unwrap_or(Self::Small)
+        let fits = out.rows.min(out.columns) >= Self::Large.side();
+        match fits && Self::Large.count(out) * parts >= WORKGROUPS / 8 {
+            true => Self::Large,
+            false => Self::Small,
+        }
     }
 
     fn kernel(self, a: View, b: View) -> Result<Kernel> {
-        static KERNELS: [[OnceLock<Result<Kernel>>; 4]; 3] =
-            [const { [const { OnceLock::new() }; 4] }; 3];
+        static KERNELS: [OnceLock<Result<Kernel>>; 8] = [const { OnceLock::new() }; 8];
+        let blocks = self.side() / 32;
         let overrides = [
-            ("SIDE", self.shape().0 as f64),
-            ("BLOCKS", self.shape().1 as f64),
+            ("BLOCKS", blocks as f64),
             ("A_TRANSPOSED", a.transposed.into()),
             ("B_TRANSPOSED", b.transposed.into()),
         ];
-        KERNELS[self as usize][2 * usize::from(a.transposed) + usize::from(b.transposed)]
-            .get_or_init(|| {
-                Kernel::wgsl_with(include_str!("kernels/matmul.wgsl"), "matmul", &overrides)
-            })
-            .clone()
+        let compile =
+            || Kernel::wgsl_with(include_str!("kernels/matmul.wgsl"), "matmul", &overrides);
+        let variant = 4 * (blocks - 1) + 2 * usize::from(a.transposed) + usize::from(b.transposed);
+        KERNELS[variant].get_or_init(compile).clone()
     }
 }
 

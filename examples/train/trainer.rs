@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use gpulane::{Buffer, Capability, Collective, Event, Pending, Reduce, Result, Stream, range};
+use gpulane::{
+    Buffer, Capability, Collective, Event, Graph, Pending, Reduce, Result, SliceMut, Stream, range,
+};
 
 use super::layers::cross_entropy;
 use super::model::Model;
@@ -23,6 +25,8 @@ pub struct Trainer {
     tokens: Buffer<u32>,
     /// Adds up to the batch's mean loss.
     loss: Buffer<f32>,
+    /// The calls of `learn`, once the first step has captured them.
+    graph: Option<Graph>,
 }
 
 /// A step that has been queued.
@@ -63,6 +67,7 @@ impl Trainer {
                 .empty(2 * mine.len() * model.shape.context)?
                 .named("tokens"),
             loss: compute.empty(4)?.named("loss"),
+            graph: None,
             model,
             batch,
             mine,
@@ -81,13 +86,19 @@ impl Trainer {
         let inputs = mine.clone().flat_map(|window| &window[..context]);
         let targets = mine.flat_map(|window| &window[1..]);
         let tokens: Vec<u32> = inputs.chain(targets).map(|&byte| byte.into()).collect();
+
+        // What differs from step to step goes into buffers, so one graph serves them all.
         s.write(&tokens, &mut self.tokens)?;
         self.optimizer.advance(&s)?;
+        let graph = match self.graph.take() {
+            Some(graph) => graph,
+            None => s.capture(|s| self.learn(s))?,
+        };
 
         let timed = s.device().supports(Capability::Timestamps);
         let timestamp = || timed.then(|| s.timestamp()).transpose();
         let start = timestamp()?;
-        self.learn(&s)?;
+        s.replay(self.graph.insert(graph))?;
         Ok(Step {
             timestamps: start.zip(timestamp()?),
             loss: s.download(&self.loss)?,
@@ -99,30 +110,25 @@ impl Trainer {
         range!();
         let half = self.tokens.len() / 2;
         let (inputs, targets) = (self.tokens.slice(..half)?, self.tokens.slice(half..)?);
-        let (logits, activations) = self.model.forward(s, inputs)?;
+        let (logits, kept) = self.model.forward(s, inputs)?;
         // A token counts for its share of the whole batch, so the sum over the ranks is the mean.
         let share = 1.0 / (self.batch * self.model.shape.context) as f32;
         let d_logits = cross_entropy(s, logits, targets, share, &mut self.loss)?;
 
         // Each bucket travels on the second stream while this one computes the next. They are
         // disjoint slices of one buffer, so neither stream holds up the other.
-        self.model.backward(
-            s,
-            inputs,
-            activations,
-            d_logits,
-            &mut self.gradients,
-            |bucket| {
-                let Some((world, reduce)) = &self.others else {
-                    return Ok(());
-                };
-                range!("all-reduce");
-                reduce.wait(&s.record()?)?;
-                world
-                    .tagged("gradients")
-                    .all_reduce(reduce, bucket, Reduce::Sum)
-            },
-        )?;
+        let on_bucket = |bucket: SliceMut<f32>| {
+            let Some((world, reduce)) = &self.others else {
+                return Ok(());
+            };
+            range!("all-reduce");
+            reduce.wait(&s.record()?)?;
+            world
+                .tagged("gradients")
+                .all_reduce(reduce, bucket, Reduce::Sum)
+        };
+        self.model
+            .backward(s, inputs, kept, d_logits, &mut self.gradients, on_bucket)?;
         if let Some((world, reduce)) = &self.others {
             range!("all-reduce");
             world

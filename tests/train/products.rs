@@ -10,11 +10,10 @@ use crate::harness::tests;
 use crate::{assert_close, on_drivers};
 
 pub fn tests() -> Vec<Trial> {
-    let mut trials = tests![the_larger_tiles_have_no_race_and_stay_in_range];
-    trials.extend(on_drivers(
-        "the_larger_tiles_give_exact_products",
-        |device| larger_tiles(device, [132, 136, 20]),
-    ));
+    let mut trials = tests![both_tiles_have_no_race_and_stay_in_range];
+    trials.extend(on_drivers("both_tiles_give_exact_products", |device| {
+        both_tiles(device, [68, 72, 76])
+    }));
     trials.extend(on_drivers("a_deep_product_is_the_sum_of_its_parts", deep));
     trials
 }
@@ -56,7 +55,7 @@ impl Matrix {
     }
 }
 
-fn larger_tiles(device: &Device, sizes @ [rows, columns, depth]: [usize; 3]) -> Result<()> {
+fn both_tiles(device: &Device, sizes @ [rows, columns, depth]: [usize; 3]) -> Result<()> {
     let s = device.stream("main")?;
     for (a_transposed, b_transposed) in [(false, true), (false, false), (true, false)] {
         let (a, b) = (
@@ -65,7 +64,7 @@ fn larger_tiles(device: &Device, sizes @ [rows, columns, depth]: [usize; 3]) -> 
         );
         let (a_buffer, b_buffer) = (s.upload(&a.values)?, s.upload(&b.values)?);
         let expected = Vec::from_iter(a.times(&b, sizes).iter().map(|sum| sum + 0.5));
-        for tile in [Tile::Medium, Tile::Large] {
+        for tile in [Tile::Small, Tile::Large] {
             let mut out = s.upload(&vec![0.5; rows * columns])?;
             let plan = Plan {
                 tile,
@@ -85,8 +84,8 @@ fn larger_tiles(device: &Device, sizes @ [rows, columns, depth]: [usize; 3]) -> 
     Ok(())
 }
 
-fn the_larger_tiles_have_no_race_and_stay_in_range() -> Result<()> {
-    larger_tiles(&Mock::builder().build().device(0)?, [36, 40, 20])
+fn both_tiles_have_no_race_and_stay_in_range() -> Result<()> {
+    both_tiles(&Mock::builder().build().device(0)?, [36, 40, 36])
 }
 
 fn deep(device: &Device) -> Result<()> {

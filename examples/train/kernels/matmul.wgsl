@@ -1,18 +1,18 @@
 // out = a × b, for each matrix of a stack. Nearly all of a large model's time is spent here.
 //
 // Every size counts blocks of 4 × 4 numbers. A workgroup computes a square tile of `out`, and walks
-// the depth of the product in slabs. Half of its threads fetch a block of `a` for the next slab and
-// half a block of `b`, while all of them multiply the current slab from workgroup memory.
+// the depth of the product in slabs. While the threads multiply one slab from workgroup memory,
+// each fetches a block of `a` and a block of `b` for the next.
 
-override SIDE: u32;   // A workgroup has SIDE × SIDE threads,
-override BLOCKS: u32; // and each computes BLOCKS × BLOCKS blocks: 1 or 2.
+// The blocks that one thread computes, side by side: 1 or 2.
+override BLOCKS: u32;
 override A_TRANSPOSED: bool;
 override B_TRANSPOSED: bool;
 
-override TILE: u32 = SIDE * BLOCKS;
-override SLAB: u32 = SIDE / BLOCKS / 2;
+const SLAB = 8u;
+override TILE: u32 = 8 * BLOCKS;
 // The padding spreads the stores of neighbouring threads over the banks of workgroup memory.
-override PITCH: u32 = 4 * TILE + 8 / SLAB;
+override PITCH: u32 = 4 * TILE + 1;
 
 // Where a stack's rows lie in a buffer, in vectors.
 struct Strides { start: u32, row: u32, head: u32, sequence: u32 }
@@ -46,10 +46,45 @@ fn start(strides: Strides, matrix: u32) -> u32 {
     return strides.start + matrix % product.heads * strides.head + matrix / product.heads * strides.sequence;
 }
 
-fn fetch(from_b: bool, inside: bool, at: u32, row: u32) -> mat4x4f {
-    if !inside { return mat4x4f(); }
-    if from_b { return mat4x4f(b[at], b[at + row], b[at + 2 * row], b[at + 3 * row]); }
-    return mat4x4f(a[at], a[at + row], a[at + 2 * row], a[at + 3 * row]);
+// A thread's block of one factor's slabs.
+struct Duty {
+    along: u32,
+    deep: u32,
+    inside: bool,
+    // Its place in the buffer at depth 0, and what each further block of depth adds.
+    at: u32,
+    step: u32,
+}
+
+// Neighbouring threads take blocks that are neighbours in memory.
+fn duty(me: u32, strides: Strides, matrix: u32, corner: u32, edge: u32, rows_run_deep: bool) -> Duty {
+    let along = select(me % TILE, me / SLAB, rows_run_deep);
+    let deep = select(me / TILE, me % SLAB, rows_run_deep);
+    let steps = select(vec2(1, 4 * strides.row), vec2(4 * strides.row, 1), rows_run_deep);
+    let at = start(strides, matrix) + (corner + along) * steps.x + deep * steps.y;
+    return Duty(along, deep, corner + along < edge, at, steps.y);
+}
+
+fn fetch_a(duty: Duty, depth: u32, end: u32) -> mat4x4f {
+    if !duty.inside || depth + duty.deep >= end { return mat4x4f(); }
+    let at = duty.at + depth * duty.step;
+    return mat4x4f(a[at], a[at + product.a.row], a[at + 2 * product.a.row], a[at + 3 * product.a.row]);
+}
+
+fn fetch_b(duty: Duty, depth: u32, end: u32) -> mat4x4f {
+    if !duty.inside || depth + duty.deep >= end { return mat4x4f(); }
+    let at = duty.at + depth * duty.step;
+    return mat4x4f(b[at], b[at + product.b.row], b[at + 2 * product.b.row], b[at + 3 * product.b.row]);
+}
+
+fn share(slab: u32, duty: Duty, fetched: mat4x4f, rows_run_deep: bool) {
+    var block = fetched;
+    if rows_run_deep { block = transpose(block); }
+    let at = (slab * SLAB + duty.deep) * PITCH + duty.along;
+    slabs[at] = block[0];
+    slabs[at + TILE] = block[1];
+    slabs[at + 2 * TILE] = block[2];
+    slabs[at + 3 * TILE] = block[3];
 }
 
 fn outer(x: vec4f, y: vec4f) -> mat4x4f {
@@ -68,72 +103,44 @@ fn store(first: u32, row: u32, column: u32, sums: mat4x4f) {
     out[at + 3 * step] = block[3];
 }
 
-@compute @workgroup_size(SIDE * SIDE)
+@compute @workgroup_size(TILE * 8)
 fn matmul(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) me: u32) {
     let corner = group.xy * TILE;
     if product.out_is_causal != 0 && corner.x > corner.y { return; }
     let matrix = group.z / product.parts;
     let part = group.z % product.parts;
-    let share = (product.depth + product.parts * SLAB - 1) / (product.parts * SLAB) * SLAB;
-    var first = part * share;
-    var end = min(first + share, product.depth);
+    let part_depth = (product.depth + product.parts * SLAB - 1) / (product.parts * SLAB) * SLAB;
+    var first = part * part_depth;
+    var end = min(first + part_depth, product.depth);
     if product.a_is_causal != 0 {
         if A_TRANSPOSED { first = max(first, corner.y); } else { end = min(end, corner.y + TILE); }
     }
 
-    // This thread's block of each slab. Neighbours take blocks that are neighbours in memory.
-    let from_b = me >= TILE * SLAB;
-    let rows_run_deep = select(!A_TRANSPOSED, B_TRANSPOSED, from_b);
-    let along = select(me % TILE, me / SLAB % TILE, rows_run_deep);
-    let deep = select(me / TILE % SLAB, me % SLAB, rows_run_deep);
-    let edge = select(corner.y, corner.x, from_b) + along;
-    let inside = edge < select(product.rows, product.columns, from_b);
-    let row = select(product.a.row, product.b.row, from_b);
-    let step = select(4 * row, 1u, rows_run_deep);
-    let at = select(start(product.a, matrix), start(product.b, matrix), from_b)
-        + edge * select(1u, 4 * row, rows_run_deep) + deep * step;
-    let slot = (select(0u, SLAB, from_b) + deep) * PITCH + along;
-
+    let of_a = duty(me, product.a, matrix, corner.y, product.rows, !A_TRANSPOSED);
+    let of_b = duty(me, product.b, matrix, corner.x, product.columns, B_TRANSPOSED);
     // Four threads in a row make a square, so that pairs of them read the same vectors.
-    let x = me % 2 + me / 4 % (SIDE / 2) * 2;
-    let y = me / 2 % 2 + me / (2 * SIDE) * 2;
-    var top_left = mat4x4f();
-    var top_right = mat4x4f();
-    var bottom_left = mat4x4f();
-    var bottom_right = mat4x4f();
+    let x = (me / 4 * 2 + me % 2) % 8;
+    let y = (me / 16 * 2 + me / 2 % 2) % TILE;
+    var sums: array<mat4x4f, 2>;
 
-    var next = fetch(from_b, inside && first + deep < end, at + first * step, row);
+    var next_a = fetch_a(of_a, first, end);
+    var next_b = fetch_b(of_b, first, end);
     for (var depth = first; depth < end; depth += SLAB) {
-        if rows_run_deep { next = transpose(next); }
-        slabs[slot] = next[0];
-        slabs[slot + TILE] = next[1];
-        slabs[slot + 2 * TILE] = next[2];
-        slabs[slot + 3 * TILE] = next[3];
+        share(0, of_a, next_a, !A_TRANSPOSED);
+        share(1, of_b, next_b, B_TRANSPOSED);
+        next_a = fetch_a(of_a, depth + SLAB, end);
+        next_b = fetch_b(of_b, depth + SLAB, end);
         workgroupBarrier();
-        next = fetch(from_b, inside && depth + SLAB + deep < end, at + (depth + SLAB) * step, row);
-
         for (var k = 0u; k < 4 * SLAB; k++) {
-            let in_a = k / 4 * PITCH + k % 4 * TILE;
-            let in_b = in_a + SLAB * PITCH;
-            let top = slabs[in_a + y];
-            let left = slabs[in_b + x];
-            top_left += outer(top, left);
-            if BLOCKS == 2 {
-                let bottom = slabs[in_a + y + SIDE];
-                let right = slabs[in_b + x + SIDE];
-                top_right += outer(top, right);
-                bottom_left += outer(bottom, left);
-                bottom_right += outer(bottom, right);
+            let line = k / 4 * PITCH + k % 4 * TILE;
+            let from_a = slabs[line + y];
+            for (var i = 0u; i < BLOCKS; i++) {
+                sums[i] += outer(from_a, slabs[SLAB * PITCH + line + x + 8 * i]);
             }
         }
         workgroupBarrier();
     }
 
     let origin = start(product.out, matrix) + part * 4 * product.rows * product.columns;
-    store(origin, corner.y + y, corner.x + x, top_left);
-    if BLOCKS == 2 {
-        store(origin, corner.y + y, corner.x + x + SIDE, top_right);
-        store(origin, corner.y + y + SIDE, corner.x + x, bottom_left);
-        store(origin, corner.y + y + SIDE, corner.x + x + SIDE, bottom_right);
-    }
+    for (var i = 0u; i < BLOCKS; i++) { store(origin, corner.y + y, corner.x + x + 8 * i, sums[i]); }
 }
