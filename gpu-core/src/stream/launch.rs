@@ -35,7 +35,8 @@ impl Stream {
     /// # Safety
     ///
     /// With these arguments, and the contents that they have when it runs, the kernel touches only
-    /// its buffer arguments, and writes only those that it declares as written.
+    /// its buffer arguments, and writes only those that it declares as written. If the launch is
+    /// captured, that holds at every replay.
     #[track_caller]
     pub unsafe fn launch_unchecked(
         &self,
