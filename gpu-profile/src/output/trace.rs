@@ -1,4 +1,4 @@
-//! The timeline in the Trace Event Format, which Perfetto and `chrome://tracing` open.
+//! The timeline in the Trace Event Format, which Perfetto and Chrome's DevTools open.
 //!
 //! The host and each device of a rank are a *process* there, and each lane of a track is a *thread*.
 
@@ -13,7 +13,8 @@ use super::{heading, lanes, plain};
 use crate::Profile;
 use crate::model::timeline::{Slice, SliceKind};
 
-const NANOSECOND: Duration = Duration::from_nanos(1);
+/// Of every event, since DevTools joins an arrow only to slices of its own category.
+const CATEGORY: &str = "gpulane";
 
 #[derive(Clone, Copy, Serialize)]
 struct Thread {
@@ -25,7 +26,7 @@ struct Thread {
 struct Complete<'a> {
     ph: &'static str,
     name: &'a str,
-    cat: SliceKind,
+    cat: &'static str,
     #[serde(flatten)]
     thread: Thread,
     ts: f64,
@@ -35,6 +36,7 @@ struct Complete<'a> {
 
 #[derive(Serialize)]
 struct Arguments<'a> {
+    kind: SliceKind,
     #[serde(skip_serializing_if = "Option::is_none")]
     range: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -84,11 +86,12 @@ impl Trace<'_> {
             self.event(&Complete {
                 ph: "X",
                 name: &names[slice.name],
-                cat: slice.kind,
+                cat: CATEGORY,
                 thread: threads[index],
                 ts: moment(slice.start),
                 dur: microseconds(slice.duration),
                 args: Arguments {
+                    kind: slice.kind,
                     range: (!is_call && slice.range != 0).then(|| &*paths[slice.range]),
                     bytes: slice.bytes,
                     value: slice.value,
@@ -111,7 +114,7 @@ impl Trace<'_> {
             for (phase, slice, time) in [("s", wait.from, tail), ("f", wait.to, head)] {
                 let Thread { pid, tid } = threads[slice];
                 let mut end = json!({
-                    "ph": phase, "name": name, "cat": "wait", "id": id,
+                    "ph": phase, "name": name, "cat": CATEGORY, "id": id,
                     "pid": pid, "tid": tid, "ts": moment(time),
                 });
                 if phase == "f" {
@@ -199,19 +202,37 @@ fn paths(profile: &Profile) -> Vec<String> {
     paths
 }
 
-/// When a wait's arrow leaves `from` and reaches `to`. A viewer binds each end to the slice that
-/// holds it, so both keep off the edges, and it drops an arrow that points back in time. There is
-/// none if the clocks say that `to` was over before `from` began.
+/// When a wait's arrow leaves `from` and reaches `to`. These times only tell a viewer which slices
+/// to join, and it drops an arrow that points back in time, as one to a host that was already
+/// waiting would. There is none if the clocks say that `to` was over before `from` began.
 fn arrow(from: &Slice, to: &Slice) -> Option<(Duration, Duration)> {
-    let inside = |slice: &Slice| {
-        let margin = NANOSECOND.min(slice.duration / 2);
-        (slice.start.saturating_add(margin), slice.end() - margin)
-    };
-    let ((from_first, from_last), (to_first, to_last)) = (inside(from), inside(to));
-    let tail = from_last.min(to_last);
-    (tail >= from_first).then_some((tail, tail.max(to_first)))
+    let head = to.start.max(from.start);
+    (head == to.start || head < to.end()).then_some((from.start, head))
 }
 
 fn microseconds(time: Duration) -> f64 {
     time.as_nanos() as f64 / 1000.0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_arrow_ends_inside_its_slice_and_never_points_back() {
+        let slice = |start, end: u64| Slice {
+            track: 0,
+            name: 0,
+            kind: SliceKind::Other,
+            start: Duration::from_secs(start),
+            duration: Duration::from_secs(end - start),
+            range: 0,
+            bytes: None,
+            value: None,
+        };
+        let times = |to| arrow(&slice(4, 6), &to).map(|(a, b)| (a.as_secs(), b.as_secs()));
+        assert_eq!(times(slice(7, 7)), Some((4, 7)));
+        assert_eq!(times(slice(1, 8)), Some((4, 4)));
+        assert_eq!(times(slice(1, 4)), None);
+    }
 }
