@@ -72,8 +72,10 @@ fn the_printed_line_replays_a_rare_failure_at_once() {
     }
 
     let name = "check::the_printed_line_replays_a_rare_failure_at_once";
+    // Only cargo names the package, and this test may have been started without it.
+    let package = std::env::var("CARGO_PKG_NAME").map_or("", |_| " -p gpu-mock");
     let line = format!(
-        "GPULANE_REPLAY={} cargo test -p gpu-mock {name} -- --exact",
+        "GPULANE_REPLAY={} cargo test{package} {name} -- --exact",
         failure.schedule()
     );
     let setting = line.split(' ').next().unwrap();
