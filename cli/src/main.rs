@@ -1,6 +1,7 @@
 //! The `gpulane` command.
 
 mod conform;
+mod report;
 
 use std::process::ExitCode;
 
@@ -12,6 +13,8 @@ use clap::Parser;
 enum Command {
     /// Check that a device keeps every rule of gpulane's contract
     Conform(conform::Options),
+    /// Print saved profiles, merge their ranks, or compare two runs
+    Report(report::Options),
 }
 
 /// The status when a command could not do its job. It is also clap's, for bad arguments. A command
@@ -21,6 +24,7 @@ const TROUBLE: u8 = 2;
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Conform(options) => conform::run(&options),
+        Command::Report(options) => report::run(&options),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error}");
