@@ -1,7 +1,10 @@
 //! The `gpulane` command.
 
+mod bench;
 mod conform;
 mod report;
+mod doctor;
+mod output;
 
 use std::process::ExitCode;
 
@@ -11,6 +14,11 @@ use clap::Parser;
 #[derive(Debug, Parser)]
 #[command(name = "gpulane", version)]
 enum Command {
+    /// Show the devices, the paths between them and the libraries, and say what is missing
+    Doctor(doctor::Options),
+    /// Measure this machine
+    #[command(subcommand)]
+    Bench(bench::Benchmark),
     /// Check that a device keeps every rule of gpulane's contract
     Conform(conform::Options),
     /// Print saved profiles, merge their ranks, or compare two runs
@@ -23,6 +31,8 @@ const TROUBLE: u8 = 2;
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Doctor(options) => doctor::run(&options),
+        Command::Bench(benchmark) => bench::run(&benchmark),
         Command::Conform(options) => conform::run(&options),
         Command::Report(options) => report::run(&options),
     };

@@ -16,6 +16,8 @@ use gpu_conformance::{Case, Outcome, Subject, Workers, cases, serve_if_worker};
 use gpulane::backend::Backend;
 use gpulane::{Choice, Error, ErrorKind, Result};
 
+use crate::output::print;
+
 #[derive(Debug, clap::Args)]
 pub struct Options {
     /// Run only the cases whose names contain one of these, such as O3 or raw
@@ -226,13 +228,5 @@ fn unwritable(path: &Path) -> impl FnOnce(io::Error) -> Error {
             format_args!("cannot write {}", path.display()),
             cause,
         )
-    }
-}
-
-/// Like `print!`, but a reader that has seen enough, such as `head`, is no error.
-fn print(text: &str) -> Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
     }
 }
