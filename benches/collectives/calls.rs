@@ -2,6 +2,9 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
+use cudarc::driver::CudaEvent;
+use cudarc::driver::result::event;
+use cudarc::driver::sys::CUevent_flags::CU_EVENT_DISABLE_TIMING;
 use gpulane::{Collective, Reduce, Stream};
 
 use crate::rig::{Rig, address};
@@ -18,7 +21,7 @@ pub fn overhead(rig: &Rig, [mode, _]: &[Mode; 2]) -> Outcome {
 pub fn queue(rig: &Rig, modes: &[Mode; 2]) -> Outcome {
     modes
         .iter()
-        .try_for_each(|mode| compare_queuing(rig, mode, "Queuing 4 KiB", 32, 13))
+        .try_for_each(|mode| compare_queuing(rig, mode, "Queuing 4 KiB", 32, 15))
 }
 
 fn compare_queuing(rig: &Rig, mode: &Mode, title: &str, calls: usize, batches: usize) -> Outcome {
@@ -29,13 +32,20 @@ fn compare_queuing(rig: &Rig, mode: &Mode, title: &str, calls: usize, batches: u
     let unchecked = unsafe { mode.ours.unchecked() };
 
     // The first call of a batch wakes NCCL's threads, and is not timed.
-    let mut raw = || {
-        // SAFETY: the buffer has `LEN` floats and one stream, and all ranks run this same code.
-        let call = || unsafe { mode.raw.all_reduce(peer_stream, peer_address, LEN) };
+    let raw = |event: Option<&CudaEvent>| {
+        let call = || {
+            // SAFETY: the buffer has `LEN` floats and one stream, and all ranks run this same code.
+            unsafe { mode.raw.all_reduce(peer_stream, peer_address, LEN) }?;
+            // SAFETY: the event and the stream are alive, and of the current context.
+            let record =
+                |event: &CudaEvent| unsafe { event::record(event.cu_event(), peer_stream) };
+            Ok(event.map_or(Ok(()), record)?)
+        };
         let time = call().and_then(|()| each(calls, call));
         peer.synchronize()?;
         time
     };
+    let event = rig.context.new_event(Some(CU_EVENT_DISABLE_TIMING))?;
     let mut ours = || {
         rig.without_context(|| {
             let mut call = || Ok(unchecked.all_reduce(&stream, &mut buffer, Reduce::Sum)?);
@@ -48,7 +58,14 @@ fn compare_queuing(rig: &Rig, mode: &Mode, title: &str, calls: usize, batches: u
         &format!("{title}, {} mode", mode.name),
         batches,
         None,
-        &mut [("raw NCCL", &mut raw), ("gpulane, unchecked", &mut ours)],
+        &mut [
+            ("raw NCCL", &mut || raw(None)),
+            // Whatever tells that a call has ended, as a deadline must, needs at least this.
+            ("raw NCCL, and an event after each call", &mut || {
+                raw(Some(&event))
+            }),
+            ("gpulane, unchecked", &mut ours),
+        ],
     )
     .map(drop)
 }

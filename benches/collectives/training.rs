@@ -12,7 +12,7 @@ use crate::{Mode, Outcome};
 const ROUNDS: u32 = 200;
 
 pub fn run(rig: &Rig, modes: &[Mode; 2]) -> Outcome {
-    for (mebibytes, buckets, batches) in [(16, 4, 9), (64, 2, 5)] {
+    for (mebibytes, buckets, batches) in [(16, 4, 21), (64, 2, 9)] {
         let len = mebibytes << 18;
         let [non_blocking, blocking] = modes;
         compare(

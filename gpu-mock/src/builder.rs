@@ -45,16 +45,6 @@ impl Default for Builder {
             Adoption, HostRegistration, MappedMemory, NativeKernels, PeerCopies, PeerWaits,
             Timestamps, Wgsl,
         };
-        use WgslFeature::*;
-        let features = [
-            F16,
-            F64,
-            Int64,
-            AtomicInt64,
-            AtomicF32,
-            Subgroups,
-            SubgroupBarrier,
-        ];
         let abilities = [
             Timestamps,
             Wgsl,
@@ -79,9 +69,8 @@ impl Default for Builder {
             waits: None,
             memory: 16 << 30,
             limits,
-            capabilities: features
+            capabilities: (WgslFeature::ALL.iter().copied())
                 .map(Capability::WgslFeature)
-                .into_iter()
                 .chain(abilities)
                 .collect(),
             collectives: true,

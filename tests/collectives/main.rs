@@ -3,6 +3,7 @@
 //! The binary also serves as each rank of the jobs that it starts.
 
 mod cache;
+mod float8;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod job;
@@ -11,6 +12,7 @@ mod machine;
 mod model;
 mod network;
 mod processes;
+mod ring;
 
 use libtest_mimic::Arguments;
 
@@ -23,6 +25,8 @@ fn main() -> gpulane::Result<()> {
     }
     let tests = [
         cache::tests(),
+        float8::tests(),
+        ring::tests(),
         local::tests(),
         machine::tests(),
         network::tests(),

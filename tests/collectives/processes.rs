@@ -8,7 +8,7 @@ use libtest_mimic::Trial;
 
 use crate::harness::{assert_error, is_installed, needing, needing_gpu, test};
 use crate::model::Case;
-use crate::{job, local};
+use crate::{float8, job, local};
 
 type Program = fn(Collective, Stream) -> Result<()>;
 
@@ -26,6 +26,7 @@ const PROGRAMS: &[(&str, Program, &[usize])] = programs![
     communicators_used_in_opposite_orders_time_out: [2],
     a_split_makes_communicators_of_its_own: [4],
     ranks_that_ask_for_other_channels_get_a_mismatch: [2],
+    floats_of_8_bits_reduce_and_saturate: [2],
     in_blocking_mode_every_operation_is_right: [2],
     in_blocking_mode_a_rank_that_is_killed_is_named: [2],
 ];
@@ -416,4 +417,8 @@ fn nccl_uses_the_network_and_the_channels_that_are_asked_for() -> Result<()> {
     let outcome = job::run("cuda", "options Pigeons 1", 2, None);
     assert_error(outcome, ErrorKind::Other, &["invalid usage"]);
     Ok(())
+}
+
+fn floats_of_8_bits_reduce_and_saturate(world: Collective, stream: Stream) -> Result<()> {
+    float8::reduce_both(&world, &stream)
 }

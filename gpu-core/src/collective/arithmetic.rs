@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 use half::{bf16, f16};
 
-use crate::{NumberType, Reduce};
+use crate::{NumberType, Reduce, f8e4m3, f8e5m2};
 
 /// The reduction of `inputs`, which are arrays of `number` of one length, in order of rank.
 pub(super) fn reduce(reduce: Reduce, number: NumberType, inputs: &[Vec<u8>]) -> Vec<u8> {
@@ -54,6 +54,12 @@ pub(super) fn reduce(reduce: Reduce, number: NumberType, inputs: &[Vec<u8>]) -> 
         NumberType::U64 => integers!(u64),
         NumberType::F16 => floats!(f16::from_f64, f16::to_f64),
         NumberType::Bf16 => floats!(bf16::from_f64, bf16::to_f64),
+        NumberType::F8E4M3 => floats!(|x| f8e4m3::from_f32(x as f32), |x: f8e4m3| x
+            .to_f32()
+            .into()),
+        NumberType::F8E5M2 => floats!(|x| f8e5m2::from_f32(x as f32), |x: f8e5m2| x
+            .to_f32()
+            .into()),
         NumberType::F32 => floats!(|x| x as f32, |x: f32| f64::from(x)),
         NumberType::F64 => floats!(|x| x, |x: f64| x),
     }

@@ -18,7 +18,7 @@ use super::split::Offspring;
 use super::staged::Mail;
 use crate::backend::{self, CommunicatorOptions, Scheduler, SystemScheduler};
 use crate::lock::lock;
-use crate::order::{Engine, Gate, Passage, Point};
+use crate::order::{Engine, Gate, Mark, Passage, Point};
 use crate::{Error, Result};
 
 /// How many of each rank's calls are kept for reports.
@@ -77,8 +77,8 @@ pub(super) struct Member {
     pub called: u64,
     /// Rounds that the backend has not taken yet, in order.
     pub rounds: VecDeque<Round>,
-    /// Rounds on the device that are not known to have ended, each with the event after it.
-    pub running: VecDeque<(Round, Arc<dyn backend::Event>)>,
+    /// Rounds on the device that are not known to have ended, each with the mark after it.
+    pub running: VecDeque<(Round, Arc<Mark>)>,
     recent: VecDeque<(Option<u64>, Signature)>,
 }
 
@@ -295,9 +295,18 @@ impl Communicator {
 
     /// Acts on what [`enrol`](Self::enrol) found, now that the engine's lock is free.
     pub fn accepted(self: &Arc<Self>, outcome: Result<()>) -> Result<()> {
-        if let Err(error) = outcome.and_then(|()| self.check()) {
+        let state = self.lock();
+        let (failure, minded) = (
+            outcome.err().or_else(|| state.failure.clone()),
+            state.timer_set && state.gone.is_empty(),
+        );
+        drop(state);
+        if let Some(error) = failure {
             self.fail(error, &[]);
             return self.check();
+        }
+        if minded {
+            return Ok(());
         }
         self.mind_deadlines();
         self.check()

@@ -25,8 +25,10 @@ pub struct Group<'a> {
     uses: SmallVec<[Use; 2]>,
     /// Keeps each use's buffer from the pool until the tracker knows of it.
     held: SmallVec<[SharedView; 2]>,
-    /// Buffers among the uses, each with the temporary of its length that must hold a copy first.
+    /// Copies among the uses, from and to, that come before the calls.
     pub(super) copies: Vec<(SharedView, SharedView)>,
+    /// The rank's sends to itself and its receives from itself, which become such copies.
+    own: Vec<(Shape, SharedView)>,
 }
 
 /// The memory of one call.
@@ -81,9 +83,11 @@ impl Collective {
             uses: SmallVec::new(),
             held: SmallVec::new(),
             copies: Vec::new(),
+            own: Vec::new(),
         };
         calls(&mut group)?;
         group.check_overlaps()?;
+        group.match_own_sends()?;
         group.queue(origin)
     }
 }
@@ -115,7 +119,7 @@ impl Group<'_> {
     }
 
     pub(super) fn add_shape(&mut self, shape: Shape, buffers: Buffers<'_>) -> Result<()> {
-        if self.calls.len() == GROUP_CALLS {
+        if self.calls.len() + self.own.len() == GROUP_CALLS {
             return Err(error!(
                 InvalidArgument,
                 "a group holds at most {GROUP_CALLS} calls; use several groups"
@@ -138,6 +142,14 @@ impl Group<'_> {
         for (view, access) in uses() {
             self.uses.push(view.using(access));
             self.held.push(view.share());
+        }
+        let pair = shape.pair(self.collective.rank());
+        if let Some(view) = send
+            .or(receive)
+            .filter(|_| pair.is_some_and(|pair| pair.from == pair.to))
+        {
+            self.own.push((shape, view.share()));
+            return Ok(());
         }
         self.calls.push(Call {
             shape,
@@ -174,7 +186,7 @@ impl Group<'_> {
     }
 
     fn check_overlaps(&self) -> Result<()> {
-        if self.calls.len() == 1 {
+        if self.calls.len() + self.own.len() == 1 {
             return Ok(());
         }
         let mut order: Vec<_> = self
@@ -202,6 +214,28 @@ impl Group<'_> {
         Ok(())
     }
 
+    fn match_own_sends(&mut self) -> Result<()> {
+        if self.own.is_empty() {
+            return Ok(());
+        }
+        let (sends, receives): (Vec<_>, Vec<_>) = std::mem::take(&mut self.own)
+            .into_iter()
+            .partition(|(shape, _)| matches!(shape.kind, CollectiveKind::Send(_)));
+        let payload = |(shape, _): &(Shape, SharedView)| (shape.element, shape.count);
+        if !sends.iter().map(payload).eq(receives.iter().map(payload)) {
+            return Err(error!(
+                InvalidArgument,
+                "each send of rank {} to itself needs a receive of the same type and length in the same group; \
+                 group them, or use `copy`",
+                self.collective.rank()
+            ));
+        }
+        let pairs = sends.into_iter().zip(receives);
+        self.copies
+            .extend(pairs.map(|((_, from), (_, to))| (from, to)));
+        Ok(())
+    }
+
     fn queue(self, origin: Origin) -> Result<()> {
         let Self {
             collective,
@@ -210,16 +244,17 @@ impl Group<'_> {
             uses,
             held: _held,
             copies,
+            ..
         } = self;
         let staged = collective.is_staged()?;
-        if calls.is_empty() {
-            return Ok(());
-        }
         for (from, to) in copies.iter().filter(|(from, _)| from.view().len > 0) {
             // The copy claims all that the group uses, so that a race refuses it before anything is queued.
             let claimed = [&uses[..], &[to.view().using(Access::Write)]].concat();
             // SAFETY: these are two buffers of this device, of one length, and both are claimed.
             unsafe { stream.submit_copy("collective", origin, &claimed, from.view(), to.view()) }?;
+        }
+        if calls.is_empty() {
+            return Ok(());
         }
         let plan = Plan {
             calls,
@@ -271,6 +306,11 @@ impl Collective {
             communicator,
             member,
         } = &*self.seat;
+        // The mark after a long request also tells the communicator when the round has ended.
+        let request = &Request {
+            long: !staged,
+            ..*request
+        };
         let (now, mut outcome) = (communicator.clock.now(), Ok(()));
         let queued = stream
             .device()

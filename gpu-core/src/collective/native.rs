@@ -5,13 +5,14 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::communicator::{Communicator, Started};
-use crate::backend::{self, Scheduler, SystemScheduler};
+use crate::backend::{Scheduler, SystemScheduler};
+use crate::order::Mark;
 use crate::{Error, Result};
 
 /// How many running rounds a rank gathers before it looks for those that have ended.
 const UNPRUNED: usize = 32;
 
-type Events = SmallVec<[Arc<dyn backend::Event>; 1]>;
+type Marks = SmallVec<[Arc<Mark>; 1]>;
 
 impl Communicator {
     /// For ranks in other processes, whose first call blocks until they have all connected. Neither
@@ -36,12 +37,12 @@ impl Communicator {
         let mut state = self.lock();
         let (mut crowded, mut failure) = (false, state.failure.clone());
         match outcome {
-            Ok(events) if failure.is_none() => {
-                for (started, event) in party.iter().zip(events) {
+            Ok(marks) if failure.is_none() => {
+                for (started, mark) in party.iter().zip(marks) {
                     let member = &mut state.members[started.member];
                     member
                         .running
-                        .extend(member.rounds.pop_front().map(|round| (round, event)));
+                        .extend(member.rounds.pop_front().map(|round| (round, mark)));
                     crowded |= member.running.len().is_multiple_of(UNPRUNED);
                 }
             }
@@ -74,10 +75,10 @@ impl Communicator {
         }
     }
 
-    /// Gives the event after each member's round, or the member at fault.
-    fn submit(&self, party: &[Started]) -> Result<Events, (usize, Error)> {
+    /// Gives the mark after each member's round, or the member at fault.
+    fn submit(&self, party: &[Started]) -> Result<Marks, (usize, Error)> {
         let Some(first) = party.first() else {
-            return Ok(Events::new());
+            return Ok(Marks::new());
         };
         let mut ranks = SmallVec::<[_; 1]>::new();
         for started in party {
@@ -90,14 +91,14 @@ impl Communicator {
             let last = state.members[started.member].running.back();
             let elsewhere = last
                 .filter(|(round, _)| round.point.lane != started.passage.point.lane)
-                .map(|(_, event)| event.clone());
+                .map(|(_, mark)| mark.clone());
             drop(state);
             // One rank's rounds run in the order called, whichever streams they are on.
-            if let Some(event) = elsewhere {
+            if let Some(event) = elsewhere.as_deref().and_then(Mark::event) {
                 started
                     .passage
                     .raw
-                    .wait(&*event, &started.plan.origin)
+                    .wait(event, &started.plan.origin)
                     .map_err(|error| (started.member, error))?;
             }
             ranks.push(raw);
@@ -139,38 +140,35 @@ impl Communicator {
             .map(|started| {
                 started
                     .passage
-                    .raw
-                    .record()
-                    .map(Arc::from)
+                    .record_mark()
                     .map_err(|error| (started.member, error))
             })
             .collect()
     }
 
-    /// Forgets the running rounds that have ended.
+    /// Forgets the running rounds that have ended. They end in order, so few need to be asked.
     pub fn prune(&self) {
         for member in 0..self.devices.len() {
+            let mut stride = 0;
             loop {
                 let state = self.lock();
-                let Some((serial, event)) = state.members[member]
-                    .running
-                    .front()
-                    .map(|(round, event)| (round.serial, event.clone()))
-                else {
+                let running = &state.members[member].running;
+                let Some((round, mark)) = running.get(stride).or(running.back()) else {
                     break;
                 };
+                let (serial, mark) = (round.serial, mark.clone());
                 drop(state);
-                if !event.is_done().unwrap_or(false) {
-                    break;
-                }
-                // If the communicator has failed since, which may be why the event is done, the
-                // round has been taken and failed already.
-                let running = &mut self.lock().members[member].running;
-                if running
-                    .front()
-                    .is_some_and(|(round, _)| round.serial == serial)
+                if mark
+                    .event()
+                    .is_some_and(|event| event.is_done().unwrap_or(false))
                 {
-                    running.pop_front();
+                    // If the communicator has failed since, which may be why the event is done, the
+                    // rounds have been taken and failed already.
+                    let running = &mut self.lock().members[member].running;
+                    running.drain(..running.partition_point(|(round, _)| round.serial <= serial));
+                    stride = 2 * stride + 1;
+                } else if std::mem::take(&mut stride) == 0 {
+                    break;
                 }
             }
         }
@@ -186,7 +184,7 @@ impl Communicator {
             .lock()
             .members
             .iter()
-            .filter_map(|member| member.running.back().map(|(_, event)| event.clone()))
+            .filter_map(|member| member.running.back().map(|(_, mark)| mark.clone()))
             .collect();
         if last.is_empty() {
             return;
@@ -194,7 +192,8 @@ impl Communicator {
         let this = self.clone();
         let job = move || {
             // An error goes to whoever waits for the round itself.
-            last.iter().for_each(|event| drop(event.wait()));
+            let events = last.iter().filter_map(|mark| mark.event());
+            events.for_each(|event| drop(event.wait()));
             this.prune();
         };
         if let Err(error) = self.clock.spawn("the end of a communicator", Box::new(job)) {

@@ -54,18 +54,6 @@ fn check_len(what: &str, len: usize, needed: usize) -> Result<()> {
     ))
 }
 
-impl Group<'_> {
-    fn check_peer(&self, peer: usize) -> Result<()> {
-        if self.is_me(peer)? {
-            return Err(error!(
-                InvalidArgument,
-                "rank {peer} cannot send to or receive from itself; use `copy`"
-            ));
-        }
-        Ok(())
-    }
-}
-
 operations! {
     /// Replaces `buffer` with the reduction of all ranks' buffers.
     fn all_reduce<T: Number>(group, buffer: impl AsSliceMut<Element = T, Memory = DeviceMemory>, reduce: Reduce) {
@@ -246,16 +234,17 @@ operations! {
     }
 
     /// Sends `from` to `peer`, whose receives from this rank match in order. The stream waits for
-    /// the receive, so two ranks that exchange data put both calls in a group.
+    /// the receive, so two ranks that exchange data put both calls in a group. So does a rank
+    /// that sends to itself.
     fn send<T: Pod>(group, from: impl AsSlice<Element = T, Memory = DeviceMemory>, peer: usize) {
-        group.check_peer(peer)?;
+        group.is_me(peer)?;
         let from = from.as_slice();
         group.add::<T>(Kind::Send(peer), from.len(), Buffers::Send(from.view))
     }
 
     /// Receives into `to` the next send of `peer`, which has the same length.
     fn receive<T: Pod>(group, to: impl AsSliceMut<Element = T, Memory = DeviceMemory>, peer: usize) {
-        group.check_peer(peer)?;
+        group.is_me(peer)?;
         let to = to.as_slice_mut();
         group.add::<T>(Kind::Receive(peer), to.len(), Buffers::Receive(to.view))
     }

@@ -17,9 +17,11 @@ fn unsupported(what: impl std::fmt::Debug) -> Error {
 
 fn data_type(number: NumberType) -> Result<c_int> {
     use NumberType::*;
-    let position = [I8, U8, I32, U32, I64, U64, F16, F32, F64, Bf16]
-        .iter()
-        .position(|&known| known == number);
+    let position = [
+        I8, U8, I32, U32, I64, U64, F16, F32, F64, Bf16, F8E4M3, F8E5M2,
+    ]
+    .iter()
+    .position(|&known| known == number);
     position
         .map(|code| code as c_int)
         .ok_or_else(|| unsupported(number))

@@ -1,7 +1,7 @@
 //! The life of one NCCL communicator. NCCL's teardown can hang, so it runs on a thread of its own.
 
 use std::fmt;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use gpu_core::{Error, ErrorKind, Result};
@@ -172,6 +172,12 @@ unsafe fn is_settled(nccl: &Nccl, raw: Comm) -> Result<bool> {
 
 /// Spins for as long as a launch takes, and then sleeps between tries.
 fn poll(deadline: Option<Instant>, mut done: impl FnMut() -> Result<bool>) -> Result<()> {
+    // On a single core, as MPI may bind a rank to, spinning would keep NCCL's thread from running.
+    static SPIN: LazyLock<Duration> =
+        LazyLock::new(|| match std::thread::available_parallelism() {
+            Ok(cores) if cores.get() > 1 => Duration::from_micros(300),
+            _ => Duration::ZERO,
+        });
     let mut start = None;
     while !done()? {
         let now = Instant::now();
@@ -183,7 +189,9 @@ fn poll(deadline: Option<Instant>, mut done: impl FnMut() -> Result<bool>) -> Re
             );
             return Err(Error::new(ErrorKind::Timeout, message));
         }
-        if now - start < Duration::from_millis(2) {
+        if now - start < *SPIN {
+            std::hint::spin_loop();
+        } else if now - start < Duration::from_millis(2) {
             std::thread::yield_now();
         } else {
             std::thread::sleep(Duration::from_micros(200));

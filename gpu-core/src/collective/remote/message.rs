@@ -238,7 +238,7 @@ pub(super) mod tests {
         let shape = |at: usize| Shape {
             kind: kinds[at % kinds.len()],
             element: (at % 7 != 6).then_some(Element {
-                number: NumberType::ALL.get(at % 13).copied(),
+                number: NumberType::ALL.get(at % 15).copied(),
                 size: 8,
             }),
             count: at << 20,
