@@ -2,9 +2,9 @@
 
 mod bench;
 mod conform;
-mod report;
 mod doctor;
 mod output;
+mod report;
 
 use std::process::ExitCode;
 
