@@ -11,6 +11,7 @@ mod device;
 pub mod dlpack;
 mod error;
 mod event;
+mod float8;
 mod graph;
 mod kernel;
 mod lock;
@@ -35,6 +36,7 @@ pub use collective::{Collective, Group, Invitation, Meeting, Reduce, WeakCollect
 pub use device::Device;
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Pending};
+pub use float8::{f8e4m3, f8e5m2};
 pub use graph::Graph;
 pub use kernel::{Argument, Arguments, Grid, Kernel, LaunchArgs, NativeKernel, Simulation};
 pub use memory::{

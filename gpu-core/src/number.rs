@@ -6,6 +6,8 @@ use std::fmt;
 use bytemuck::Pod;
 use half::{bf16, f16};
 
+use crate::{f8e4m3, f8e5m2};
+
 mod sealed {
     pub trait Sealed {}
 }
@@ -80,4 +82,4 @@ macro_rules! numbers {
     };
 }
 
-numbers!(I8 i8, U8 u8, I16 i16, U16 u16, I32 i32, U32 u32, I64 i64, U64 u64, F16 f16, Bf16 bf16, F32 f32, F64 f64);
+numbers!(I8 i8, U8 u8, I16 i16, U16 u16, I32 i32, U32 u32, I64 i64, U64 u64, F16 f16, Bf16 bf16, F32 f32, F64 f64, F8E4M3 f8e4m3, F8E5M2 f8e5m2);

@@ -25,6 +25,8 @@ impl DataType {
             U8 | U16 | U32 | U64 => 1,
             F16 | F32 | F64 => 2,
             Bf16 => 4,
+            F8E4M3 => 10,
+            F8E5M2 => 12,
         };
         Self {
             code,

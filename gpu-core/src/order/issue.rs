@@ -297,6 +297,27 @@ impl Engine {
     }
 }
 
+impl Passage {
+    /// Records the mark that follows a gate whose request was `long`, for a gate that has put work on
+    /// the stream and wants to know when that ends.
+    pub fn record_mark(&self) -> Result<Arc<Mark>> {
+        let mut state = self.engine.lock();
+        let held = &mut state[self.point.lane].held;
+        if let Some((_, Command::Record { mark, timed: false })) = held.front()
+            && mark.point == self.point
+        {
+            let mark = mark.clone();
+            held.pop_front();
+            state = self.engine.record(state, &*self.raw, &mark, false);
+            if mark.event().is_some() {
+                return Ok(mark);
+            }
+        }
+        state.check_point(self.point)?;
+        Err(error!(Other, "the stream has failed"))
+    }
+}
+
 impl State {
     fn next_free_command(&mut self, lane: LaneId) -> Option<(Point, Command)> {
         if self[lane].gate.is_some() {

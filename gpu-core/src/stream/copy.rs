@@ -13,8 +13,8 @@ use crate::{AsSlice, AsSliceMut, Device, Result, Stream};
 /// A copy of this many bytes takes far longer than an event does.
 pub(super) const LONG_COPY: usize = 512 << 10;
 
-/// The pinned memory through which one copy crosses between devices that cannot reach each other.
-const BRIDGE_BYTES: usize = 16 << 20;
+/// How much of a copy through the host one device sends while the other takes in as much.
+const BRIDGE_TURN: usize = 8 << 20;
 
 impl Stream {
     /// Copies `from` to `to`. Each is a [`Buffer`](crate::Buffer), a [`Pinned`](crate::Pinned) or a
@@ -137,11 +137,10 @@ impl Stream {
         uses: &[Use],
         origin: Origin,
     ) -> Result<()> {
-        let bridge = Allocation::staging(
-            self.device(),
-            (rows.count * rows.width).min(BRIDGE_BYTES),
-            origin,
-        )?;
+        let bytes = rows.count * rows.width;
+        let turn = bytes.min(BRIDGE_TURN);
+        let halves = if bytes > turn { 2 } else { 1 };
+        let bridge = Allocation::staging(self.device(), halves * turn, origin)?;
         let (from, to) = (from.share(), to.share());
         self.on_host_repeatably("copy", origin, uses, move |_| {
             let (from, to, bridge) = (from.view(), to.view(), bridge.view());
@@ -150,30 +149,36 @@ impl Stream {
                 SideStream::new(&to.allocation.device, origin)?,
             );
             // Long rows cross in pieces, and short ones many at a time.
-            let (piece, mut batch) = (rows.width.min(bridge.len), Vec::new());
-            let pieces = (0..rows.count)
+            let piece = rows.width.min(turn);
+            let mut pieces = (0..rows.count)
                 .flat_map(|row| (0..rows.width).step_by(piece).map(move |at| (row, at)));
-            let mut pieces = pieces.peekable();
-            while pieces.peek().is_some() {
-                batch.clear();
-                batch.extend(
-                    (0..bridge.len / piece)
-                        .zip(&mut pieces)
-                        .map(|(slot, (row, at))| {
-                            let len = piece.min(rows.width - at);
-                            [
-                                from.part(row * rows.from_pitch + at, len).region(),
-                                bridge.part(slot * piece, len).region(),
-                                to.part(row * rows.to_pitch + at, len).region(),
-                            ]
-                        }),
-                );
+            let mut landed: Vec<[Region<'_>; 3]> = Vec::new();
+            for half in (0..halves).cycle() {
+                let batch: Vec<_> = (0..turn / piece)
+                    .zip(&mut pieces)
+                    .map(|(slot, (row, at))| {
+                        let len = piece.min(rows.width - at);
+                        [
+                            from.part(row * rows.from_pitch + at, len).region(),
+                            bridge.part(half * turn + slot * piece, len).region(),
+                            to.part(row * rows.to_pitch + at, len).region(),
+                        ]
+                    })
+                    .collect();
                 // SAFETY: each copy is between a stream's own device and pinned memory. The gate's
-                // uses cover the rows, and the bridge is this job's alone.
+                // uses cover the rows, the bridge is this job's alone, and two batches lie in
+                // different halves of it.
                 unsafe {
-                    down.copy_all(batch.iter().map(|&[from, slot, _]| (from, slot)))?;
-                    up.copy_all(batch.iter().map(|&[_, slot, to]| (slot, to)))?;
+                    up.copy_during(landed.iter().map(|&[_, slot, to]| (slot, to)), || {
+                        down.copy_during(batch.iter().map(|&[from, slot, _]| (from, slot)), || {
+                            Ok(())
+                        })
+                    })?;
                 }
+                if batch.is_empty() {
+                    break;
+                }
+                landed = batch;
             }
             Ok(())
         })
@@ -220,24 +225,31 @@ impl<'a> SideStream<'a> {
     /// The regions make a valid [`Op::Copy`] for the device, and nothing else uses them meanwhile.
     pub unsafe fn copy(&self, from: Region<'_>, to: Region<'_>) -> Result<()> {
         // SAFETY: this is what the caller promises.
-        unsafe { self.copy_all([(from, to)].into_iter()) }
+        unsafe { self.copy_during([(from, to)].into_iter(), || Ok(())) }
     }
 
+    /// Starts the copies, runs `meanwhile`, and waits for them.
+    ///
     /// # Safety
     ///
     /// As for [`copy`](Self::copy), for each pair.
-    unsafe fn copy_all<'r>(
+    unsafe fn copy_during<'r>(
         &self,
-        mut pairs: impl Iterator<Item = (Region<'r>, Region<'r>)>,
+        mut pairs: impl ExactSizeIterator<Item = (Region<'r>, Region<'r>)>,
+        meanwhile: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
+        if pairs.len() == 0 {
+            return meanwhile();
+        }
         // SAFETY: the caller vouches for the regions, and they are borrowed until the copies have ended.
         let submitted = pairs.try_for_each(|(from, to)| unsafe {
             let op = Op::Copy { from, to };
             crate::profile::submit_aside(self.device, &*self.raw, &op, &self.origin)
         });
+        let other = meanwhile();
         // Those before a refused one are still running.
         let ended = self.raw.record().and_then(|event| event.wait());
-        self.device.reporting(submitted.and(ended))
+        self.device.reporting(submitted.and(ended)).and(other)
     }
 }
 

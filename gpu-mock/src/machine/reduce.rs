@@ -1,6 +1,6 @@
 //! The arithmetic of reductions: in rank order, in the elements' own type.
 
-use gpu_core::{NumberType, Reduce, bf16, f16};
+use gpu_core::{NumberType, Reduce, bf16, f8e4m3, f8e5m2, f16};
 
 /// Combines `inputs`, which are of one length and at least one, element by element.
 pub(super) fn reduce(how: Reduce, number: NumberType, inputs: &[&[u8]]) -> Vec<u8> {
@@ -50,7 +50,27 @@ pub(super) fn reduce(how: Reduce, number: NumberType, inputs: &[&[u8]]) -> Vec<u
             ))
         };
     }
+    macro_rules! small_floats {
+        ($type:ty) => {
+            for (at, total) in result.iter_mut().enumerate() {
+                let round = |wide| <$type>::from_f32(wide).to_f32();
+                let values = inputs
+                    .iter()
+                    .map(|input| <$type>::from_bits(input[at]).to_f32());
+                let all = values.reduce(|a, b| match how {
+                    Reduce::Product => round(a * b),
+                    Reduce::Min => a.min(b),
+                    Reduce::Max => a.max(b),
+                    _ => round(a + b),
+                });
+                let divisor = if how == Reduce::Average { ranks } else { 1 };
+                *total = <$type>::from_f32(all.unwrap_or(0.0) / divisor as f32).to_bits();
+            }
+        };
+    }
     match number {
+        NumberType::F8E4M3 => small_floats!(f8e4m3),
+        NumberType::F8E5M2 => small_floats!(f8e5m2),
         NumberType::I8 => integers!(i8),
         NumberType::I16 => integers!(i16),
         NumberType::U16 => integers!(u16),
