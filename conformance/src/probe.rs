@@ -310,6 +310,18 @@ struct List(Vec<OwnedOp>);
 
 impl Graph for List {}
 
+impl List {
+    /// Visits the operations of `op` if it is a list, and else `op` itself.
+    fn unroll(op: &Op<'_>, visit: impl Fn(&Op<'_>) -> Result<()>) -> Result<()> {
+        if let Op::Graph(graph) = op
+            && let Some(Self(ops)) = (&***graph as &dyn Any).downcast_ref()
+        {
+            return ops.iter().try_for_each(|op| op.with(&visit));
+        }
+        visit(op)
+    }
+}
+
 impl Tapped<Box<dyn Stream>> {
     fn event(&self, inner: Box<dyn Event>) -> Box<dyn Event> {
         let inner = Arc::<dyn Event>::from(inner);
@@ -323,19 +335,13 @@ impl Tapped<Box<dyn Stream>> {
 impl Stream for Tapped<Box<dyn Stream>> {
     unsafe fn prepare(&self, op: &Op<'_>) -> Result<()> {
         // SAFETY: the caller's promises hold for the inner stream, whose memory this is.
-        unsafe { self.inner.prepare(op) }
+        List::unroll(op, |op| unsafe { self.inner.prepare(op) })
     }
 
     unsafe fn submit(&self, op: &Op<'_>, origin: &Origin) -> Result<()> {
         self.tap.pass(Call::Submit)?;
         // SAFETY: the caller's promises hold for the inner stream, whose memory this is.
-        let submit = |op: &Op<'_>| unsafe { self.inner.submit(op, origin) };
-        if let Op::Graph(graph) = op
-            && let Some(List(ops)) = (&***graph as &dyn Any).downcast_ref()
-        {
-            return ops.iter().try_for_each(|op| op.with(submit));
-        }
-        submit(op)
+        List::unroll(op, |op| unsafe { self.inner.submit(op, origin) })
     }
 
     fn record(&self) -> Result<Box<dyn Event>> {

@@ -36,11 +36,12 @@ pub(super) fn on_both<const N: usize>(subject: &Subject, case: impl Fn(&Lab<N>) 
     Lab::both(subject)?.iter().try_for_each(case)
 }
 
+trait Mix: Fn(&Stream, u32, &Buffer<u32>, &mut Buffer<u32>) -> Result<()> {}
+
+impl<F: Fn(&Stream, u32, &Buffer<u32>, &mut Buffer<u32>) -> Result<()>> Mix for F {}
+
 /// `y = y * a + x`.
-#[track_caller]
-fn mix<const N: usize>(
-    lab: &Lab<N>,
-) -> Check<impl Fn(&Stream, u32, &Buffer<u32>, &mut Buffer<u32>) -> Result<()>> {
+fn mix(lab: &Lab) -> Check<impl Mix> {
     let kernel = lab.kernels()?.mix.clone();
     Ok(
         move |stream: &Stream, a, x: &Buffer<u32>, y: &mut Buffer<u32>| {

@@ -148,10 +148,6 @@ fn leaked_handles_harm_nothing(lab: &Lab) -> Check {
     let (mut x, mut pinned) = (a.empty(4)?, lab.device().pinned::<u32>(4)?);
     lab.slow_fill(&a, &mut x, 1)?;
     std::mem::forget((a.download(&x)?, a.record()?, a));
-    #[expect(
-        clippy::forget_non_drop,
-        reason = "a guard must never come to need its drop"
-    )]
     std::mem::forget(pinned.write()?);
     b.copy(&x, &mut pinned)?;
     std::mem::forget(x);
