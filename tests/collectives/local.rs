@@ -455,7 +455,7 @@ fn survivors_regroup_and_carry_on() -> Result<()> {
 /// Even and odd ranks part, each in reverse order, and the last rank joins neither.
 pub fn split_and_gather(world: &Collective) -> Result<()> {
     let (rank, last) = (world.rank(), world.size() - 1);
-    let Some(half) = world.split((rank < last).then_some(rank as u32 % 2), -(rank as i64))? else {
+    let Some(half) = world.split((rank < last).then_some(rank % 2), last - rank)? else {
         assert_eq!(rank, last);
         return Ok(());
     };

@@ -2,6 +2,7 @@
 //!
 //! The binary also serves as each rank of the jobs that it starts.
 
+mod backlog;
 mod cache;
 mod float8;
 #[path = "../harness/mod.rs"]
@@ -24,6 +25,7 @@ fn main() -> gpulane::Result<()> {
         };
     }
     let tests = [
+        backlog::tests(),
         cache::tests(),
         float8::tests(),
         ring::tests(),

@@ -398,7 +398,7 @@ fn a_split_makes_communicators_of_its_own(subject: &Subject) -> Check {
          }| {
             let outcomes = lab.host.threads(3, move |at| {
                 let part = ranks[at]
-                    .split(Some(at as u32 % 2), -(at as i64))?
+                    .split(Some(at % 2), 2 - at)?
                     .expect("it gave a colour");
                 let mut x = streams[at].upload(&[1u32 << at])?;
                 part.all_reduce(&streams[at], &mut x, Reduce::Sum)?;

@@ -79,6 +79,8 @@ pub(super) struct Member {
     pub rounds: VecDeque<Round>,
     /// Rounds on the device that are not known to have ended, each with the mark after it.
     pub running: VecDeque<(Round, Arc<Mark>)>,
+    /// When one of its rounds was last seen to have ended.
+    pub progressed_at: Duration,
     recent: VecDeque<(Option<u64>, Signature)>,
 }
 
@@ -89,12 +91,13 @@ pub(super) struct Round {
     /// Its sends and receives, each with its place in its channel.
     pub posts: SmallVec<[(Pair, u64); 2]>,
     pub checked: bool,
-    pub plan: Arc<Plan>,
+    signature: Signature,
+    /// Given up when the round starts, so that a round which has ended keeps no memory from the pool.
+    plan: Option<Plan>,
     pub point: Point,
     pub called_at: Duration,
     /// Present from when the stream reaches the round until it starts.
     pub passage: Option<Passage>,
-    pub started: bool,
 }
 
 impl Round {
@@ -108,8 +111,13 @@ impl Round {
                     .all(|&(pair, number)| agreement.is_matched(pair, number)))
     }
 
+    /// Whether its stream has yet to get to it.
+    fn is_held(&self) -> bool {
+        self.passage.is_none() && self.plan.is_some()
+    }
+
     pub fn describe(&self) -> String {
-        describe(self.number, &self.plan.signature(self.plan.shapes()))
+        describe(self.number, &self.signature)
     }
 }
 
@@ -140,10 +148,7 @@ impl Member {
             .iter()
             .map(|(number, signature)| describe(*number, signature))
             .collect();
-        let held = self
-            .rounds
-            .front()
-            .filter(|round| round.passage.is_none() && !round.started);
+        let held = self.rounds.front().filter(|round| round.is_held());
         Progress {
             called: self.called,
             held_at: held.and_then(|round| round.number),
@@ -239,9 +244,8 @@ impl Communicator {
         if caller.recent.len() == LAST_CALLS {
             caller.recent.pop_front();
         }
-        caller
-            .recent
-            .push_back((number, plan.signature(plan.shapes())));
+        let signature = plan.signature(plan.shapes());
+        caller.recent.push_back((number, signature.clone()));
 
         let mut outcome = match number.filter(|_| checked) {
             Some(number) => self.count(&mut state, number, Tally::of(rank, collective)),
@@ -276,11 +280,11 @@ impl Communicator {
             number,
             posts,
             checked,
-            plan: Arc::new(plan),
+            signature,
+            plan: Some(plan),
             point,
             called_at: now,
             passage: None,
-            started: false,
         };
         state.members[member].rounds.push_back(round);
         (
@@ -358,11 +362,10 @@ impl Communicator {
             let checked = state.members[member].rounds[0].checked;
             let start = |&member: &usize| {
                 let round = &mut state.members[member].rounds[0];
-                round.started = true;
-                round.passage.take().map(|passage| Started {
+                Some(Started {
                     member,
-                    plan: round.plan.clone(),
-                    passage,
+                    plan: round.plan.take()?,
+                    passage: round.passage.take()?,
                 })
             };
             let started: SmallVec<[Started; 1]> = party.iter().filter_map(start).collect();
@@ -427,7 +430,7 @@ impl Communicator {
 /// A round whose stream stands still for it.
 pub(super) struct Started {
     pub member: usize,
-    pub plan: Arc<Plan>,
+    pub plan: Plan,
     pub passage: Passage,
 }
 
@@ -485,7 +488,7 @@ impl Gate for RoundGate {
         (
             text,
             fronts
-                .find(|theirs| theirs.passage.is_none() && !theirs.started)
+                .find(|theirs| theirs.is_held())
                 .map(|theirs| theirs.point),
         )
     }

@@ -13,6 +13,9 @@ use crate::{Error, ErrorKind};
 /// its part and ended with no teardown, and what it sent may be on its way.
 const GRACE: Duration = Duration::from_millis(1500);
 
+/// How often in one timeout a local communicator looks at its rounds.
+const LOOKS: u32 = 10;
+
 impl Communicator {
     /// Fails the communicator, every round that has not ended, and all that is ordered after them.
     /// Only the first error counts.
@@ -161,19 +164,21 @@ impl Communicator {
             .collect()
     }
 
-    /// The unfinished round that was called first, with its member.
-    fn oldest<'a>(&self, state: &'a State) -> Option<(usize, &'a Round)> {
-        let firsts = state
-            .members
-            .iter()
-            .enumerate()
-            .filter_map(|(at, member)| Some((at, member.unfinished().next()?)));
-        firsts.min_by_key(|(_, round)| round.called_at)
+    /// The unfinished round that has waited longest, with its member and the start of its wait.
+    ///
+    /// Time behind the member's earlier rounds does not count, since the host may be any distance
+    /// ahead of a job that is going well.
+    fn oldest<'a>(&self, state: &'a State) -> Option<(usize, &'a Round, Duration)> {
+        let firsts = state.members.iter().enumerate().filter_map(|(at, member)| {
+            let round = member.unfinished().next()?;
+            Some((at, round, round.called_at.max(member.progressed_at)))
+        });
+        firsts.min_by_key(|&(.., since)| since)
     }
 
     pub fn next_deadline(&self, state: &State) -> Option<Duration> {
         self.oldest(state)
-            .map(|(_, round)| round.called_at.saturating_add(self.options.timeout))
+            .map(|(.., since)| since.saturating_add(self.options.timeout))
     }
 
     /// Makes sure that something will notice if a round takes too long or needs a rank that is gone.
@@ -188,10 +193,15 @@ impl Communicator {
             let deadline = self.next_deadline(&state);
             state.timer_set = deadline.is_some();
             drop(state);
+            // A round's time starts when the one before it is seen to have ended, so look often.
+            let soon = self
+                .clock
+                .now()
+                .saturating_add(self.options.timeout / LOOKS);
             let this = Arc::downgrade(self);
             let job = move || this.upgrade().into_iter().for_each(|this| this.on_timer());
             if let Some(Err(error)) =
-                deadline.map(|deadline| self.clock.at(deadline, Box::new(job)))
+                deadline.map(|deadline| self.clock.at(deadline.min(soon), Box::new(job)))
             {
                 self.fail(error, &[]);
             }
@@ -229,7 +239,9 @@ impl Communicator {
                 round.called_at.saturating_add(self.options.timeout) <= now
                     && !self.absent(&state, *at, round).is_empty()
             });
-        let Some((member, round)) = unmade.or_else(|| self.oldest(&state)) else {
+        let Some((member, round)) =
+            unmade.or_else(|| self.oldest(&state).map(|(at, round, _)| (at, round)))
+        else {
             return;
         };
         let those = |test: &dyn Fn(&Progress, u64) -> bool| -> Vec<usize> {

@@ -66,7 +66,8 @@ impl Communicator {
         // The thread that has failed the communicator may not have told the engine yet.
         party
             .into_iter()
-            .for_each(|started| started.passage.finish(failure.clone().map_or(Ok(()), Err)));
+            .map(|Started { passage, .. }| passage)
+            .for_each(|passage| passage.finish(failure.clone().map_or(Ok(()), Err)));
         if crowded {
             self.prune();
         }
@@ -164,7 +165,9 @@ impl Communicator {
                 {
                     // If the communicator has failed since, which may be why the event is done, the
                     // rounds have been taken and failed already.
-                    let running = &mut self.lock().members[member].running;
+                    let (now, mut state) = (self.clock.now(), self.lock());
+                    state.members[member].progressed_at = now;
+                    let running = &mut state.members[member].running;
                     running.drain(..running.partition_point(|(round, _)| round.serial <= serial));
                     stride = 2 * stride + 1;
                 } else if std::mem::take(&mut stride) == 0 {

@@ -34,13 +34,13 @@ impl Collective {
     /// ```
     /// # fn grid(world: &gpu_core::Collective) -> gpu_core::Result<()> {
     /// // Tensor parallelism within each eight ranks, and data parallelism across them.
-    /// let rank = world.rank() as u32;
+    /// let rank = world.rank();
     /// let tensor = world.split(Some(rank / 8), 0)?;
     /// let data = world.split(Some(rank % 8), 0)?;
     /// # Ok(()) }
     /// ```
     #[track_caller]
-    pub fn split(&self, color: Option<u32>, key: i64) -> Result<Option<Self>> {
+    pub fn split(&self, color: Option<usize>, key: usize) -> Result<Option<Self>> {
         self.split_with(color, key, self.options())
     }
 
@@ -48,26 +48,27 @@ impl Collective {
     #[track_caller]
     pub fn split_with(
         &self,
-        color: Option<u32>,
-        key: i64,
+        color: Option<usize>,
+        key: usize,
         options: &CommunicatorOptions,
     ) -> Result<Option<Self>> {
         options.check()?;
         let stream = self.device.stream("split")?;
-        let own = stream.upload(&[[color.map_or(-1, i64::from), key]])?;
+        let own = stream
+            .upload(&[[color.is_some().into(), color.unwrap_or(0), key].map(|word| word as u64)])?;
         let mut all = stream.empty(self.size())?;
         Self {
             checked: true,
             ..self.tagged("split")
         }
         .all_gather_into(&stream, &own, &mut all)?;
-        let all: Vec<[i64; 2]> = stream.download(&all)?.wait()?;
+        let all: Vec<[u64; 3]> = stream.download(&all)?.wait()?;
 
         let Some(color) = color else { return Ok(None) };
         let mut ranks: Vec<_> = (0..self.size())
-            .filter(|&rank| all[rank][0] == i64::from(color))
+            .filter(|&rank| all[rank][..2] == [1, color as u64])
             .collect();
-        ranks.sort_by_key(|&rank| all[rank][1]);
+        ranks.sort_by_key(|&rank| all[rank][2]);
         self.regroup_with(&ranks, options).map(Some)
     }
 

@@ -86,8 +86,11 @@ impl Communicator {
                 this.blame(member, cause);
                 return this.check();
             }
-            let round = this.lock().members[member].rounds.pop_front();
-            drop(round);
+            drop(plan);
+            let (now, mut state) = (this.clock.now(), this.lock());
+            state.members[member].progressed_at = now;
+            state.members[member].rounds.pop_front();
+            drop(state);
             this.advance(member);
             Ok(())
         });
