@@ -1,14 +1,14 @@
 //! Data that lives on the host and is needed on every device.
 
+mod turn;
+
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
-use std::task::Waker;
-use std::thread::{self, ThreadId};
+use std::sync::{Arc, OnceLock};
 
-use crate::backend::{Blocked, Origin};
-use crate::error::error;
-use crate::lock::lock;
+pub(crate) use turn::Turn;
+
+use crate::backend::Origin;
 use crate::table::Table;
 use crate::{Event, Result, Stream};
 
@@ -24,7 +24,8 @@ pub trait MirroredProduct: Send + Sync + 'static {
 
 /// A [`MirroredProduct`], with one copy on each device that has asked for it.
 ///
-/// Clones share the copies, which are freed when the last clone and its queued work are gone.
+/// Clones share the copies, which are freed when the last clone and its queued work are gone. For
+/// data that changes during a job, see [`IntervalStore`](crate::IntervalStore).
 pub struct Mirrored<P: MirroredProduct>(Arc<Shared<P>>);
 
 struct Shared<P: MirroredProduct> {
@@ -87,12 +88,12 @@ impl<P: MirroredProduct> Mirrored<P> {
         let replica = if let Some(replica) = slot.get() {
             replica
         } else {
-            let _turn = Transfer::begin(
+            let what = || format!("the copy of `{name}` on {}", stream.device());
+            let (address, scheduler) = (
                 std::ptr::from_ref(slot).addr(),
-                name,
-                stream,
-                Origin::caller(),
-            )?;
+                &stream.device().engine.scheduler,
+            );
+            let _turn = Turn::take(address, &what, &**scheduler, Origin::caller())?;
             if let Some(replica) = slot.get() {
                 replica
             } else {
@@ -126,82 +127,5 @@ impl<P: MirroredProduct> Clone for Mirrored<P> {
 impl<P: MirroredProduct> fmt::Debug for Mirrored<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Mirrored<{}>", std::any::type_name::<P>())
-    }
-}
-
-/// A `to_device` under way.
-struct Running {
-    /// The address of the slot that it fills.
-    slot: usize,
-    thread: ThreadId,
-    waiters: Vec<(ThreadId, Waker)>,
-}
-
-/// One list for all products, so that a cycle through several products and threads shows.
-static RUNNING: Mutex<Vec<Running>> = Mutex::new(Vec::new());
-
-/// A thread's sole right to fill one slot. It ends on drop, so also on an error or a panic.
-struct Transfer(usize);
-
-impl Transfer {
-    fn begin(slot: usize, name: &str, stream: &Stream, origin: Origin) -> Result<Self> {
-        let me = thread::current().id();
-        let mut cycle = false;
-        let explain = || format!("another thread's `to_device` of `{name}`");
-        let scheduler = &stream.device().engine.scheduler;
-        scheduler.checkpoint();
-        let outcome = scheduler.block(&Blocked::new(origin, &explain), &mut |waker| {
-            let mut running = lock(&RUNNING);
-            running
-                .iter_mut()
-                .for_each(|other| other.waiters.retain(|(thread, _)| *thread != me));
-            let Some(at) = running.iter().position(|other| other.slot == slot) else {
-                running.push(Running {
-                    slot,
-                    thread: me,
-                    waiters: Vec::new(),
-                });
-                return true;
-            };
-            let awaited_by = |waiter: &ThreadId| {
-                running
-                    .iter()
-                    .find(|other| other.waiters.iter().any(|(thread, _)| thread == waiter))
-                    .map(|other| other.thread)
-            };
-            cycle = std::iter::successors(Some(running[at].thread), awaited_by)
-                .any(|thread| thread == me);
-            if !cycle {
-                running[at].waiters.push((me, waker.clone()));
-            }
-            cycle
-        });
-        if let Err(error) = outcome {
-            lock(&RUNNING)
-                .iter_mut()
-                .for_each(|other| other.waiters.retain(|(thread, _)| *thread != me));
-            return Err(error);
-        }
-        if cycle {
-            return Err(error!(
-                Deadlock,
-                "`get` at {} asks for `{name}` while its own `to_device` is waiting for the answer\n\
-                 help: a product cannot depend on itself, directly or through others",
-                origin.location,
-            ));
-        }
-        Ok(Self(slot))
-    }
-}
-
-impl Drop for Transfer {
-    fn drop(&mut self) {
-        let ended: Vec<_> = lock(&RUNNING)
-            .extract_if(.., |other| other.slot == self.0)
-            .collect();
-        ended
-            .into_iter()
-            .flat_map(|ended| ended.waiters)
-            .for_each(|(_, waker)| waker.wake());
     }
 }

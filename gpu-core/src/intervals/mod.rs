@@ -1,0 +1,265 @@
+//! Mirrored products that change: one version for each interval of validity.
+
+mod boundaries;
+mod builder;
+mod interval;
+mod shelf;
+mod version;
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex};
+use std::task::Waker;
+use std::time::Duration;
+
+pub use builder::IntervalStoreBuilder;
+pub use interval::Interval;
+pub use shelf::IntervalStats;
+pub use version::{Demand, Version};
+
+use crate::backend::{Blocked, Origin, Scheduler};
+use crate::error::error;
+use crate::lock::lock;
+use crate::mirrored::Turn;
+use crate::{Device, Mirrored, MirroredProduct, Result};
+use boundaries::{Boundaries, overlap};
+use shelf::{Need, Shelf, Slot, Taken};
+use version::Hold;
+
+/// What can be the key of an [`IntervalStore`]: a run number, a `(run, block)` pair, a time. Every
+/// type with these bounds is one.
+pub trait IntervalKey: Ord + Clone + fmt::Debug + Send + Sync + 'static {}
+
+impl<K: Ord + Clone + fmt::Debug + Send + Sync + 'static> IntervalKey for K {}
+
+/// A [`MirroredProduct`] that changes, with one version for each [`Interval`] of keys.
+///
+/// A version is produced on first demand, once however many threads ask, and is copied once to each
+/// device that uses it. Several are live at a time, so keys may come out of order. Freeing one never
+/// waits for a device. Start with [`Device::interval_store`]. Clones are the same store.
+///
+/// ```
+/// use gpu_core::{Buffer, MirroredProduct, Result, Stream};
+///
+/// struct Gains(Vec<f32>);
+///
+/// impl MirroredProduct for Gains {
+///     type OnDevice = Buffer<f32>;
+///
+///     fn to_device(&self, stream: &Stream) -> Result<Buffer<f32>> {
+///         stream.upload(&self.0)
+///     }
+/// }
+///
+/// # let device = gpu_mock::Mock::builder().build().device(0)?;
+/// let gains = device
+///     .interval_store("gains")
+///     .changes_at([100, 120, 150])
+///     .build(|demand| Ok(Gains(vec![*demand.interval().start() as f32])))?;
+///
+/// let stream = device.stream("events")?;
+/// for (run, expected) in [(119, 100.0), (120, 120.0), (101, 100.0)] {
+///     let version = gains.at(&run)?;
+///     assert_eq!(stream.download(version.get(&stream)?)?.wait()?, [expected]);
+/// }
+/// assert_eq!(gains.stats().produced, 2);
+/// assert!(gains.at(&99).is_err());
+/// # Ok::<(), gpu_core::Error>(())
+/// ```
+pub struct IntervalStore<K: IntervalKey, P: MirroredProduct>(Arc<Store<K, P>>);
+
+type Producer<K, P> = Box<dyn Fn(&Demand<'_, K>) -> Result<P> + Send + Sync>;
+
+struct Store<K, P: MirroredProduct> {
+    boundaries: Arc<Boundaries<K>>,
+    produce: Producer<K, P>,
+    shelf: Mutex<Shelf<K, P>>,
+    scheduler: Arc<dyn Scheduler>,
+    timeout: Duration,
+    prefetch_next: bool,
+}
+
+impl<K: IntervalKey, P: MirroredProduct> IntervalStore<K, P> {
+    /// The version for `key`.
+    ///
+    /// If it is not live, this produces it or waits for the thread that does. If the store is at its
+    /// limit and every version is held, it first waits for one to be dropped. It never waits for a
+    /// device.
+    ///
+    /// # Errors
+    ///
+    /// - `InvalidArgument` if no interval contains `key`, or the finder's overlaps a live one.
+    /// - `Timeout` if no room came free, with the versions that are held.
+    /// - That of the finder or of the store's function, which the next call runs again. The same
+    ///   goes for a panic.
+    /// - `Deadlock` if a version needs itself.
+    #[track_caller]
+    pub fn at(&self, key: &K) -> Result<Version<K, P>> {
+        match self.try_at(key) {
+            Some(version) => Ok(version),
+            None => self
+                .0
+                .obtain(&self.0.require(key)?, Need::Now, Origin::caller()),
+        }
+    }
+
+    /// The version for `key` if it is live and produced. This never waits, so it suits an executor's
+    /// thread.
+    #[track_caller]
+    pub fn try_at(&self, key: &K) -> Option<Version<K, P>> {
+        self.0.scheduler.checkpoint();
+        let slot = lock(&self.0.shelf).take_ready(key, Origin::caller().location)?;
+        let hold = self.0.hold_on(&slot);
+        Some(Version::new(slot.product.get()?.clone(), slot, Some(hold)))
+    }
+
+    /// The interval that contains `key`, if there is one. Nothing is produced.
+    ///
+    /// # Errors
+    ///
+    /// That of the finder.
+    pub fn interval_at(&self, key: &K) -> Result<Option<Interval<K>>> {
+        let known = lock(&self.0.shelf).interval_at(key);
+        known.map_or_else(|| Ok(self.0.boundaries.find(key)?.ok()), |it| Ok(Some(it)))
+    }
+
+    /// Has a thread of the library produce the version for `key`, or the first listed one after it,
+    /// and copy it to `device`. The call does not wait.
+    ///
+    /// It is a hint. It does nothing if that would free a version that is held or was asked for
+    /// last. A failure is dropped, and comes again from the call that needs the version.
+    ///
+    /// # Errors
+    ///
+    /// `Other` if no thread can be started.
+    #[track_caller]
+    pub fn prefetch(&self, key: &K, device: &Device) -> Result<()> {
+        self.0
+            .prefetch(key.clone(), device, Need::Soon, Origin::caller())
+    }
+
+    /// Frees the versions that nobody holds, and says how many there were.
+    pub fn trim(&self) -> usize {
+        let idle = lock(&self.0.shelf).trim();
+        idle.len()
+    }
+
+    /// The figures as they are now.
+    pub fn stats(&self) -> IntervalStats {
+        lock(&self.0.shelf).stats
+    }
+
+    /// The name that it was given.
+    pub fn name(&self) -> &str {
+        &self.0.boundaries.name
+    }
+}
+
+impl<K: IntervalKey, P: MirroredProduct> Store<K, P> {
+    fn require(&self, key: &K) -> Result<Interval<K>> {
+        let known = lock(&self.shelf).interval_at(key);
+        known.map_or_else(|| self.boundaries.require(key), Ok)
+    }
+
+    fn hold_on(self: &Arc<Self>, slot: &Slot<K, P>) -> Hold<K, P> {
+        Hold {
+            store: self.clone(),
+            start: slot.interval.start().clone(),
+        }
+    }
+
+    fn obtain(
+        self: &Arc<Self>,
+        interval: &Interval<K>,
+        need: Need,
+        origin: Origin,
+    ) -> Result<Version<K, P>> {
+        let (slot, has_place) = self.take(interval, need, origin)?;
+        let hold = has_place.then(|| self.hold_on(&slot));
+        let product = self.produce_once(&slot, origin)?;
+        Ok(Version::new(product, slot, hold))
+    }
+
+    /// Finds the version a place. Only the program's own call waits for one.
+    fn take(&self, interval: &Interval<K>, need: Need, origin: Origin) -> Result<Taken<K, P>> {
+        let name = &self.boundaries.name;
+        let mut outcome = Ok(None);
+        let mut attempt = |waker: Option<&Waker>| {
+            let mut shelf = lock(&self.shelf);
+            outcome = shelf.take(interval, need, origin.location);
+            let settled = !matches!(outcome, Ok(None));
+            if let Some(waker) = waker.filter(|_| !settled) {
+                shelf.wake_on_release(waker);
+            }
+            settled
+        };
+        let explain = || {
+            let holds = lock(&self.shelf).describe_holds();
+            format!("room for version {interval:?} of {name:?}, which is at its limit{holds}")
+        };
+        if !attempt(None) && need == Need::Now && !self.timeout.is_zero() {
+            let deadline = self.scheduler.now().checked_add(self.timeout);
+            let blocked = Blocked::new(origin, &explain).until(deadline);
+            self.scheduler
+                .block(&blocked, &mut |waker| attempt(Some(waker)))?;
+        }
+        let taken = outcome.map_err(|other| overlap(name, &other, interval))?;
+        taken.ok_or_else(|| {
+            error!(
+                Timeout,
+                "the call at {} waited {:?} for {}\n\
+                 help: drop a `Version` once its work is queued, or raise the `limit`",
+                origin.location,
+                self.timeout,
+                explain(),
+            )
+        })
+    }
+
+    fn produce_once(&self, slot: &Arc<Slot<K, P>>, origin: Origin) -> Result<Mirrored<P>> {
+        let (store, interval) = (&*self.boundaries.name, &slot.interval);
+        let what = || format!("version {interval:?} of {store:?}");
+        let turn = Turn::take(Arc::as_ptr(slot).addr(), &what, &*self.scheduler, origin);
+        let displaced = lock(&slot.displaced).take();
+        drop(displaced);
+        let _turn = turn?;
+        if let Some(product) = slot.product.get() {
+            return Ok(product.clone());
+        }
+        let product = Mirrored::new((self.produce)(&Demand { store, interval })?);
+        lock(&self.shelf).stats.produced += 1;
+        Ok(slot.product.get_or_init(|| product).clone())
+    }
+
+    fn prefetch(
+        self: &Arc<Self>,
+        key: K,
+        device: &Device,
+        need: Need,
+        origin: Origin,
+    ) -> Result<()> {
+        let (store, device) = (Arc::downgrade(self), device.clone());
+        let fetch = move || -> Option<()> {
+            let store = store.upgrade()?;
+            let known = lock(&store.shelf).interval_at(&key);
+            let interval = known.or_else(|| store.boundaries.first_from(&key).ok()?)?;
+            let version = store.obtain(&interval, need, origin).ok()?;
+            let stream = device.stream("prefetch").ok()?;
+            version.mirrored().get(&stream).ok().map(drop)
+        };
+        let job = move || drop(catch_unwind(AssertUnwindSafe(fetch)));
+        self.scheduler.spawn("a prefetch", Box::new(job))
+    }
+}
+
+impl<K: IntervalKey, P: MirroredProduct> Clone for IntervalStore<K, P> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<K: IntervalKey, P: MirroredProduct> fmt::Debug for IntervalStore<K, P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "IntervalStore({:?}, {:?})", self.name(), self.stats())
+    }
+}
