@@ -1,13 +1,14 @@
 //! Waiting for work as a future.
 
 use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use super::{Engine, LaneId, Mark, Seen, State};
 use crate::Result;
-use crate::backend::{Blocked, Origin};
+use crate::backend::{self, Blocked, Origin};
+use crate::lock::lock;
 
 /// A place among a lane's waiters, given up when this is dropped.
 pub(super) struct Waiter {
@@ -46,10 +47,30 @@ impl Drop for Waiter {
     }
 }
 
+/// What a backend's event is given in place of a future's waker. A backend cannot give a waker
+/// back, so it would gather one for each poll, and keep the tasks of dropped futures alive.
+///
+/// It has a waker exactly while the backend has yet to wake it.
+#[derive(Default)]
+struct Relay(Mutex<Option<Waker>>);
+
+impl Relay {
+    fn replace(&self, waker: Option<Waker>) -> Option<Waker> {
+        std::mem::replace(&mut lock(&self.0), waker)
+    }
+}
+
+impl Wake for Relay {
+    fn wake(self: Arc<Self>) {
+        self.replace(None).into_iter().for_each(Waker::wake);
+    }
+}
+
 /// A future that observes a point.
 pub(crate) struct Completion {
     seen: Seen,
     waiter: Waiter,
+    relay: Option<Arc<Relay>>,
 }
 
 impl Completion {
@@ -57,6 +78,7 @@ impl Completion {
         Self {
             waiter: Waiter::new(engine, seen.point.lane),
             seen,
+            relay: None,
         }
     }
 
@@ -73,10 +95,28 @@ impl Completion {
         };
         self.waiter.enlist(&mut state, &mark, waker);
         drop(state);
-        if mark.event().is_some_and(|event| !event.notify(waker)) {
+        if mark.event().is_some_and(|event| !self.notify(event, waker)) {
             engine.watch()?;
         }
         Ok(false)
+    }
+
+    /// Has the backend wake `waker` when `event` is complete, and says whether it can.
+    fn notify(&mut self, event: &dyn backend::Event, waker: &Waker) -> bool {
+        let relay = self.relay.get_or_insert_default();
+        let is_enlisted = relay.replace(Some(waker.clone())).is_some();
+        if !is_enlisted && !event.notify(&relay.clone().into()) {
+            self.relay = None;
+        }
+        self.relay.is_some()
+    }
+}
+
+impl Drop for Completion {
+    fn drop(&mut self) {
+        if let Some(relay) = &self.relay {
+            relay.replace(None);
+        }
     }
 }
 
@@ -102,7 +142,14 @@ impl Engine {
         let started = self
             .scheduler
             .spawn("futures", Box::new(move || engine.poll_for_futures()));
-        started.inspect_err(|_| self.lock().watching = false)
+        started.inspect_err(|_| {
+            // Other futures may have counted on this thread meanwhile.
+            let mut state = self.lock();
+            state.watching = false;
+            for lane in (0..state.lanes.len()).map(LaneId) {
+                state.wake_waiters(lane, 0..=u64::MAX);
+            }
+        })
     }
 
     fn poll_for_futures(self: &Arc<Self>) {

@@ -76,10 +76,7 @@ impl Queue {
             drop(flight);
             return waker.wake();
         }
-        let wakers = flight.wakers.entry(number).or_default();
-        if !wakers.iter().any(|known| known.will_wake(&waker)) {
-            wakers.push(waker);
-        }
+        flight.wakers.entry(number).or_default().push(waker);
         drop(flight);
         self.hurry(number);
     }
