@@ -1,0 +1,151 @@
+//! This process's memory, on the host and on its devices, and whether it has stayed flat.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use gpulane::{Device, Error, Pool, Result};
+
+static HEAP_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+pub struct CountingHeap;
+
+// SAFETY: every call is passed on to the system's allocator unchanged.
+unsafe impl GlobalAlloc for CountingHeap {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        HEAP_BYTES.fetch_add(layout.size(), Relaxed);
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        HEAP_BYTES.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+/// Each measure, and the KiB by which it may rise. Caches grow when the threads happen to meet in a
+/// new way, and allocators and drivers take memory in large steps.
+const MEASURES: [(&str, usize); 5] = [
+    ("heap", 1024),
+    ("resident", 16 << 10),
+    ("pinned pool", 1024),
+    ("device pool", 64),
+    ("device driver", 8 << 10),
+];
+
+/// The KiB of each of the [`MEASURES`], where the system tells.
+pub struct Sample([Option<usize>; MEASURES.len()]);
+
+impl Sample {
+    pub fn take(devices: &[Device]) -> Self {
+        let reserved = |pool: fn(&Device) -> Pool| {
+            Some(
+                devices
+                    .iter()
+                    .map(|it| pool(it).stats().reserved)
+                    .sum::<usize>()
+                    >> 10,
+            )
+        };
+        Self([
+            Some(HEAP_BYTES.load(Relaxed) >> 10),
+            resident(),
+            reserved(Device::pinned_pool),
+            reserved(Device::pool),
+            by_the_driver(devices),
+        ])
+    }
+
+    pub fn print_heading() {
+        let names = MEASURES.map(|(name, _)| format!("{name:>15}"));
+        println!("seconds{}  (KiB)", names.concat());
+    }
+
+    pub fn print(&self, time: Duration) {
+        let text = |kib: Option<usize>| kib.map_or("unknown".to_owned(), |kib| kib.to_string());
+        let figures = self.0.map(|kib| format!("{:>15}", text(kib)));
+        println!("{:>7.1}{}", time.as_secs_f64(), figures.concat());
+    }
+}
+
+fn resident() -> Option<usize> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmRSS:"))?;
+    line.split_whitespace().next()?.parse().ok()
+}
+
+/// All that the driver has given this process, graphs and kernels included. Others may share the card.
+fn by_the_driver(devices: &[Device]) -> Option<usize> {
+    #[cfg(feature = "wgpu")]
+    if devices[0].backend() == "wgpu" {
+        let allocated = |device| {
+            let report = gpulane::wgpu::raw(device)
+                .ok()?
+                .0
+                .generate_allocator_report()?;
+            Some(report.total_allocated_bytes as usize >> 10)
+        };
+        return devices.iter().map(allocated).sum();
+    }
+    if devices[0].backend() != "cuda" {
+        return None;
+    }
+    let query = [
+        "--query-compute-apps=pid,used_memory",
+        "--format=csv,noheader,nounits",
+    ];
+    let output =
+        String::from_utf8(Command::new("nvidia-smi").args(query).output().ok()?.stdout).ok()?;
+    let ours = format!("{},", std::process::id());
+    let mib = output
+        .lines()
+        .filter_map(|line| line.strip_prefix(&ours)?.trim().parse().ok());
+    mib.map(|mib: usize| mib << 10).reduce(|sum, kib| sum + kib)
+}
+
+/// The first third of the run warms up. A leak lifts even the last third's least figure above the
+/// first third's greatest, which a cache that comes and goes does not.
+pub fn check_flat(samples: &[Sample]) -> Result<()> {
+    let third = samples.len() / 3;
+    let (early, late) = (&samples[..third], &samples[samples.len() - third..]);
+    let mut grown = Vec::new();
+    for (at, (name, allowed)) in MEASURES.into_iter().enumerate() {
+        let before = early.iter().filter_map(|sample| sample.0[at]).max();
+        let after = late.iter().filter_map(|sample| sample.0[at]).min();
+        match before.zip(after) {
+            Some((before, after)) if after > before + allowed => {
+                grown.push(format!("{name} memory grew from {before} to {after} KiB"));
+            }
+            Some(_) => {}
+            None => println!("{name} memory cannot be measured here, and was not checked"),
+        }
+    }
+    if grown.is_empty() {
+        return Ok(());
+    }
+    Err(Error::other(grown.join("; ")))
+}
+
+/// With every handle dropped, the pools must come to nothing. A prefetch may still be ending.
+pub fn check_all_freed(devices: &[Device]) -> Result<()> {
+    let deadline = Instant::now() + Duration::from_secs(10);
+    for pool in devices.iter().flat_map(|it| [it.pool(), it.pinned_pool()]) {
+        pool.trim();
+        while pool.stats().reserved > 0 {
+            if Instant::now() > deadline {
+                return Err(Error::other(format!(
+                    "{pool:?} is left with {:?}",
+                    pool.stats()
+                )));
+            }
+            std::thread::sleep(Duration::from_millis(10));
+            pool.trim();
+        }
+    }
+    Ok(())
+}
