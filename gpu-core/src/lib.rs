@@ -13,6 +13,7 @@ mod error;
 mod event;
 mod float8;
 mod graph;
+mod intervals;
 mod kernel;
 mod lock;
 mod memory;
@@ -38,6 +39,9 @@ pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Pending};
 pub use float8::{f8e4m3, f8e5m2};
 pub use graph::Graph;
+pub use intervals::{
+    Demand, Interval, IntervalKey, IntervalStats, IntervalStore, IntervalStoreBuilder, Version,
+};
 pub use kernel::{Argument, Arguments, Grid, Kernel, LaunchArgs, NativeKernel, Simulation};
 pub use memory::{
     AsSlice, AsSliceMut, Buffer, BufferInfo, DeviceMemory, Pinned, PinnedMemory, PinnedRead,

@@ -12,6 +12,7 @@ mod futures;
 mod graphs;
 mod host_functions;
 mod host_memory;
+mod intervals;
 mod kernels;
 mod lifetime;
 mod mirrored;
@@ -43,6 +44,8 @@ pub(crate) const CASES: &[&[crate::Case]] = &[
     time::CASES,
     ranges::CASES,
     mirrored::CASES,
+    intervals::CASES,
+    intervals::dependent::CASES,
     external::CASES,
     foreign::CASES,
     foreign_tensors::CASES,
