@@ -21,6 +21,7 @@ cases! {
     M1: the_owner_of_adopted_memory_outlives_its_work,
         the_owner_of_an_adopted_stream_outlives_its_work,
         a_panic_of_an_owners_drop_goes_no_further;
+    G1: a_graph_replays_on_an_adopted_stream_and_keeps_adopted_memory;
     M3: adopted_memory_may_start_at_any_element;
     M4: what_cannot_be_adopted_is_refused_and_its_owner_dropped,
         another_devices_memory_is_not_adopted;
@@ -37,11 +38,11 @@ impl<T> Drop for Watched<T> {
 
 /// Another library's allocation.
 #[derive(Clone)]
-pub(super) struct Theirs(Arc<dyn Memory>);
+pub(crate) struct Theirs(Arc<dyn Memory>);
 
 impl Theirs {
-    pub fn holding(device: &Device, words: &[u32]) -> Check<Self> {
-        let data: &[u8] = bytemuck::cast_slice(words);
+    pub fn holding(device: &Device, values: &[impl bytemuck::Pod]) -> Check<Self> {
+        let data: &[u8] = bytemuck::cast_slice(values);
         let memory = device.raw().allocate(data.len())?;
         let stream = device.raw().stream(&StreamDescriptor::new("theirs"))?;
         let to = Region::new(&memory, 0..data.len());
@@ -76,7 +77,7 @@ fn adopted_memory_counts_as_written_on_its_stream(lab: &Lab) -> Check {
     lab.require(Capability::Adoption)?;
     let ([a, b], theirs) = (
         lab.streams(Waits::Explicit)?,
-        Theirs::holding(lab.device(), &[4, 5])?,
+        Theirs::holding(lab.device(), &[4u32, 5])?,
     );
     // SAFETY: the owner is the memory, and its write is complete.
     let x = unsafe { a.adopt(theirs.at::<u32>(0)?, 2, theirs) }?.named("theirs");
@@ -97,7 +98,7 @@ fn adopted_memory_counts_as_written_on_its_stream(lab: &Lab) -> Check {
 fn the_owner_of_adopted_memory_outlives_its_work(lab: &Lab) -> Check {
     lab.require(Capability::Adoption)?;
     let ([a, b], dropped) = (lab.streams(Waits::Inferred)?, Signal::default());
-    let theirs = Theirs::holding(lab.device(), &[4, 5])?;
+    let theirs = Theirs::holding(lab.device(), &[4u32, 5])?;
     // SAFETY: the owner holds the memory, and its write is complete.
     let mut head = unsafe { a.adopt(theirs.at::<u32>(0)?, 2, Watched(theirs, dropped.clone())) }?;
     let (tail, hold) = (head.split_off(1)?, b.hold()?);
@@ -111,7 +112,7 @@ fn the_owner_of_adopted_memory_outlives_its_work(lab: &Lab) -> Check {
     same(&pending.wait()?, &[5])?;
 
     // With the work complete, the buffer's own drop does it.
-    let (theirs, dropped) = (Theirs::holding(lab.device(), &[6])?, Signal::default());
+    let (theirs, dropped) = (Theirs::holding(lab.device(), &[6u32])?, Signal::default());
     // SAFETY: as above.
     let x = unsafe { a.adopt(theirs.at::<u32>(0)?, 1, Watched(theirs, dropped.clone())) }?;
     same(&fetch(&a, &x)?, &[6])?;
@@ -128,7 +129,7 @@ fn a_panic_of_an_owners_drop_goes_no_further(lab: &Lab) -> Check {
         }
     }
     lab.require(Capability::Adoption)?;
-    let (stream, theirs) = (lab.stream()?, Theirs::holding(lab.device(), &[1, 2, 3])?);
+    let (stream, theirs) = (lab.stream()?, Theirs::holding(lab.device(), &[1u32, 2, 3])?);
     let dropped = Signal::default();
     // SAFETY: `theirs` outlives all the work, and the three buffers do not overlap.
     unsafe {
@@ -144,7 +145,7 @@ fn a_panic_of_an_owners_drop_goes_no_further(lab: &Lab) -> Check {
 
 fn adopted_memory_may_start_at_any_element(lab: &Lab) -> Check {
     lab.require(Capability::Adoption)?;
-    let (stream, theirs) = (lab.stream()?, Theirs::holding(lab.device(), &[0; 4])?);
+    let (stream, theirs) = (lab.stream()?, Theirs::holding(lab.device(), &[0u32; 4])?);
     // SAFETY: the owner holds the memory, and its write is complete.
     let mut odd = unsafe { stream.adopt(theirs.at::<[u8; 4]>(1)?, 3, theirs.clone()) }?;
     stream.fill(&mut odd, [1, 2, 3, 4])?;
@@ -184,7 +185,7 @@ fn what_cannot_be_adopted_is_refused_and_its_owner_dropped(lab: &Lab) -> Check {
         return refuses(&mut 0, 1, ErrorKind::Unsupported, "`external`");
     }
     let (theirs, kind) = (
-        Theirs::holding(lab.device(), &[0; 4])?,
+        Theirs::holding(lab.device(), &[0u32; 4])?,
         ErrorKind::InvalidArgument,
     );
     refuses(null_mut(), 1, kind, "not device memory")?;
@@ -208,7 +209,7 @@ fn another_devices_memory_is_not_adopted(subject: &Subject) -> Check {
     if here.info().dlpack_device == there.info().dlpack_device {
         return Err(Stop::Unsupported("the backend has one device".into()));
     }
-    let theirs = Theirs::holding(there, &[1])?;
+    let theirs = Theirs::holding(there, &[1u32])?;
     // SAFETY: the call is refused.
     let adopted = unsafe { lab.stream()?.adopt(theirs.at::<u32>(0)?, 1, ()) };
     refused(adopted, ErrorKind::WrongDevice, &[]).map(drop)
@@ -283,4 +284,37 @@ fn an_adopted_streams_events_cover_its_owners_work(lab: &Lab) -> Check {
     // SAFETY: the owner is the memory, and the event covers its fills.
     let last = unsafe { ours.adopt(memory.at::<u8>(LEN - 1)?, 1, memory) }?;
     same(&fetch(&ours, &last)?, &[3])
+}
+
+fn a_graph_replays_on_an_adopted_stream_and_keeps_adopted_memory(lab: &Lab) -> Check {
+    lab.require(Capability::Adoption)?;
+    let (theirs, dropped) = (
+        Theirs::holding(lab.device(), &[1u32, 2])?,
+        Signal::default(),
+    );
+    let pointer = theirs.at::<u32>(0)?;
+    // SAFETY: the default stream never goes. The owner holds the memory, whose write is complete.
+    let (stream, x) = unsafe {
+        let stream = lab.device().adopt_stream("adopted", null_mut(), ())?;
+        let x = stream.adopt(pointer, 2, Watched(theirs, dropped.clone()))?;
+        (stream, x)
+    };
+    let mut y = stream.zeros(4)?;
+    let graph = stream.capture(|stream| {
+        // SAFETY: the call is refused.
+        let inside = unsafe { stream.adopt(pointer, 1, ()) };
+        assert_eq!(
+            inside.err().map(|error| error.kind()),
+            Some(ErrorKind::Capture)
+        );
+        stream.copy(&x, y.slice_mut(..2)?)?;
+        stream.copy(&x, y.slice_mut(2..)?)
+    })?;
+    drop(x);
+    stream.sync()?;
+    stays_unset(lab, &dropped)?;
+    stream.replay(&graph)?;
+    drop(graph);
+    dropped.wait(&lab.host, "the owner's drop")?;
+    same(&fetch(&stream, &y)?, &[1, 2, 1, 2])
 }

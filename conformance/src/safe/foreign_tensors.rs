@@ -76,7 +76,7 @@ struct Producer {
 impl Producer {
     fn new(lab: &Lab) -> Check<Self> {
         let adopts = lab.device().supports(Capability::Adoption);
-        let memory = adopts.then(|| Theirs::holding(lab.device(), &[0, 1, 2, 3, 4, 5, 6, 7]));
+        let memory = adopts.then(|| Theirs::holding(lab.device(), &[0u32, 1, 2, 3, 4, 5, 6, 7]));
         let memory = memory.transpose()?;
         let tensor = DlTensor {
             data: memory

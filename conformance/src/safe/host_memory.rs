@@ -3,7 +3,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use gpu_core::{Capability, Error, ErrorKind, Grid, Waits};
+use gpu_core::{Capability, Error, ErrorKind, Grid, Strided, Waits};
 
 use crate::Subject;
 use crate::check::{Check, equal, noise, refused, same};
@@ -26,6 +26,7 @@ cases! {
     M4: only_what_was_registered_can_be_unregistered,
         registered_bytes_are_not_cast_past_their_alignment,
         pinned_memory_of_another_backend_is_no_argument;
+    G1: a_graph_keeps_registered_memory_and_reads_it_at_each_replay;
     M5: memory_that_cannot_be_registered_is_dropped;
 }
 
@@ -329,6 +330,31 @@ fn pinned_memory_of_another_backend_is_no_argument(subject: &Subject) -> Check {
         let args = (1u32, &x, &mut stream.zeros::<u32>(1)?);
         let launch = stream.launch(&lab.kernels()?.mix, Grid::threads(1), args);
         refused(launch, ErrorKind::WrongDevice, &["pinned"])?;
+    }
+    Ok(())
+}
+
+fn a_graph_keeps_registered_memory_and_reads_it_at_each_replay(subject: &Subject) -> Check {
+    for lab in Lab::<1>::both(subject)? {
+        let (stream, kernel) = (lab.stream()?, &lab.kernels()?.mix);
+        let (memory, dropped) = lender(vec![1u32, 2, 0, 0, 0], 0);
+        let (mut x, mut y) = (lab.device().register(memory)?, stream.zeros::<u32>(2)?);
+        let mut out = x.split_off(2)?;
+        let graph = stream.capture(|stream| {
+            stream.launch(kernel, Grid::threads(2), (10u32, &x, &mut y))?;
+            stream.copy_2d(&y, &mut out, Strided::new(2, 1).destination_pitch(2))
+        })?;
+        stream.replay(&graph)?;
+        x.write()?.copy_from_slice(&[3, 4]);
+        drop(x);
+        refused(
+            out.unregister::<Lender<u32>>(),
+            ErrorKind::InvalidArgument,
+            &["graph"],
+        )?;
+        stream.replay(&graph)?;
+        drop(graph);
+        same(&when_dropped(&lab, &dropped)?, &[3, 4, 13, 0, 24])?;
     }
     Ok(())
 }

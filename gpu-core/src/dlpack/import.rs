@@ -28,7 +28,7 @@ impl Stream {
     /// - The tensor describes memory that stays allocated until its deleter is called.
     /// - The producer's work on it is complete, or is ordered before this point of the stream, as it
     ///   is after `__dlpack__` was given this stream's handle.
-    /// - Until the deleter is called, other code and other buffers touch it only as uses of
+    /// - Whatever else touches it is ordered with the buffer's conflicting work, as by
     ///   [`external`](Self::external).
     #[track_caller]
     pub unsafe fn import<T: Number>(&self, tensor: Tensor) -> Result<Buffer<T>> {
@@ -46,7 +46,7 @@ impl Stream {
     ///
     /// # Safety
     ///
-    /// As for `import`, but others may go on reading the memory.
+    /// As for `import`. Reads by others do not conflict.
     #[track_caller]
     pub unsafe fn import_read_only<T: Number>(&self, tensor: Tensor) -> Result<ReadOnly<T>> {
         // SAFETY: this is what the caller promises, and reads do not conflict.

@@ -78,7 +78,8 @@ impl Stream {
     ///
     /// - The memory stays allocated until `owner` is dropped.
     /// - Earlier work on it is complete, or is ordered before this point of the stream.
-    /// - Until then, other code and other buffers touch it only as uses of [`external`](Self::external).
+    /// - Whatever else touches it is ordered with the buffer's conflicting work, as by
+    ///   [`external`](Self::external).
     #[track_caller]
     pub unsafe fn adopt<T: Pod>(
         &self,

@@ -1,0 +1,81 @@
+//! A dense layer, `relu(scale · x × w + bias)`, whose matrix product is cuBLAS's.
+//!
+//! One stream scales `x`, a second multiplies, and the first adds the bias. The program has no event:
+//! `external` names the buffers that cuBLAS touches, and gpulane adds the waits.
+
+mod blas;
+
+use gpulane::{Error, Grid, Kernel, Result};
+
+const SCALE: &str = "
+    @group(0) @binding(0) var<uniform> factor: f32;
+    @group(0) @binding(1) var<storage, read_write> x: array<f32>;
+
+    @compute @workgroup_size(256)
+    fn scale(@builtin(global_invocation_id) id: vec3<u32>) {
+        if id.x < arrayLength(&x) { x[id.x] *= factor; }
+    }";
+
+const ACTIVATE: &str = "
+    @group(0) @binding(0) var<storage> bias: array<f32>;
+    @group(0) @binding(1) var<storage, read_write> y: array<f32>;
+
+    @compute @workgroup_size(256)
+    fn activate(@builtin(global_invocation_id) id: vec3<u32>) {
+        if id.x < arrayLength(&y) { y[id.x] = max(y[id.x] + bias[id.x % arrayLength(&bias)], 0.0); }
+    }";
+
+const ROWS: usize = 256;
+const INNER: usize = 1024;
+const COLUMNS: usize = 192;
+
+/// Small whole numbers, so that every sum is exact in any order.
+fn numbers(len: usize, seed: usize) -> Vec<f32> {
+    let number = |at: usize| ((at + seed).wrapping_mul(2_654_435_761) >> 11) % 9;
+    (0..len).map(|at| number(at) as f32 - 4.0).collect()
+}
+
+fn main() -> Result<()> {
+    let device = &gpulane::cuda::devices()?[0];
+    let (ours, theirs) = (device.stream("kernels")?, device.stream("cublas")?);
+    let (scale, activate) = (
+        Kernel::wgsl(SCALE, "scale")?,
+        Kernel::wgsl(ACTIVATE, "activate")?,
+    );
+    let mut blas = blas::Blas::new(&theirs)?;
+
+    let (inputs, weights, biases) = (
+        numbers(ROWS * INNER, 1),
+        numbers(INNER * COLUMNS, 2),
+        numbers(COLUMNS, 3),
+    );
+    let (w, bias) = (ours.upload(&weights)?, ours.upload(&biases)?);
+    let (mut x, mut y) = (ours.upload(&inputs)?, ours.empty::<f32>(ROWS * COLUMNS)?);
+
+    // Each pass doubles `x` again, so a wait that was missing in either direction would show.
+    let mut outputs = Vec::new();
+    for _ in 0..4 {
+        ours.launch(&scale, Grid::threads(x.len()), (2.0f32, &mut x))?;
+        blas.multiply(&x, &w, &mut y, [ROWS, INNER, COLUMNS])?;
+        ours.launch(&activate, Grid::threads(y.len()), (&bias, &mut y))?;
+        outputs.push(ours.download(&y)?);
+    }
+
+    let product = |at: usize| -> f32 {
+        let row = &inputs[at / COLUMNS * INNER..][..INNER];
+        let column = weights[at % COLUMNS..].iter().step_by(COLUMNS);
+        row.iter().zip(column).map(|(x, w)| x * w).sum()
+    };
+    let products: Vec<_> = (0..y.len()).map(product).collect();
+    for (output, factor) in outputs.into_iter().zip([2.0, 4.0, 8.0, 16.0]) {
+        for (at, found) in output.wait()?.into_iter().enumerate() {
+            let expected = (factor * products[at] + biases[at % COLUMNS]).max(0.0);
+            if found != expected {
+                let text = format!("at scale {factor}, element {at} is {found}, not {expected}");
+                return Err(Error::other(text));
+            }
+        }
+        println!("{device}: scale {factor}: all {ROWS} × {COLUMNS} outputs match the CPU");
+    }
+    Ok(())
+}
