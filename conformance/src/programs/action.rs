@@ -14,6 +14,14 @@ pub(super) struct Place {
     pub range: Range<usize>,
 }
 
+/// The rows of a strided copy, with the pitch of the source and that of the destination.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Shape {
+    pub rows: usize,
+    pub width: usize,
+    pub pitches: [usize; 2],
+}
+
 /// How the host learns that an event is complete.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Observe {
@@ -54,6 +62,17 @@ pub(super) enum Call {
         m: usize,
         len: usize,
     },
+    Registered {
+        device: usize,
+        m: usize,
+        data: Vec<u8>,
+    },
+    /// Like `Upload`, into foreign memory if the device adopts any.
+    Adopted {
+        s: usize,
+        m: usize,
+        data: Vec<u8>,
+    },
     DropMemory {
         m: usize,
     },
@@ -74,6 +93,12 @@ pub(super) enum Call {
         s: usize,
         from: Place,
         to: Place,
+    },
+    Rows {
+        s: usize,
+        from: Place,
+        to: Place,
+        shape: Shape,
     },
     Mix {
         s: usize,
@@ -269,6 +294,14 @@ impl fmt::Display for Action {
                 Use::Bind(format!("mut m{m}")),
                 format!("s{s}.upload::<u8>(&{})", bytes(data)),
             ),
+            Call::Adopted { s, m, data } => (
+                Use::Bind(format!("mut m{m}")),
+                format!("/* Adopted. */ s{s}.upload::<u8>(&{})", bytes(data)),
+            ),
+            Call::Registered { device, m, data } => (
+                Use::Bind(format!("mut m{m}")),
+                format!("devices[{device}].register::<u8>({}.to_vec())", bytes(data)),
+            ),
             Call::Empty { s, m, len } => (
                 Use::Bind(format!("mut m{m}")),
                 format!("s{s}.empty::<u8>({len})"),
@@ -298,6 +331,19 @@ impl fmt::Display for Action {
                 let (before, from, to) = borrow(from, to);
                 f.write_str(&before)?;
                 (Use::Nothing, format!("s{s}.copy({from}, {to})"))
+            }
+            Call::Rows { s, from, to, shape } => {
+                let (before, from, to) = borrow(from, to);
+                let Shape {
+                    rows,
+                    width,
+                    pitches: [source, destination],
+                } = shape;
+                let shape = format!(
+                    "Strided::new({rows}, {width}).source_pitch({source}).destination_pitch({destination})"
+                );
+                f.write_str(&before)?;
+                (Use::Nothing, format!("s{s}.copy_2d({from}, {to}, {shape})"))
             }
             Call::Mix { s, a, from, to } => {
                 let (words, (before, from, to)) = (to.range.len() / 4, borrow(from, to));
@@ -478,6 +524,9 @@ mod tests {
             OpenRange,
             PastTheLimit,
             CloseRange,
+            Registered,
+            Adopted,
+            Rows,
             DropMemory,
             FailingHostFn,
             DropStream,

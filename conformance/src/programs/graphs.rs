@@ -38,7 +38,7 @@ impl Model {
                 trial.follow(side, s);
             }
             let kind = match step.kind {
-                Kind::Fill | Kind::Write | Kind::Mix => step.kind,
+                Kind::Fill | Kind::Write | Kind::Rows | Kind::Mix => step.kind,
                 _ => Kind::Copy,
             };
             let forked = (fork..=join).contains(&at) && step.stream % 2 == 0;
@@ -125,6 +125,7 @@ impl Call {
             Self::Fill { s, .. }
             | Self::Write { s, .. }
             | Self::Copy { s, .. }
+            | Self::Rows { s, .. }
             | Self::Mix { s, .. }
             | Self::Record { s, .. }
             | Self::Wait { s, .. } => Some(s),

@@ -12,6 +12,10 @@ use super::graphs::Graph;
 use super::sink::Seen;
 use crate::kernels::mix;
 
+/// An `Option` of a place, or a list of them.
+pub(super) trait Places<'a>: IntoIterator<Item = &'a Place> + Copy {}
+impl<'a, P: IntoIterator<Item = &'a Place> + Copy> Places<'a> for P {}
+
 /// What comes before some moment, as the numbers of the actions that queued it.
 #[derive(Clone, Default)]
 pub(super) struct Past {
@@ -105,12 +109,16 @@ impl Model {
             .for_each(|(byte, value)| byte.value = value);
     }
 
-    pub fn conflicts(&mut self, read: Option<&Place>, written: Option<&Place>) -> BTreeSet<usize> {
+    pub fn conflicts<'a>(
+        &mut self,
+        read: impl Places<'a>,
+        written: impl Places<'a>,
+    ) -> BTreeSet<usize> {
         let mut found = BTreeSet::new();
         for place in read.into_iter().chain(written) {
             found.extend(self.bytes(place).iter().filter_map(|byte| byte.write));
         }
-        if let Some(place) = written {
+        for place in written {
             found.extend(self.bytes(place).iter().flat_map(|byte| byte.reads.clone()));
         }
         found
@@ -136,12 +144,12 @@ impl Model {
     }
 
     /// Emits a call that is work on `s`. `None` if it is refused.
-    pub fn queue(
+    pub fn queue<'a>(
         &mut self,
         s: usize,
         call: Call,
-        read: Option<&Place>,
-        written: Option<&Place>,
+        read: impl Places<'a>,
+        written: impl Places<'a>,
     ) -> Option<()> {
         let (id, conflicts) = (self.next(), self.conflicts(read, written));
         self.emit(call, self.refusal(s, &conflicts))?;
@@ -152,12 +160,12 @@ impl Model {
         past.declared.insert(id);
         *self.past(s) = past.clone();
         self.work.insert(id, past);
-        if let Some(place) = read {
+        for place in read {
             self.bytes(place)
                 .iter_mut()
                 .for_each(|byte| byte.reads.push(id));
         }
-        if let Some(place) = written {
+        for place in written {
             self.bytes(place)
                 .iter_mut()
                 .for_each(|byte| (byte.write, byte.reads) = (Some(id), Vec::new()));
@@ -232,6 +240,22 @@ impl Model {
             Call::Fill { s, to, value } => (s, None, to.clone(), vec![value; to.range.len()]),
             Call::Write { s, to, data } => (s, None, to, data),
             Call::Copy { s, from, to } => (s, Some(from.clone()), to, self.values(&from)),
+            Call::Rows { s, from, to, shape } => {
+                let rows = |Place { memory, range }, pitch| {
+                    let starts = (range.start..).step_by(pitch).take(shape.rows);
+                    Vec::from_iter(starts.map(|start| Place {
+                        memory,
+                        range: start..start + shape.width,
+                    }))
+                };
+                let (from, to) = (rows(from, shape.pitches[0]), rows(to, shape.pitches[1]));
+                self.queue(s, call, &from, &to)?;
+                for (from, to) in from.iter().zip(&to) {
+                    let values = self.values(from);
+                    self.set(to, values);
+                }
+                return Some(());
+            }
             Call::Mix { s, a, from, to } => {
                 let [x, y] = [&from, &to]
                     .map(|end| bytemuck::pod_collect_to_vec::<u8, u32>(&self.values(end)));

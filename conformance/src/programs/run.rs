@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use gpu_core::{
-    AsSlice, AsSliceMut, Buffer, Error, Event, Graph, Grid, Hold, Mirrored, MirroredProduct,
-    Pending, Pinned, Range, Result, Stream,
+    AsSlice, AsSliceMut, Buffer, Capability, Error, Event, Graph, Grid, Hold, Mirrored,
+    MirroredProduct, Pending, Pinned, Range, Result, Stream, Strided,
 };
 
 use super::action::{Action, Call, Observe, Place, listing};
@@ -12,6 +12,7 @@ use super::sink::{Seen, Sink};
 use crate::check::{Check, Stop, equal, refused, same};
 use crate::kernels::slow_rounds;
 use crate::lab::Lab;
+use crate::safe::foreign::Theirs;
 
 struct Table(Vec<u8>);
 
@@ -91,6 +92,23 @@ macro_rules! with_both {
     };
 }
 
+/// Lends two places of any kinds of memory to `$call`.
+macro_rules! with_any {
+    ($this:ident, $from:ident, $to:ident, $call:expr) => {
+        match [$from, $to].map(|end| $this.pinned.contains_key(&end.memory)) {
+            [false, false] => with_both!($this.buffers, $from, $to, $call),
+            [true, true] => with_both!($this.pinned, $from, $to, $call),
+            [true, false] => with_any!($this.pinned => $this.buffers, $from, $to, $call),
+            [false, true] => with_any!($this.buffers => $this.pinned, $from, $to, $call),
+        }
+    };
+    ($sources:expr => $targets:expr, $from:ident, $to:ident, $call:expr) => {{
+        let $from = $sources[&$from.memory].slice($from.range.clone())?;
+        let $to = live(&mut $targets, $to.memory).slice_mut($to.range.clone())?;
+        $call
+    }};
+}
+
 impl Handles {
     fn check(&mut self, lab: &Lab<2>, action: &Action) -> Check {
         let mut found = Vec::new();
@@ -109,22 +127,6 @@ impl Handles {
 
     fn buffer(&mut self, place: &Place) -> Result<gpu_core::SliceMut<'_, u8>> {
         live(&mut self.buffers, place.memory).slice_mut(place.range.clone())
-    }
-
-    fn copy(&mut self, stream: &Stream, from: &Place, to: &Place) -> Result<()> {
-        let (source, target) = (from.range.clone(), to.range.clone());
-        match [from, to].map(|end| self.pinned.contains_key(&end.memory)) {
-            [false, false] => with_both!(self.buffers, from, to, stream.copy(from, to)),
-            [true, true] => with_both!(self.pinned, from, to, stream.copy(from, to)),
-            [true, false] => stream.copy(
-                self.pinned[&from.memory].slice(source)?,
-                live(&mut self.buffers, to.memory).slice_mut(target)?,
-            ),
-            [false, true] => stream.copy(
-                self.buffers[&from.memory].slice(source)?,
-                live(&mut self.pinned, to.memory).slice_mut(target)?,
-            ),
-        }
     }
 
     /// The outcome of the call itself. The bytes that it gives go to `found`.
@@ -160,6 +162,22 @@ impl Handles {
             Call::Pinned { device, m, len } => {
                 keep(&mut self.pinned, *m, lab.devices[*device].pinned(*len))
             }
+            Call::Registered { device, m, data } => keep(
+                &mut self.pinned,
+                *m,
+                lab.devices[*device].register(data.clone()),
+            ),
+            Call::Adopted { s, m, data } => {
+                let stream = stream(s);
+                let made = if stream.device().supports(Capability::Adoption) && !data.is_empty() {
+                    let theirs = Theirs::holding(stream.device(), data)?;
+                    // SAFETY: the owner is the memory, and its write is complete.
+                    unsafe { stream.adopt(theirs.at(0)?, data.len(), theirs) }
+                } else {
+                    stream.upload(data)
+                };
+                keep(&mut self.buffers, *m, made)
+            }
             Call::DropMemory { m } => {
                 forget(&mut self.buffers, *m).and(forget(&mut self.pinned, *m))
             }
@@ -170,14 +188,20 @@ impl Handles {
             }
             Call::Fill { s, to, value } => stream(s).fill(self.buffer(to)?, *value),
             Call::Write { s, to, data } => stream(s).write(data, self.buffer(to)?),
-            Call::Copy { s, from, to } => self.copy(&stream(s), from, to),
+            Call::Copy { s, from, to } => with_any!(self, from, to, self.streams[s].copy(from, to)),
+            Call::Rows { s, from, to, shape } => {
+                let shape = Strided::new(shape.rows, shape.width)
+                    .source_pitch(shape.pitches[0])
+                    .destination_pitch(shape.pitches[1]);
+                with_any!(self, from, to, self.streams[s].copy_2d(from, to, shape))
+            }
             Call::Mix { s, a, from, to } => {
                 let (stream, mix, grid) = (
                     stream(s),
                     &lab.kernels()?.mix,
                     Grid::threads(to.range.len() / 4),
                 );
-                with_both!(self.buffers, from, to, {
+                with_any!(self, from, to, {
                     stream.launch(mix, grid, (*a, from.cast::<u32>()?, to.cast::<u32>()?))
                 })
             }

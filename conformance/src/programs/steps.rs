@@ -2,7 +2,7 @@
 
 use gpu_core::ErrorKind;
 
-use super::action::{Action, Call, Place};
+use super::action::{Action, Call, Place, Shape};
 use super::generate::{Kind, Step};
 use super::model::Model;
 use crate::check::noise;
@@ -95,6 +95,18 @@ impl Model {
                 self.add_memory(id, None, len);
                 self.emit(Call::Pinned { device, m: id, len }, None)
             }
+            Kind::Registered => {
+                let (all, data) = (self.add_memory(id, None, len), noise(len, value));
+                self.set(&all, data.clone());
+                self.emit(
+                    Call::Registered {
+                        device,
+                        m: id,
+                        data,
+                    },
+                    None,
+                )
+            }
             Kind::DropMemory => {
                 let m = self.memory(step.picks[0], |_| true)?;
                 self.dropped_memories.insert(m, self.memories.remove(&m)?);
@@ -178,15 +190,19 @@ impl Model {
                 self.dropped_streams.insert(s, stream);
                 self.emit(Call::DropStream { s }, None)
             }
-            Kind::Upload | Kind::Empty | Kind::Stall | Kind::FromMirror
+            Kind::Upload | Kind::Adopted | Kind::Empty | Kind::Stall | Kind::FromMirror
                 if self.streams[&s].failed =>
             {
                 self.emit(Call::Empty { s, m: id, len }, Some(ErrorKind::Other))
             }
-            Kind::Upload => {
+            Kind::Upload | Kind::Adopted => {
                 let (to, data) = (self.add_memory(id, here, len), noise(len, value));
                 self.set(&to, data.clone());
-                self.queue(s, Call::Upload { s, m: id, data }, None, Some(&to))
+                let call = match step.kind {
+                    Kind::Upload => Call::Upload { s, m: id, data },
+                    _ => Call::Adopted { s, m: id, data },
+                };
+                self.queue(s, call, None, Some(&to))
             }
             Kind::Empty => {
                 let to = self.add_memory(id, here, len);
@@ -208,17 +224,38 @@ impl Model {
                 let data = noise(to.range.len(), value);
                 self.work(Call::Write { s, to, data })
             }
-            Kind::Copy => {
+            Kind::Copy | Kind::Rows => {
                 let (from, to) = self.pair(step, 1, |_| true)?;
                 let ends = [&from, &to].map(|end| self.memories[&end.memory].device);
-                let call = Call::Copy { s, from, to };
+                let call = if step.kind == Kind::Copy {
+                    Call::Copy { s, from, to }
+                } else {
+                    let (choice, len) = (usize::from(value), to.range.len());
+                    let width = 1 + choice % 3;
+                    let pitches = [width + choice / 3 % 3, width + choice / 9 % 4];
+                    let last = len
+                        .checked_sub(width)
+                        .map(|rest| rest / pitches[0].max(pitches[1]));
+                    let rows = last.map_or(0, |last| last.min(5) + 1);
+                    Call::Rows {
+                        s,
+                        from,
+                        to,
+                        shape: Shape {
+                            rows,
+                            width,
+                            pitches,
+                        },
+                    }
+                };
                 if !ends.contains(&here) && ends != [None; 2] {
                     return self.emit(call, Some(ErrorKind::WrongDevice));
                 }
                 self.work(call)
             }
             Kind::Mix => {
-                let ((from, to), a) = (self.pair(step, 4, local)?, u32::from(value) | 1);
+                let bindable = |at: Option<usize>| local(at) || (at.is_none() && value % 2 == 0);
+                let ((from, to), a) = (self.pair(step, 4, bindable)?, u32::from(value) | 1);
                 self.work(Call::Mix { s, a, from, to })
             }
             Kind::Stall => self.queue(s, Call::Stall { s }, None, None),

@@ -6,7 +6,7 @@ mod collectives;
 mod disagreement;
 mod external;
 mod failure;
-mod foreign;
+pub(crate) mod foreign;
 mod foreign_tensors;
 mod futures;
 mod graphs;
