@@ -35,11 +35,12 @@
 //! | To | See |
 //! |---|---|
 //! | Get a device | [`default_device`], [`devices`] |
-//! | Queue work | [`Stream`], [`Event`], [`Waits`] |
-//! | Hold data | [`Buffer`], [`Pinned`], [`Mirrored`], [`Pool`] |
+//! | Queue work | [`Stream`], [`Event`], [`Waits`], [`Graph`] |
+//! | Hold data | [`Buffer`], [`Pinned`], [`Mirrored`], [`IntervalStore`], [`Pool`] |
 //! | Write a kernel | [`Kernel`], [`NativeKernel`] |
 //! | Use several devices or processes | [`Collective`], [`world`] |
 //! | Mark regions for a profiler | [`range!`], [`Span`] |
+//! | Share memory with other libraries | [`Stream::external`], [`dlpack`] |
 //! | Add a backend | [`backend`], [`register_backend`] |
 //!
 //! # Features
@@ -77,6 +78,19 @@ pub use gpu_wgpu as wgpu;
 pub use select::{Choice, backends, default_device, devices, register_backend};
 pub use world::{Placement, world, world_with};
 
+/// The Rust in these pages is compiled and run with the doctests.
 #[cfg(all(doctest, feature = "mock"))]
-#[doc = include_str!("../docs/testing-without-a-gpu.md")]
-struct TestingWithoutAGpu;
+mod manual {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
+    #[doc = include_str!("../docs/async.md")]
+    mod asynchronous {}
+    #[doc = include_str!("../docs/changing-data.md")]
+    mod changing_data {}
+    #[doc = include_str!("../docs/graphs.md")]
+    mod graphs {}
+    #[doc = include_str!("../docs/guide.md")]
+    mod guide {}
+    #[doc = include_str!("../docs/testing-without-a-gpu.md")]
+    mod testing_without_a_gpu {}
+}
