@@ -1,0 +1,187 @@
+//! The buffers in which CUPTI delivers the times of work that has ended.
+
+use std::collections::BTreeMap;
+use std::ffi::CStr;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use cudarc::driver::sys::CUcontext;
+use gpu_core::backend::{Activity, ActivityKind, Scheduler, SystemScheduler, Ticket, Witness};
+
+use super::api::text;
+use super::layout::{self, CONCURRENT_KERNEL, DOWNLOADS, MEMCPY, MEMSET, PEER_MEMCPY, UPLOADS};
+use super::{Tracing, names, tracing};
+use crate::context::lock;
+
+/// A buffer holds about 1,200 kernels, which is how far a profile that is read while they run lags.
+type Buffer = [u64; 32 << 10];
+
+/// The most calls whose records are awaited, which is far more than the driver queues.
+const AWAITED: usize = 1 << 17;
+
+/// For how many later ones a copy or a graph is kept after its first record, as it may have more.
+const ANSWERED: usize = 1 << 12;
+
+/// The tickets of driver calls, by correlation id.
+#[derive(Default)]
+pub(super) struct Awaited {
+    /// Each with whether it is the launch of one kernel.
+    unanswered: BTreeMap<u32, (Ticket, bool)>,
+    answered: BTreeMap<u32, Ticket>,
+}
+
+/// The core counts its own lost operations. Of foreign calls, only a launch is sure to do anything.
+fn is_foreign_kernel((ticket, is_launch): &(Ticket, bool)) -> bool {
+    *is_launch && ticket.kind() == ActivityKind::Foreign
+}
+
+impl Awaited {
+    pub fn add(&mut self, id: u32, ticket: Ticket, is_launch: bool, witness: &Witness) {
+        if self.unanswered.len() >= AWAITED
+            && let Some((_, oldest)) = self.unanswered.pop_first()
+        {
+            witness.dropped(is_foreign_kernel(&oldest).into());
+        }
+        self.unanswered.insert(id, (ticket, is_launch));
+    }
+
+    pub fn cancel(&mut self, id: u32) {
+        self.unanswered.remove(&id);
+    }
+
+    pub fn abandon(self, witness: &Witness) {
+        let lost = self.unanswered.into_values().filter(is_foreign_kernel);
+        witness.dropped(lost.count() as u64);
+    }
+
+    fn answer(&mut self, id: u32) -> Option<Ticket> {
+        let Some((ticket, is_launch)) = self.unanswered.remove(&id) else {
+            return self.answered.get(&id).cloned();
+        };
+        if !is_launch {
+            if self.answered.len() >= ANSWERED {
+                self.answered.pop_first();
+            }
+            self.answered.insert(id, ticket.clone());
+        }
+        Some(ticket)
+    }
+}
+
+/// # Safety
+///
+/// The three pointers can be written.
+pub(super) unsafe extern "C" fn request(buffer: *mut *mut u8, size: *mut usize, most: *mut usize) {
+    let words = vec![0u64; size_of::<Buffer>() / size_of::<u64>()].into_boxed_slice();
+    // SAFETY: this is what the caller promises.
+    unsafe { (*buffer, *size, *most) = (Box::into_raw(words).cast(), size_of::<Buffer>(), 0) };
+}
+
+/// # Safety
+///
+/// `buffer` is from [`request`], is handed back once, and starts with `valid` bytes of records.
+pub(super) unsafe extern "C" fn complete(
+    _: CUcontext,
+    _: u32,
+    buffer: *mut u8,
+    _: usize,
+    valid: usize,
+) {
+    if buffer.is_null() {
+        return;
+    }
+    // SAFETY: this is what the caller promises.
+    let read = || tracing().inspect(|tracing| unsafe { deliver(tracing, buffer, valid) });
+    let _ = catch_unwind(AssertUnwindSafe(read));
+    // SAFETY: `request` made it from a box of this layout.
+    drop(unsafe { Box::from_raw(buffer.cast::<Buffer>()) });
+}
+
+/// # Safety
+///
+/// `buffer` starts with `valid` bytes of records.
+unsafe fn deliver(tracing: &Tracing, buffer: *mut u8, valid: usize) {
+    let api = &tracing.cupti.api;
+    // CUPTI's clock can be the wall clock, so it is compared with ours for each buffer.
+    let mut theirs = 0;
+    // SAFETY: `theirs` outlives the call.
+    unsafe { (api.cuptiGetTimestamp)(&mut theirs) };
+    let ours = SystemScheduler.now();
+
+    let mut next = std::ptr::null_mut();
+    // SAFETY: the caller vouches for the buffer, and `next` is null or its previous record.
+    while unsafe { (api.cuptiActivityGetNextRecord)(buffer, valid, &mut next) } == 0 {
+        // SAFETY: CUPTI has just pointed it at a record.
+        let record = unsafe { Record::read(next) };
+        // A forced flush also delivers work that has not ended.
+        if let Some(record) = record.filter(|record| record.start > 0 && record.end >= record.start)
+            && let Some(ticket) = { lock(&tracing.awaited).answer(record.id) }
+        {
+            let start =
+                ours.saturating_sub(Duration::from_nanos(theirs.saturating_sub(record.start)));
+            let end = start + Duration::from_nanos(record.end - record.start);
+            let is_foreign = ticket.kind() == ActivityKind::Foreign;
+            let name = is_foreign.then(|| names::readable(record.name));
+            let mut activity = Activity::new(record.kind, start..end);
+            (activity.name, activity.bytes) = (name.as_deref().unwrap_or_default(), record.bytes);
+            ticket.ran(activity);
+        }
+    }
+}
+
+struct Record<'a> {
+    id: u32,
+    kind: ActivityKind,
+    start: u64,
+    end: u64,
+    bytes: u64,
+    name: &'a CStr,
+}
+
+impl Record<'_> {
+    /// # Safety
+    ///
+    /// `record` points to one of CUPTI's, which outlives the result.
+    unsafe fn read(record: *const u32) -> Option<Self> {
+        macro_rules! of {
+            ($raw:ident, $kind:expr, $bytes:expr, $name:expr) => {
+                Self {
+                    id: $raw.correlationId,
+                    kind: $kind,
+                    start: $raw.start,
+                    end: $raw.end,
+                    bytes: $bytes,
+                    name: $name,
+                }
+            };
+        }
+        // SAFETY: a record starts with its kind, which says what it is. Each struct is the start of
+        // that kind's record in every known version, and a kernel's name lives as long as CUPTI.
+        unsafe {
+            Some(match record.read_unaligned() {
+                CONCURRENT_KERNEL => {
+                    let raw = record.cast::<layout::Kernel>().read_unaligned();
+                    of!(raw, ActivityKind::Kernel, 0, text(raw.name))
+                }
+                MEMCPY => {
+                    let raw = record.cast::<layout::Memcpy>().read_unaligned();
+                    let kind = match raw.copyKind {
+                        kind if UPLOADS.contains(&kind) => ActivityKind::Upload,
+                        kind if DOWNLOADS.contains(&kind) => ActivityKind::Download,
+                        _ => ActivityKind::Copy,
+                    };
+                    of!(raw, kind, raw.bytes, c"")
+                }
+                PEER_MEMCPY => {
+                    let raw = record.cast::<layout::PeerMemcpy>().read_unaligned();
+                    of!(raw, ActivityKind::Copy, raw.bytes, c"")
+                }
+                MEMSET => {
+                    let raw = record.cast::<layout::Memset>().read_unaligned();
+                    of!(raw, ActivityKind::Fill, raw.bytes, c"")
+                }
+                _ => return None,
+            })
+        }
+    }
+}
