@@ -1,0 +1,85 @@
+//! The process: who it is, and the profile that `GPULANE_PROFILE` runs from its start to its exit.
+
+use std::ffi::c_int;
+use std::io::Write;
+use std::panic::catch_unwind;
+use std::sync::{Mutex, OnceLock};
+use std::time::SystemTime;
+
+use gpu_core::Result;
+use gpu_core::backend::profiler::Starter;
+use gpu_core::backend::{inventory, setting};
+
+use super::{Profiler, lock};
+use crate::Options;
+use crate::model::Process;
+
+/// Gives the process's rank and the size of its job, if a launcher started it. The facade, which
+/// knows the launchers, registers one.
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct RankSource(pub fn() -> Option<(usize, usize)>);
+
+inventory::collect!(RankSource);
+inventory::submit! { Starter(start_from_settings) }
+
+pub(super) fn describe() -> Process {
+    let place = inventory::iter::<RankSource>().find_map(|source| source.0());
+    let program = std::env::current_exe().unwrap_or_default();
+    let host = ["/proc/sys/kernel/hostname", "/etc/hostname"]
+        .into_iter()
+        .find_map(|file| Some(std::fs::read_to_string(file).ok()?.trim().to_owned()));
+    let host = host.or_else(|| ["HOSTNAME", "COMPUTERNAME"].into_iter().find_map(setting));
+    Process {
+        program: (program.file_name().unwrap_or_default().to_string_lossy()).into_owned(),
+        host: host.unwrap_or_default(),
+        id: std::process::id(),
+        rank: place.and_then(|(rank, _)| rank.try_into().ok()),
+        ranks: place.and_then(|(_, size)| size.try_into().ok()),
+        started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+    }
+}
+
+/// The profile that the environment asked for, until it has been written.
+static AT_EXIT: Mutex<Option<(Profiler, Options)>> = Mutex::new(None);
+/// The process that started it. A forked child has a copy of it, but none of its threads.
+static OWNER: OnceLock<u32> = OnceLock::new();
+
+pub(super) fn start_from_settings() -> Result<()> {
+    static STARTED: OnceLock<Result<()>> = OnceLock::new();
+    let start = || {
+        if let Some(options) = Options::from_env()? {
+            *lock(&AT_EXIT) = Some((Profiler::begin(&options, None)?, options));
+            OWNER.get_or_init(std::process::id);
+            report_before_drivers_exit();
+        }
+        Ok(())
+    };
+    STARTED.get_or_init(start).clone()
+}
+
+/// Exit handlers run newest first, and a driver shuts down in one of its own. So this is called
+/// again once each device is in use, and the first handler to run does the work.
+pub(super) fn report_before_drivers_exit() {
+    unsafe extern "C" {
+        fn atexit(handler: extern "C" fn()) -> c_int;
+    }
+    if OWNER.get().is_some() {
+        // SAFETY: this is the C library's signature, and `report` does not unwind.
+        unsafe { atexit(report) };
+    }
+}
+
+extern "C" fn report() {
+    let _ = catch_unwind(|| {
+        if OWNER.get() != Some(&std::process::id()) {
+            return;
+        }
+        let asked = lock(&AT_EXIT).take();
+        if let Some((profiler, options)) = asked
+            && let Err(error) = profiler.stop().write(&options)
+        {
+            let _ = writeln!(std::io::stderr(), "GPULANE_PROFILE: {error}");
+        }
+    });
+}
