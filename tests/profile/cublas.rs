@@ -1,0 +1,132 @@
+//! Other libraries in the process: cuBLAS, whose kernels are caught, and a tool that has CUPTI.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
+
+use gpulane::profile::Profiler;
+use gpulane::{Result, Workload, range};
+use libloading::Library;
+use libtest_mimic::Trial;
+
+use crate::gpu::{Rig, assert_close, measured};
+use crate::harness::{needing_gpu, tests};
+use crate::{options, total};
+
+pub fn tests() -> Vec<Trial> {
+    let with_cublas = tests![kernels_of_cublas_are_caught_inside_external_and_outside].into_iter();
+    let mut tests = Vec::from_iter(with_cublas.map(|test| match cublas() {
+        Some(_) => test,
+        None => test.with_kind("needs cuBLAS").with_ignored_flag(true),
+    }));
+    tests.extend(tests![events_stand_in_while_another_tool_has_cupti]);
+    tests.into_iter().map(needing_gpu).collect()
+}
+
+type Pointer = *mut c_void;
+
+fn cublas() -> Option<&'static Library> {
+    // SAFETY: it is NVIDIA's library, and is never unloaded.
+    let open = |name| unsafe { Library::new(name) }.ok();
+    let library = ["libcublas.so.13", "libcublas.so.12"]
+        .into_iter()
+        .find_map(open)?;
+    Some(Box::leak(Box::new(library)))
+}
+
+/// Calls a C function, with the arguments' types as written, and checks its status.
+macro_rules! call {
+    ($library:expr, $name:ident($($argument:expr => $type:ty),* $(,)?)) => {{
+        let function = $library.get::<unsafe extern "C" fn($($type),*) -> c_int>(stringify!($name));
+        assert_eq!(function.unwrap()($($argument),*), 0, stringify!($name));
+    }};
+}
+
+fn kernels_of_cublas_are_caught_inside_external_and_outside() -> Result<()> {
+    const SIDE: c_int = 2048;
+    const FLOPS: u64 = 2 * (SIDE as u64).pow(3);
+    // `CUDA_R_32F`, `CUDA_R_16BF` and `CUBLAS_COMPUTE_32F`.
+    const TYPES: [c_int; 3] = [0, 14, 68];
+    let (library, stream) = (
+        cublas().unwrap(),
+        gpulane::cuda::devices()?[0].stream("main")?,
+    );
+    let (a, mut c) = (stream.zeros::<f32>(1 << 22)?, stream.zeros::<f32>(1 << 22)?);
+    let mut handle = null_mut();
+    // SAFETY: the signatures are those of `cublas_api.h`. The buffers outlive every call.
+    let (from, to) = unsafe {
+        stream.external((&a, &mut c), |raw| {
+            call!(library, cublasCreate_v2(&mut handle => *mut Pointer));
+            call!(library, cublasSetStream_v2(handle => Pointer, raw.stream()? => Pointer));
+            Ok((raw.pointer::<c_void>(0)?, raw.pointer::<c_void>(1)?))
+        })
+    }?;
+    // SAFETY: as above, and each matrix fits in its buffer with either type.
+    let square = |kind: c_int| unsafe {
+        call!(library, cublasGemmEx(
+            handle => Pointer, 0 => c_int, 0 => c_int, SIDE => c_int, SIDE => c_int, SIDE => c_int,
+            &1.0 => *const f32, from => Pointer, kind => c_int, SIDE => c_int,
+            from => Pointer, kind => c_int, SIDE => c_int,
+            &0.0 => *const f32, to => Pointer, kind => c_int, SIDE => c_int,
+            TYPES[2] => c_int, -1 => c_int,
+        ));
+        Ok(())
+    };
+    for text in ["report", "counters"] {
+        let profiler = Profiler::start(&options(text))?;
+        for (name, kind) in [("f32", TYPES[0]), ("bf16", TYPES[1])] {
+            range!("{name}");
+            // SAFETY: the work is on this stream, and uses these buffers.
+            let queue = || unsafe { stream.external((&a, &mut c), |_| square(kind)) };
+            Workload::new(FLOPS, 0).declare(queue)?;
+        }
+        {
+            range!("outside");
+            square(TYPES[1])?;
+        }
+        stream.download(&c)?.wait()?;
+        let profile = profiler.stop();
+        println!("{profile}");
+        for name in ["f32", "bf16", "outside"] {
+            let costs = total(&profile, &[name]);
+            assert!(costs.launches > 0 && !costs.device_time.is_zero(), "{name}");
+            let declared = costs
+                .declared
+                .as_ref()
+                .map(|work| (work.flops, work.device_time));
+            assert_eq!(
+                declared,
+                (name != "outside").then_some((FLOPS.into(), costs.device_time))
+            );
+            if text == "counters" {
+                let work = measured(&profile, &[name]);
+                assert_close(&format!("FLOPs of {name}"), work.flops as f64, FLOPS as f64);
+                assert_eq!(
+                    work.tensor_flops,
+                    if name == "f32" { 0 } else { FLOPS.into() }
+                );
+            }
+        }
+        assert!(profile.kernels().len() >= 2 && profile.dropped_records() == 0);
+    }
+    Ok(())
+}
+
+fn events_stand_in_while_another_tool_has_cupti() -> Result<()> {
+    extern "C" fn ignore(_: Pointer, _: u32, _: u32, _: Pointer) {}
+    type Callback = extern "C" fn(Pointer, u32, u32, Pointer);
+    let (mut rig, mut tool) = (Rig::new()?, null_mut());
+    // SAFETY: it is NVIDIA's library, and the signatures are those of `cupti_callbacks.h`.
+    let profile = unsafe {
+        let cupti = Library::new(gpulane::cuda::libraries::cupti()?.path).unwrap();
+        call!(cupti, cuptiSubscribe(&mut tool => *mut Pointer, ignore => Callback, null_mut() => Pointer));
+        let profile = rig.profile("counters", 5);
+        call!(cupti, cuptiUnsubscribe(tool => Pointer));
+        profile?
+    };
+    assert!(
+        profile.notes().concat().contains("another tool"),
+        "{profile}"
+    );
+    assert_eq!(total(&profile, &[]).measured, None);
+    rig.check_times("events", &profile)
+}

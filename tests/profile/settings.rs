@@ -1,0 +1,160 @@
+//! `GPULANE_PROFILE`, on a program that knows nothing of the profiler.
+
+use std::path::Path;
+use std::process::Output;
+
+use gpulane::profile::Profile;
+use gpulane::{Grid, Result, range};
+use libtest_mimic::Trial;
+
+use crate::harness::{needing_gpu, test, tests};
+use crate::{command, saxpy, total};
+
+pub fn tests() -> Vec<Trial> {
+    let mut tests = tests![
+        the_report_comes_at_exit_and_only_when_asked_for,
+        a_mistyped_option_stops_the_program_with_the_right_one,
+        each_rank_writes_a_file_of_its_own,
+        a_file_that_cannot_be_written_is_reported,
+    ];
+    let name = |device| format!("{}::all_work_is_timed_by_exit_on_{device}", module_path!());
+    let on = |device, text| {
+        test(name(device), move || {
+            all_work_is_timed_by_exit(device, text)
+        })
+    };
+    tests.extend([
+        on("mock", "counters"),
+        needing_gpu(on("cuda", "counters.limit=1")),
+    ]);
+    #[cfg(feature = "wgpu")]
+    tests.push(crate::harness::needing(
+        on("wgpu", "counters"),
+        "a wgpu adapter",
+        gpulane::wgpu::devices().is_ok(),
+    ));
+    tests
+}
+
+/// Leaves `main` by returning, or in the role `exit` from inside its ranges.
+pub fn program(role: &str) -> Result<()> {
+    range!("main");
+    let stream = gpulane::default_device()?.stream("main")?;
+    let (x, mut y) = (stream.upload(&[1.0f32; 64])?, stream.zeros::<f32>(64)?);
+    let saxpy = saxpy()?;
+    for _ in 0..3 {
+        range!("step");
+        stream.launch(&saxpy, Grid::threads(64), (2.0f32, &x, &mut y))?;
+    }
+    assert_eq!(stream.download(&y)?.wait()?, [6.0; 64]);
+    if role == "exit" {
+        std::process::exit(0);
+    }
+    Ok(())
+}
+
+fn run(role: &str, folder: &Path, settings: &[(&str, &str)]) -> (Output, String) {
+    let mut command = command(&[], role);
+    command.current_dir(folder).env("GPULANE_DEVICE", "mock");
+    let output = command.envs(settings.iter().copied()).output().unwrap();
+    let errors = String::from_utf8_lossy(&output.stderr).into_owned();
+    (output, errors)
+}
+
+fn run_with(text: &str) -> (Output, String) {
+    run(
+        "return",
+        tempfile::tempdir().unwrap().path(),
+        &[("GPULANE_PROFILE", text)],
+    )
+}
+
+fn the_report_comes_at_exit_and_only_when_asked_for() -> Result<()> {
+    let (output, report) = run_with("report");
+    assert!(
+        output.status.success() && output.stdout.is_empty(),
+        "{report}"
+    );
+    assert_eq!(report.matches("saxpy").count(), 1, "{report}");
+    assert_eq!(run_with("").1, "");
+    Ok(())
+}
+
+fn a_mistyped_option_stops_the_program_with_the_right_one() -> Result<()> {
+    let (output, errors) = run_with("reprot");
+    assert!(!output.status.success());
+    assert!(
+        errors.contains("GPULANE_PROFILE") && errors.contains("`report`"),
+        "{errors}"
+    );
+    Ok(())
+}
+
+fn each_rank_writes_a_file_of_its_own() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    for rank in ["0", "1"] {
+        let settings = [
+            ("GPULANE_PROFILE", "json=run.json"),
+            ("GPULANE_RANK", rank),
+            ("GPULANE_SIZE", "2"),
+        ];
+        let (output, errors) = run("return", folder.path(), &settings);
+        assert!(output.status.success(), "{errors}");
+    }
+    let files = folder.path().read_dir().unwrap();
+    let ranks = files.map(|file| Ok(Profile::open(file.unwrap().path())?.rank()));
+    let mut ranks = ranks.collect::<Result<Vec<_>>>()?;
+    ranks.sort();
+    assert_eq!(ranks, [Some(0), Some(1)]);
+    Ok(())
+}
+
+fn a_file_that_cannot_be_written_is_reported() -> Result<()> {
+    let (output, errors) = run_with("json=/dev/null/run.json");
+    assert!(
+        output.status.success() && errors.contains("/dev/null/run.json"),
+        "{errors}"
+    );
+    Ok(())
+}
+
+fn all_work_is_timed_by_exit(device: &str, counters: &str) -> Result<()> {
+    for role in ["return", "exit"] {
+        let (folder, text) = (
+            tempfile::tempdir().unwrap(),
+            format!("json=run.json,{counters}"),
+        );
+        let settings = [("GPULANE_PROFILE", &*text), ("GPULANE_DEVICE", device)];
+        let (output, errors) = run(role, folder.path(), &settings);
+        assert!(output.status.success(), "{:?}: {errors}", output.status);
+        let profile = Profile::open(folder.path().join("run.json"))?;
+        let (main, step) = (
+            profile.range(&["main"]).unwrap(),
+            total(&profile, &["main", "step"]),
+        );
+        assert_eq!(
+            (
+                step.launches,
+                main.total.downloaded_bytes,
+                profile.dropped_records()
+            ),
+            (3, 256, 0),
+            "{profile}"
+        );
+        assert!(
+            !step.device_time.is_zero() && !main.own_host_time.is_zero(),
+            "{profile}"
+        );
+        let flops =
+            [&step.simulated, &step.measured].map(|work| work.as_ref().map(|work| work.flops));
+        match device {
+            "mock" => assert_eq!(flops, [Some(384), None]),
+            "cuda" => assert_eq!(flops, [None, Some(128)], "{profile}"),
+            _ => assert!(
+                profile.notes().concat().contains("has no counters"),
+                "{profile}"
+            ),
+        }
+    }
+    Ok(())
+}
