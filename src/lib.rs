@@ -57,6 +57,8 @@
 //! | `tracing` | no | The spans of the `tracing` crate as ranges. |
 //! | `nvtx` | no | Ranges in Nsight Systems and Nsight Compute. Building needs libclang. |
 
+#[cfg(feature = "profile")]
+mod profile_rank;
 mod select;
 mod world;
 

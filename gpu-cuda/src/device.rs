@@ -71,6 +71,10 @@ unsafe impl Backend for Cuda {
         Some(&self.wiring)
     }
 
+    fn tracer(&self, witness: backend::Witness) -> Result<Option<Arc<dyn backend::Tracer>>> {
+        crate::cupti::tracer(self.contexts, witness).map(Some)
+    }
+
     fn communicator_id(&self) -> Result<Option<CommunicatorId>> {
         nccl::new_id().map(Some)
     }
@@ -113,6 +117,10 @@ struct Device {
 impl backend::Device for Device {
     fn info(&self) -> DeviceInfo {
         self.info.clone()
+    }
+
+    fn peak_rates(&self) -> backend::PeakRates {
+        crate::cupti::peak_rates(self.context)
     }
 
     fn stream(&self, descriptor: &StreamDescriptor<'_>) -> Result<Box<dyn backend::Stream>> {

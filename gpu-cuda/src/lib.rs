@@ -10,6 +10,7 @@
 
 mod compile;
 mod context;
+mod cupti;
 mod device;
 mod driver;
 mod event;

@@ -4,9 +4,7 @@
 //! see [`Options`] for the rest. A [`Profile`] holds the figures, and writes them as text, JSON, a
 //! trace for Perfetto, or a web page.
 
-// The collector and the outputs are the users of the crate's private parts.
-#![allow(dead_code, unused_imports)]
-
+mod collect;
 mod job;
 #[cfg(feature = "tracing")]
 mod layer;
@@ -14,6 +12,9 @@ mod model;
 mod options;
 mod output;
 
+#[doc(hidden)]
+pub use collect::RankSource;
+pub use collect::{Profiler, snapshot};
 pub use job::{Comparison, Job, Metric};
 #[cfg(feature = "tracing")]
 pub use layer::RangeLayer;

@@ -47,6 +47,11 @@ pub fn nvml() -> Result<Found> {
     crate::nvml::get().map(|nvml| nvml.found.clone())
 }
 
+/// CUPTI, which gives a profile its device times and counters.
+pub fn cupti() -> Result<Found> {
+    crate::cupti::api::get().map(|cupti| cupti.found.clone())
+}
+
 /// What to look for.
 pub(crate) struct Wanted<'a> {
     pub what: &'static str,
