@@ -11,10 +11,12 @@ use serde_json::{Value, json};
 
 use super::{heading, lanes, plain};
 use crate::Profile;
-use crate::model::timeline::{Slice, SliceKind};
+use crate::model::timeline::SliceKind;
 
 /// Of every event, since DevTools joins an arrow only to slices of its own category.
 const CATEGORY: &str = "gpulane";
+/// How far inside the end of a slice a mark stands, so that it nests there.
+const MARK: Duration = Duration::from_nanos(1);
 
 #[derive(Clone, Copy, Serialize)]
 struct Thread {
@@ -99,10 +101,22 @@ impl Trace<'_> {
             })?;
         }
         for wait in &timeline.waits {
-            let Some((tail, head)) = arrow(&timeline.slices[wait.from], &timeline.slices[wait.to])
-            else {
+            let (from, to) = (&timeline.slices[wait.from], &timeline.slices[wait.to]);
+            let (tail, mut head) = (from.start, to.start);
+            // Viewers join the starts of slices, from the earlier to the later. The host often
+            // begins to wait before the work starts, so its arrow goes to a mark at the wait's end.
+            if to.kind == SliceKind::Blocked && to.duration > MARK {
+                head = to.end() - MARK;
+                let Thread { pid, tid } = threads[wait.to];
+                self.event(&json!({
+                    "ph": "X", "name": "wakes", "cat": CATEGORY, "pid": pid, "tid": tid,
+                    "ts": moment(head), "dur": 0,
+                }))?;
+            }
+            // The host's clock and a device's agree only roughly.
+            if head < tail {
                 continue;
-            };
+            }
             let (id, name) = (
                 self.id(),
                 if wait.inferred {
@@ -202,37 +216,6 @@ fn paths(profile: &Profile) -> Vec<String> {
     paths
 }
 
-/// When a wait's arrow leaves `from` and reaches `to`. These times only tell a viewer which slices
-/// to join, and it drops an arrow that points back in time, as one to a host that was already
-/// waiting would. There is none if the clocks say that `to` was over before `from` began.
-fn arrow(from: &Slice, to: &Slice) -> Option<(Duration, Duration)> {
-    let head = to.start.max(from.start);
-    (head == to.start || head < to.end()).then_some((from.start, head))
-}
-
 fn microseconds(time: Duration) -> f64 {
     time.as_nanos() as f64 / 1000.0
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_arrow_ends_inside_its_slice_and_never_points_back() {
-        let slice = |start, end: u64| Slice {
-            track: 0,
-            name: 0,
-            kind: SliceKind::Other,
-            start: Duration::from_secs(start),
-            duration: Duration::from_secs(end - start),
-            range: 0,
-            bytes: None,
-            value: None,
-        };
-        let times = |to| arrow(&slice(4, 6), &to).map(|(a, b)| (a.as_secs(), b.as_secs()));
-        assert_eq!(times(slice(7, 7)), Some((4, 7)));
-        assert_eq!(times(slice(1, 8)), Some((4, 4)));
-        assert_eq!(times(slice(1, 4)), None);
-    }
 }

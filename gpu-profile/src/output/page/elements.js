@@ -55,14 +55,15 @@ function scaled(value, prefixes, unit, digits = 3) {
 const time = (nanoseconds, digits) => scaled(nanoseconds, ['n', 'µ', 'm', ''], 's', digits);
 const amount = (value, unit) => scaled(value, ['', 'k', 'M', 'G', 'T', 'P', 'E'], unit);
 
-// Light enough for dark text in either theme. Copies and collectives have colours outside these.
-const PALETTE = ['#8ab4f0', '#7fd1b9', '#c3a6ec', '#f2a7c3', '#a9d67e', '#79cde3', '#e3b7e8', '#a3b1f5', '#d5cf86', '#9cc7a4'];
+// Kernels are strong and ranges pale, in either theme. Copies and collectives have colours of their own.
+const KERNEL_COLORS = ['#3b78d8', '#12907a', '#8a5cd6', '#c94f8c', '#5b9127', '#1689ad', '#a3692c', '#5a63b8', '#9b4dab', '#687a8c'];
+const RANGE_COLORS = ['#b5cff5', '#a9e0cf', '#d5c2f2', '#f5c3d7', '#c5e3a5', '#a8dfee', '#ead9ae', '#c3caf7', '#ebcbee', '#b9d6bf'];
 
 // Gives each name the next colour, so that a kernel or range looks the same in every section.
-function palette() {
+function palette(choices) {
   const colors = new Map();
   return (name) => {
-    if (!colors.has(name)) colors.set(name, PALETTE[colors.size % PALETTE.length]);
+    if (!colors.has(name)) colors.set(name, choices[colors.size % choices.length]);
     return colors.get(name);
   };
 }

@@ -24,7 +24,7 @@ function rangeChoice(ranges) {
 
 function showRank(rank) {
   const [ofRanges, ofKernels] = ['Range', 'Kernel'].map((subject) => rank.tables.filter((table) => table.subject === subject));
-  const [rangePalette, kernelPalette] = [palette(), palette()];
+  const [rangePalette, kernelPalette] = [palette(RANGE_COLORS), palette(KERNEL_COLORS)];
   const rangeColors = rank.ranges.map(([name, parent, color]) =>
     (color !== null ? `#${(color & 0xffffff).toString(16).padStart(6, '0')}` : parent === null ? KIND_COLORS.other : rangePalette(name)));
   // The kernels that take longest get their colours first, so those differ.

@@ -61,6 +61,8 @@ struct Point {
     intensity: f64,
     rate: f64,
     seconds: f64,
+    /// Those besides `f32` that it used, whose roofs the plot then shows.
+    precisions: Vec<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -177,7 +179,17 @@ fn points(profile: &Profile) -> Vec<Point> {
         points.extend(Source::ALL.into_iter().filter_map(|source| {
             // The axes are logarithmic, so they have no place for work with no FLOPs.
             let work = total.work(source).filter(|work| work.flops > 0)?;
+            let precisions = [
+                ("f16", work.f16_flops),
+                ("f64", work.f64_flops),
+                ("tensor", work.tensor_flops),
+            ];
             Some(Point {
+                precisions: precisions
+                    .into_iter()
+                    .filter(|it| it.1 > 0)
+                    .map(|it| it.0)
+                    .collect(),
                 source: source.to_string(),
                 name: plain::line(name, 200),
                 device,

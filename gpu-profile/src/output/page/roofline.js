@@ -3,10 +3,10 @@
 const PRECISIONS = ['tensor', 'f16', 'f32', 'f64'];
 const MOST_POINTS = 200;
 
-// A logarithmic axis over whole decades that hold all of `values`.
+// A logarithmic axis that holds all of `values`, with some room to spare.
 function logAxis(values, start, end) {
   const logs = values.map(Math.log10).filter(Number.isFinite);
-  const [low, high] = [Math.floor(Math.min(...logs) - 0.15), Math.ceil(Math.max(...logs) + 0.15)];
+  const [low, high] = [Math.floor(Math.min(...logs) - 0.15), Math.max(...logs) + 0.5];
   const stride = Math.ceil((high - low) / 9);
   const ticks = Array.from({ length: Math.floor((high - low) / stride) + 1 }, (_, at) => 10 ** (low + at * stride));
   return { ticks, least: 10 ** low, most: 10 ** high, at: (value) => start + (Math.log10(value) - low) / (high - low) * (end - start) };
@@ -15,7 +15,8 @@ function logAxis(values, start, end) {
 function rooflinePlot(points, peaks, width, colors, choice) {
   const [height, left, right, top, bottom] = [380, 84, width - 14, 10, 338];
   const bandwidth = peaks.bytes_per_second > 0 ? peaks.bytes_per_second : null;
-  const roofs = PRECISIONS.map((name) => ({ name, rate: peaks[`${name}_flops_per_second`] })).filter(({ rate }) => rate > 0);
+  const isUsed = (name) => name === 'f32' || points.some((point) => point.precisions.includes(name));
+  const roofs = PRECISIONS.filter(isUsed).map((name) => ({ name, rate: peaks[`${name}_flops_per_second`] })).filter(({ rate }) => rate > 0);
   const ridge = (rate) => (bandwidth ? rate / bandwidth : 0);
   const x = logAxis([...points.map((point) => point.intensity), ...roofs.map(({ rate }) => ridge(rate))], left, right);
   const y = logAxis([...points, ...roofs].map(({ rate }) => rate), bottom, top);
@@ -37,7 +38,7 @@ function rooflinePlot(points, peaks, width, colors, choice) {
       svg('line', { class: 'grid', x1: left, x2: right, y1: y.at(tick), y2: y.at(tick) }),
       svg('text', { 'x': left - 8, 'y': y.at(tick) + 4, 'text-anchor': 'end' }, amount(tick, 'FLOP/s')),
     ]),
-    svg('text', { 'x': (left + right) / 2, 'y': height - 6, 'text-anchor': 'middle' }, 'Arithmetic intensity, FLOP for each byte'));
+    svg('text', { 'x': (left + right) / 2, 'y': height - 6, 'text-anchor': 'middle' }, 'FLOPs for each byte. Larger points took longer.'));
 
   // The boxes that a label must keep clear of, as left, top, right and bottom.
   const taken = [];
@@ -49,8 +50,6 @@ function rooflinePlot(points, peaks, width, colors, choice) {
     return svg('text', { class: 'label', x: box[0], y: box[3] - 2 }, text);
   };
   add(roofs.map((roof) => svg('polyline', { class: roof === main ? 'roof' : 'roof other', points: roofLine(roof.rate) })));
-  const roofLabels = roofs.map(({ name, rate }) => label(`${name} ${amount(rate, 'FLOP/s')}`, (length) =>
-    [[right - length, y.at(rate) - 4], [right - length, y.at(rate) + 13]]));
   if (bandwidth && main) {
     const [x1, y1, x2, y2] = [x.at(foot), y.at(foot * bandwidth), x.at(ridge(main.rate)), y.at(main.rate)];
     const turn = `translate(${(x1 + x2) / 2} ${(y1 + y2) / 2}) rotate(${Math.atan2(y2 - y1, x2 - x1) * 180 / Math.PI})`;
@@ -75,7 +74,9 @@ function rooflinePlot(points, peaks, width, colors, choice) {
       'onpointerenter': tip, 'onfocus': tip, 'onpointerleave': hideTip, 'onblur': hideTip,
     }));
   }
-  add(roofLabels, dots.slice(0, 24).map(({ point, cx, cy, r }) => {
+  add(roofs.map(({ name, rate }) => label(`${name} ${amount(rate, 'FLOP/s')}`, (length) =>
+    [[right - length, y.at(rate) - 4], [right - length, y.at(rate) + 13], [x.at(Math.max(ridge(rate), x.least)), y.at(rate) - 4]])));
+  add(dots.slice(0, 24).map(({ point, cx, cy, r }) => {
     const characters = [...point.name];
     return label(characters.length > 24 ? `${characters.slice(0, 23).join('')}…` : point.name, (length) =>
       [[cx + r + 4, cy + 4], [cx - r - 4 - length, cy + 4], [cx - length / 2, cy + r + 13], [cx - length / 2, cy - r - 5]]);
@@ -109,8 +110,7 @@ function rooflineSection(section, rank, colors, choice) {
   }
   replaceAll(section, html('div', { class: 'bar' }, heading,
     tabs(sources.map((name) => name[0].toUpperCase() + name.slice(1)), (at) => draw(source = sources[at])),
-    tabs(shown.map(({ name }) => name), (at) => draw(group = shown[at])),
-    html('p', { class: 'hint' }, 'Larger points took longer.')), holder);
+    tabs(shown.map(({ name }) => name), (at) => draw(group = shown[at]))), holder);
   choice.listeners.push(draw);
   return draw;
 }

@@ -1,7 +1,7 @@
 // The timeline: a track for each thread and stream, and an arrow for each wait.
 
 const KIND_COLORS = {
-  upload: '#f6c453', download: '#f59e6b', copy: '#e0b98a', fill: '#c9c2b4', collective: '#f08a8a', blocked: '#c4c9d4', other: '#b5bdcc',
+  upload: '#f6c453', download: '#f59e6b', copy: '#e0b98a', fill: '#c9c2b4', collective: '#f08a8a', blocked: '#d3d7df', other: '#b5bdcc',
 };
 const [ROW_HEIGHT, AXIS_HEIGHT, TRACK_GAP, OVERVIEW_HEIGHT] = [20, 22, 8, 26];
 // A canvas has a greatest height, so tracks and rows past these share the last.
@@ -158,7 +158,9 @@ function timelineSection(section, rank, colors, choice) {
     context.fillRect(left + place(from), 0, place(to) - place(from), OVERVIEW_HEIGHT);
     context.fillStyle = themeColor('--soft');
     context.fillText(fitText(context, 'Devices busy', left - 8), 6, OVERVIEW_HEIGHT / 2);
+    context.globalAlpha = 0.45;
     busy.forEach((share, x) => share && context.fillRect(left + x, OVERVIEW_HEIGHT, 1, -clamp(share * (OVERVIEW_HEIGHT - 6), 1, OVERVIEW_HEIGHT - 6)));
+    context.globalAlpha = 1;
     context.strokeStyle = themeColor('--accent');
     context.lineWidth = 2;
     context.strokeRect(left + place(from), 1, Math.max(place(to) - place(from) - 1, 1), OVERVIEW_HEIGHT - 2);
