@@ -1,12 +1,13 @@
 //! `gpulane report`: print, merge, convert and compare saved profiles.
 
 use std::fmt::Display;
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use gpulane::profile::{Comparison, Job, Metric, Profile};
 use gpulane::{Error, ErrorKind, Result};
+
+use crate::output::print;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -101,15 +102,9 @@ impl Options {
     }
 
     fn print(&self, report: &impl Display) -> Result<()> {
-        let text = if self.all {
-            format!("{report:#}")
-        } else {
-            report.to_string()
-        };
-        match io::stdout().write_all(text.as_bytes()) {
-            // A reader such as `head` may stop early, and the verdict still stands.
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(()),
+        match self.all {
+            true => print(&format!("{report:#}")),
+            false => print(&report.to_string()),
         }
     }
 }
