@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 use std::thread::{self, ThreadId};
 
 use gpu_core::backend::{self, RangeInfo, subscribe_to_ranges};
-use gpu_profile::RangeLayer;
+use gpu_profile::{Options, Profiler, RangeLayer};
 use tracing::{Dispatch, Instrument, dispatcher, field, info_span};
 use tracing_subscriber::layer::SubscriberExt;
 
@@ -115,4 +115,39 @@ fn a_task_is_in_its_span_on_whichever_thread_polls_it() {
             .unwrap()
     });
     assert_eq!((&*here, &*there), ("A(a1())B(b1())", "A(a2())"));
+}
+
+#[test]
+fn work_after_an_await_is_credited_to_its_task() -> gpu_core::Result<()> {
+    let device = gpu_mock::Mock::builder().build().device(0)?;
+    let (stream, subscriber) = (device.stream("main")?, subscriber());
+    let profiler = Profiler::start_on(&device, &Options::default())?;
+    let mut is_first = true;
+    let pause = poll_fn(move |_| match std::mem::take(&mut is_first) {
+        true => Poll::Pending,
+        false => Poll::Ready(()),
+    });
+    let request = async {
+        stream.upload(&[0u8; 100])?;
+        pause.await;
+        stream.upload(&[0u8; 20])
+    };
+    let span = dispatcher::with_default(&subscriber, || info_span!("request"));
+    let mut request = Box::pin(request.instrument(span));
+    let mut poll = || {
+        let mut context = Context::from_waker(Waker::noop());
+        request.as_mut().poll(&mut context).is_ready()
+    };
+
+    assert!(!poll());
+    stream.upload(&[0u8; 3])?;
+    assert!(thread::scope(|scope| scope.spawn(poll).join().unwrap()));
+    stream.sync()?;
+    let profile = profiler.stop();
+    assert_eq!(
+        profile.range(&["request"]).unwrap().total.uploaded_bytes,
+        120
+    );
+    assert_eq!(profile.root().own.uploaded_bytes, 3);
+    Ok(())
 }

@@ -147,6 +147,11 @@ fn work_cells(costs: &Costs, source: Source, peaks: Option<&Peaks>) -> Option<Ce
     let part = |flops: u128| Unit::Share.of(flops as f64 / work.flops as f64);
     let rate = |unit: Unit, rate: Option<f64>| unit.of(rate.unwrap_or(0.0));
     let of_compute = peaks.and_then(|peaks| work.compute_share(peaks));
+    let compute_peak = match source {
+        // These have no precision, and tensor cores can pass the peak that they are held against.
+        Source::Declared => "of f32 peak",
+        _ => "of peak",
+    };
     let of_bandwidth = peaks.and_then(|peaks| work.bandwidth_share(peaks));
     Some(vec![
         ("Launches", covered),
@@ -161,7 +166,7 @@ fn work_cells(costs: &Costs, source: Source, peaks: Option<&Peaks>) -> Option<Ce
             "Compute",
             rate(Unit::FlopsPerSecond, work.flops_per_second()),
         ),
-        ("of peak", rate(Unit::Share, of_compute)),
+        (compute_peak, rate(Unit::Share, of_compute)),
         (
             "Bandwidth",
             rate(Unit::BytesPerSecond, work.bytes_per_second()),

@@ -86,7 +86,10 @@ impl fmt::Display for Table {
         }
         match self.rows.len() - rows.len() {
             0 => Ok(()),
-            left => writeln!(f, "and {left} smaller, which `gpulane report --all` shows"),
+            left => writeln!(
+                f,
+                "and {left} smaller, which `report=FILE` and `gpulane report --all` show"
+            ),
         }
     }
 }

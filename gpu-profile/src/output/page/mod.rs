@@ -21,6 +21,9 @@ const SCRIPTS: [&str; 5] = [
     include_str!("main.js"),
 ];
 
+/// The slices of all ranks together. With more, a browser would take too long to open the page.
+const MOST_SLICES: usize = 1_000_000;
+
 #[derive(Serialize)]
 struct Page<'a> {
     title: String,
@@ -65,7 +68,7 @@ struct Point {
     precisions: Vec<&'static str>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Timeline {
     /// Each track's name and device.
     tracks: Vec<(String, Option<usize>)>,
@@ -93,10 +96,11 @@ struct Slice(
 );
 
 pub fn write(profiles: &[Profile], out: &mut dyn Write) -> io::Result<()> {
+    let mut room = MOST_SLICES;
     let page = Page {
         title: job::title(profiles),
         ranks: (profiles.iter().enumerate())
-            .map(|(index, profile)| rank(profile, job::rank_of(profiles, index)))
+            .map(|(index, profile)| rank(profile, job::rank_of(profiles, index), &mut room))
             .collect(),
         across: match profiles {
             [_] => Vec::new(),
@@ -116,7 +120,18 @@ pub fn write(profiles: &[Profile], out: &mut dyn Write) -> io::Result<()> {
     )
 }
 
-fn rank(profile: &Profile, number: usize) -> Rank<'_> {
+fn rank<'a>(profile: &'a Profile, number: usize, room: &mut usize) -> Rank<'a> {
+    let mut notes = heading::notes(profile);
+    let timeline = match room.checked_sub(profile.run.timeline.slices.len()) {
+        Some(left) => {
+            *room = left;
+            timeline(profile)
+        }
+        None => {
+            notes.push("this page has no room for this rank's timeline; make a trace, or a page of fewer ranks".into());
+            Timeline::default()
+        }
+    };
     let devices = profile.devices().iter().map(|device| Device {
         id: plain::line(&device.id, 32),
         about: heading::device(device),
@@ -131,14 +146,14 @@ fn rank(profile: &Profile, number: usize) -> Rank<'_> {
         title: heading::title(profile),
         devices: devices.collect(),
         tiles: tiles(profile),
-        notes: heading::notes(profile),
+        notes,
         ranges: ranges.collect(),
         kernels: (profile.kernels().iter())
             .map(|kernel| plain::line(&kernel.name, 200))
             .collect(),
         tables: tables::of(profile),
         points: points(profile),
-        timeline: timeline(profile),
+        timeline,
     }
 }
 

@@ -9,6 +9,7 @@ const MEANINGS = {
   'Share': 'Share of all device time',
   'FLOP/B': 'Arithmetic intensity',
   'of peak': "Share of the device's theoretical peak",
+  'of f32 peak': 'Declared FLOPs have no precision, so tensor cores can pass 100%',
   'Inferred waits': 'Waits that gpulane added between streams',
 };
 // More rows than this are added on request, so that a huge tree opens at once.
@@ -36,7 +37,7 @@ function sortedRows(rows, column) {
 
 function figureCell([text, value], column) {
   if (!text) return html('td', { class: 'blank' }, '–');
-  if (column !== 'Share' && column !== 'of peak') return html('td', {}, text);
+  if (column !== 'Share' && !column.endsWith(' peak')) return html('td', {}, text);
   const bar = html('span', { style: `--part:${clamp(value, 0, 1) * 100}%` });
   return html('td', {}, html('div', { class: 'share' }, bar, html('span', {}, text)));
 }

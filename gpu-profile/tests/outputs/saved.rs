@@ -1,0 +1,246 @@
+//! Saved profiles: old, new and damaged.
+
+use gpu_core::ErrorKind;
+use gpu_profile::Profile;
+use serde_json::{Value, json};
+
+use crate::names::outputs;
+use crate::sample::{VERSION_1, open, step};
+
+pub fn tests() -> Vec<libtest_mimic::Trial> {
+    crate::tests![
+        a_file_of_the_first_release_opens_whole,
+        saving_loses_nothing,
+        what_a_later_release_adds_is_skipped,
+        a_newer_version_is_named_whatever_it_holds,
+        a_damaged_file_gets_its_cause,
+        a_file_cut_anywhere_is_refused,
+        files_past_a_limit_are_refused,
+        no_number_in_a_file_makes_an_output_panic,
+    ]
+}
+
+/// Asserts that everything in `old` is in `new`, which may have more fields.
+fn assert_kept(old: &Value, new: &Value, path: &str) {
+    match old {
+        Value::Object(fields) => (fields.iter())
+            .for_each(|(key, field)| assert_kept(field, &new[key], &format!("{path}/{key}"))),
+        Value::Array(items) => {
+            assert_eq!(Some(items.len()), new.as_array().map(Vec::len), "{path}");
+            (items.iter().enumerate())
+                .for_each(|(at, item)| assert_kept(item, &new[at], &format!("{path}/{at}")));
+        }
+        _ => assert_eq!(old, new, "{path}"),
+    }
+}
+
+fn saved_again(profile: &Profile) -> Value {
+    serde_json::from_str(&profile.to_json()).unwrap()
+}
+
+fn a_file_of_the_first_release_opens_whole() {
+    let profile = Profile::from_json(VERSION_1).unwrap();
+    assert_kept(
+        &serde_json::from_str(VERSION_1).unwrap(),
+        &saved_again(&profile),
+        "",
+    );
+}
+
+fn saving_loses_nothing() {
+    let mut saved = step();
+    // With these, the sample has every field that version 1 has.
+    let own = &mut saved["ranges"][2]["own"];
+    for field in ["downloaded_bytes", "copied_bytes", "collective_bytes"] {
+        own[field] = field.len().into();
+    }
+    own["simulated"] =
+        json!({ "f16_flops": 1, "tensor_flops": 2, "read_bytes": 3, "written_bytes": 4 });
+    saved["process"]["rank"] = 1.into();
+    saved["process"]["ranks"] = 2.into();
+    saved["devices"][0]["peaks"]["f16_flops_per_second"] = 0.1e14.into();
+    saved["devices"][0]["peaks"]["tensor_flops_per_second"] = (1e15 / 3.0).into();
+    saved["timeline"]["slices"][0]["bytes"] = 5.into();
+    saved["timeline"]["slices"][4]["value"] = (-6).into();
+    saved["dropped"] = json!({ "names": 1, "timeline": 2, "device_records": 4 });
+    assert_kept(&saved, &saved_again(&open(&saved)), "");
+    assert_eq!(open(&saved).dropped_records(), 7);
+
+    // An hour on a large GPU is more FLOPs than 64 bits hold.
+    let json = saved
+        .to_string()
+        .replace("20000000000", "100000000000000000001");
+    let profile = Profile::from_json(&format!("\u{feff}{json}\r\n")).unwrap();
+    let again = Profile::from_json(&profile.to_json()).unwrap();
+    let flops = again.root().total.measured.as_ref().unwrap().flops;
+    assert_eq!(flops, 100_000_000_000_000_000_001);
+}
+
+fn what_a_later_release_adds_is_skipped() {
+    fn add_fields(value: &mut Value) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(add_fields),
+            Value::Object(fields) => {
+                fields.values_mut().for_each(add_fields);
+                fields.insert("joules".into(), json!({ "of": [1.5, "anything"] }));
+            }
+            _ => {}
+        }
+    }
+    let mut saved = step();
+    add_fields(&mut saved);
+    assert_eq!(open(&saved), open(&step()));
+
+    saved["devices"][0]["timing"] = "sundial".into();
+    saved["timeline"]["slices"][0]["kind"] = "teleport".into();
+    assert_eq!(open(&saved).ranges(), open(&step()).ranges());
+}
+
+#[track_caller]
+fn assert_refused(json: &str, kind: ErrorKind, cause: &str) {
+    let error = Profile::from_json(json).unwrap_err();
+    let text = error.to_string();
+    assert!(error.kind() == kind && text.contains(cause), "{error:?}");
+    assert!(
+        text.len() < 300 && !text.contains(char::is_control),
+        "{text}"
+    );
+}
+
+fn a_newer_version_is_named_whatever_it_holds() {
+    let json = r#"{"ranges": "another layout", "version": 2, "format": "gpulane-profile"}"#;
+    assert_refused(
+        json,
+        ErrorKind::Unsupported,
+        "format version 2, and this gpulane reads up to 1",
+    );
+}
+
+fn a_damaged_file_gets_its_cause() {
+    for (pointer, value, cause) in [
+        ("", json!({ "traceEvents": [] }), "it is a trace"),
+        (
+            "",
+            json!({ "name": "a package" }),
+            "not a profile of gpulane",
+        ),
+        ("", json!("\u{1b}[2J".repeat(1000)), "or no profile"),
+        ("/version", Value::Null, "no format version"),
+        ("/ranges", json!([]), "must be the root"),
+        (
+            "/ranges/1",
+            json!({ "name": "step" }),
+            "missing field `calls` at line 1",
+        ),
+        ("/ranges/1/calls", json!(-1), "`-1`"),
+        (
+            "/ranges/1/parent",
+            json!(1),
+            "range 1 has no parent that comes before it",
+        ),
+        ("/ranges/1/parent", Value::Null, "range 1 has no parent"),
+        ("/kernels/1/device", json!(1), "kernel 1 refers to device 1"),
+        (
+            "/timeline/tracks/2/device",
+            json!(1),
+            "track 2 refers to device 1",
+        ),
+        (
+            "/timeline/slices/3/track",
+            json!(3),
+            "slice 3 refers to track 3",
+        ),
+        (
+            "/timeline/slices/3/name",
+            json!(7),
+            "slice 3 refers to name 7",
+        ),
+        (
+            "/timeline/slices/3/range",
+            json!(4),
+            "slice 3 refers to range 4",
+        ),
+        (
+            "/timeline/waits/0/from",
+            json!(7),
+            "wait 0 refers to slice 7",
+        ),
+        ("/timeline/waits/1/to", json!(7), "wait 1 refers to slice 7"),
+    ] {
+        let mut saved = step();
+        *saved.pointer_mut(pointer).unwrap() = value;
+        assert_refused(&saved.to_string(), ErrorKind::InvalidArgument, cause);
+    }
+}
+
+fn a_file_cut_anywhere_is_refused() {
+    let json = step().to_string();
+    for length in (0..json.len()).step_by(7) {
+        assert_refused(&json[..length], ErrorKind::InvalidArgument, "cut short");
+    }
+}
+
+fn files_past_a_limit_are_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    file.as_file().set_len((512 << 20) + 1).unwrap();
+    let error = Profile::open(file.path()).unwrap_err();
+    assert!(error.to_string().contains("larger than 512 MiB"), "{error}");
+
+    let with = |field: &str, value: String| {
+        format!(r#"{{"format": "gpulane-profile", "version": 1, "{field}": {value}}}"#)
+    };
+    let invalid = ErrorKind::InvalidArgument;
+    let deep = "[".repeat(100_000) + &"]".repeat(100_000);
+    assert_refused(&deep, invalid, "no profile");
+    assert_refused(&with("ranges", deep.clone()), invalid, "damaged");
+    assert_refused(&with("unknown", deep), invalid, "missing field `ranges`");
+    let many = format!("[{}{{}}]", "{},".repeat(1 << 14));
+    assert_refused(
+        &with("devices", many),
+        invalid,
+        "its limit of 16384 entries",
+    );
+
+    let chain = |depth: u64| {
+        let range =
+            |at: u64| json!({ "name": "r", "parent": at.checked_sub(1), "calls": 1, "host_ns": 1 });
+        with(
+            "ranges",
+            Value::from_iter((0..=depth).map(range)).to_string(),
+        )
+    };
+    assert_refused(&chain(257), invalid, "nested more than 256 deep");
+    let deepest = Profile::from_json(&chain(256)).unwrap();
+    assert!(format!("{deepest:#}").contains("[256] r"));
+}
+
+/// The sample with every number that is no index set to `number`.
+pub fn with_numbers(number: u64) -> Value {
+    fn set(value: &mut Value, number: u64) {
+        const KEPT: [&str; 10] = [
+            "version", "id", "color", "value", "parent", "device", "track", "name", "range",
+            "waits",
+        ];
+        match value {
+            Value::Number(_) => *value = number.into(),
+            Value::Array(items) => items.iter_mut().for_each(|item| set(item, number)),
+            Value::Object(fields) => (fields.iter_mut())
+                .filter(|(key, _)| !KEPT.contains(&key.as_str()))
+                .for_each(|(_, field)| set(field, number)),
+            _ => {}
+        }
+    }
+    let mut saved = step();
+    set(&mut saved, number);
+    saved
+}
+
+fn no_number_in_a_file_makes_an_output_panic() {
+    for number in [0, 1, u64::MAX] {
+        let texts = outputs(&with_numbers(number));
+        // The last is the page, whose scripts have such words.
+        for text in &texts[..texts.len() - 1] {
+            assert!(!text.contains("NaN") && !text.contains("inf "), "{text}");
+        }
+    }
+}
