@@ -15,6 +15,15 @@ use crate::{BufferInfo, PeerLevel, Pinned, Pool, Result, Stream, Waits};
 /// One GPU, real or simulated.
 ///
 /// Handles to the same device are equal, whatever their [`Waits`] and [`PeerLevel`].
+///
+/// ```
+/// # use gpu_core::Waits;
+/// # let device = gpu_mock::Mock::builder().build().device(0)?;
+/// let strict = device.with_waits(Waits::Explicit);
+/// let stream = strict.stream("compute")?;
+/// assert_eq!((stream.device(), stream.waits()), (&device, Waits::Explicit));
+/// # Ok::<(), gpu_core::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Device {
     pub(crate) engine: Arc<Engine>,

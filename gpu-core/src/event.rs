@@ -15,6 +15,19 @@ use crate::{Device, Result};
 /// had waited for.
 ///
 /// An event exists only by being recorded, and never changes. It can be `.await`ed.
+///
+/// ```
+/// # use gpu_core::{ErrorKind, Waits};
+/// # let device = gpu_mock::Mock::builder().build().device(0)?;
+/// let device = device.with_waits(Waits::Explicit);
+/// let (first, second) = (device.stream("first")?, device.stream("second")?);
+/// let x = first.upload(&[7u8])?;
+/// assert_eq!(second.download(&x).unwrap_err().kind(), ErrorKind::Race);
+///
+/// second.wait(&first.record()?)?;
+/// assert_eq!(second.download(&x)?.wait()?, [7]);
+/// # Ok::<(), gpu_core::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Event {
     pub(crate) device: Device,

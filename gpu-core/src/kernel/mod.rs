@@ -28,6 +28,23 @@ use crate::{Device, Error, ErrorKind, Result};
 ///
 /// Write it in WGSL with [`Kernel::wgsl`], or declare CUDA code with [`NativeKernel`]. Clones share
 /// the compiled code.
+///
+/// ```
+/// # use gpu_core::{Grid, Kernel};
+/// # let stream = gpu_mock::Mock::builder().build().device(0)?.stream("main")?;
+/// const SCALE: &str = "
+///     @group(0) @binding(0) var<uniform> a: f32;
+///     @group(0) @binding(1) var<storage, read_write> x: array<f32>;
+///     @compute @workgroup_size(64)
+///     fn scale(@builtin(global_invocation_id) id: vec3u) {
+///         if id.x < arrayLength(&x) { x[id.x] *= a; }
+///     }";
+///
+/// let (scale, mut x) = (Kernel::wgsl(SCALE, "scale")?, stream.upload(&[1.0f32, 2.0])?);
+/// stream.launch(&scale, Grid::threads(x.len()), (3.0f32, &mut x))?;
+/// assert_eq!(stream.download(&x)?.wait()?, [3.0, 6.0]);
+/// # Ok::<(), gpu_core::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Kernel(Arc<Inner>);
 

@@ -12,6 +12,17 @@ use crate::{DeviceMemory, Result, Stream};
 ///
 /// It may be dropped at any time, on any thread: queued work keeps the memory for as long as it
 /// needs it. It is not `Clone`, since that would hide a copy; share it in an `Arc`.
+///
+/// ```
+/// # let stream = gpu_mock::Mock::builder().build().device(0)?.stream("main")?;
+/// let mut x = stream.upload(&[1.0f32, 2.0, 0.0, 0.0])?.named("x");
+/// let [left, right] = x.disjoint_mut([0..2, 2..4])?;
+/// stream.copy(&left, right)?;
+/// let values = stream.download(&x)?;
+/// drop(x);
+/// assert_eq!(values.wait()?, [1.0, 2.0, 1.0, 2.0]);
+/// # Ok::<(), gpu_core::Error>(())
+/// ```
 pub struct Buffer<T> {
     allocation: Allocation,
     element: PhantomData<fn() -> T>,

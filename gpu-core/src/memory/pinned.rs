@@ -19,6 +19,17 @@ use crate::{Device, PinnedMemory, Result, Slice, SliceMut};
 ///
 /// The host reaches them through [`read`](Self::read) and [`write`](Self::write), which wait for the
 /// queued work that conflicts. It may be dropped at any time.
+///
+/// ```
+/// # let stream = gpu_mock::Mock::builder().build().device(0)?.stream("main")?;
+/// let (mut host, mut x) = (stream.device().pinned::<u32>(2)?, stream.empty(2)?);
+/// host.write()?.fill(1);
+/// stream.copy(&host, &mut x)?;
+/// // This waits for the copy, which therefore sees only ones.
+/// host.write()?.fill(2);
+/// assert_eq!(stream.download(&x)?.wait()?, [1, 1]);
+/// # Ok::<(), gpu_core::Error>(())
+/// ```
 pub struct Pinned<T> {
     allocation: Allocation,
     element: PhantomData<fn() -> T>,

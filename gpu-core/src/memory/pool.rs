@@ -7,6 +7,18 @@ use crate::{Device, PoolStats};
 ///
 /// A dropped buffer's memory stays here, so a warm allocation makes no driver call. It goes to
 /// another stream only when the work that used it is complete or ordered before that stream.
+///
+/// ```
+/// # use gpu_core::ErrorKind;
+/// # let stream = gpu_mock::Mock::builder().build().device(0)?.stream("main")?;
+/// let pool = stream.device().pool();
+/// drop(stream.empty::<u8>(1024)?);
+/// assert_eq!(pool.stats().cached, 1024);
+///
+/// pool.set_limit(Some(4096));
+/// assert_eq!(stream.empty::<u8>(8192).unwrap_err().kind(), ErrorKind::OutOfMemory);
+/// # Ok::<(), gpu_core::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Pool {
     device: Device,

@@ -26,6 +26,24 @@ pub trait MirroredProduct: Send + Sync + 'static {
 ///
 /// Clones share the copies, which are freed when the last clone and its queued work are gone. For
 /// data that changes during a job, see [`IntervalStore`](crate::IntervalStore).
+///
+/// ```
+/// # use gpu_core::{Buffer, Mirrored, MirroredProduct, Result, Stream};
+/// # let stream = gpu_mock::Mock::builder().build().device(0)?.stream("main")?;
+/// struct Gains(Vec<f32>);
+///
+/// impl MirroredProduct for Gains {
+///     type OnDevice = Buffer<f32>;
+///
+///     fn to_device(&self, stream: &Stream) -> Result<Buffer<f32>> {
+///         stream.upload(&self.0)
+///     }
+/// }
+///
+/// let gains = Mirrored::new(Gains(vec![0.5, 2.0]));
+/// assert_eq!(stream.download(gains.get(&stream)?)?.wait()?, gains.host().0);
+/// # Ok::<(), gpu_core::Error>(())
+/// ```
 pub struct Mirrored<P: MirroredProduct>(Arc<Shared<P>>);
 
 struct Shared<P: MirroredProduct> {

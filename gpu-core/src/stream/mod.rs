@@ -30,6 +30,16 @@ use crate::{Device, Error, ErrorKind, Event, Result, Waits};
 /// has run.
 ///
 /// Clones are the same stream. Dropping the last one cancels nothing.
+///
+/// ```
+/// # let device = gpu_mock::Mock::builder().build().device(0)?;
+/// let (copies, compute) = (device.stream("copies")?, device.stream("compute")?);
+/// let mut x = copies.upload(&[1, 2, 3])?;
+/// // This conflicts with the upload, so it waits for it.
+/// compute.fill(x.slice_mut(1..)?, 0)?;
+/// assert_eq!(compute.download(&x)?.wait()?, [1, 0, 0]);
+/// # Ok::<(), gpu_core::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Stream(pub(crate) Arc<Inner>);
 
