@@ -25,7 +25,7 @@ pub fn kernel() -> Result<Kernel> {
 }
 
 pub fn values(seed: u64) -> Vec<u32> {
-    let value = |at| ((seed << 8 | at).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32;
+    let value = |at: u64| ((seed << 8 | at).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32;
     (0..LEN as u64).map(value).collect()
 }
 
