@@ -4,6 +4,7 @@
 #![cfg(target_os = "linux")]
 
 mod contexts;
+mod foreign;
 mod library;
 mod loading;
 mod shutdown;
