@@ -32,6 +32,7 @@ fn doctor_says_how_to_get_each_missing_library_and_hides_the_token() {
         "install an NVIDIA driver",
         "pip install nvidia-cuda-nvrtc",
         "pip install nvidia-nccl",
+        "pip install nvidia-cuda-cupti",
         "set GPULANE_LIBNVML",
         "mock:0  -       NVL\n",
         "GPULANE_TOKEN=(hidden)",

@@ -6,7 +6,7 @@ mod library;
 use std::process::Command;
 
 use gpulane::cuda::{devices, libraries};
-use gpulane::{Collective, CommunicatorOptions, Error, ErrorKind, Result};
+use gpulane::{Collective, CommunicatorOptions, Error, ErrorKind, Meeting, Result};
 use libtest_mimic::Trial;
 
 use crate::harness::{assert_error, tests};
@@ -18,6 +18,7 @@ pub fn tests() -> Vec<Trial> {
         without_nvml_the_driver_shows_nvlink_and_sockets,
         the_peer_level_setting_decides_the_way_of_a_copy,
         the_options_of_each_communicator_reach_nccl,
+        a_rank_stops_nccl_before_it_reports_that_another_failed_to_join,
     ]
 }
 
@@ -43,6 +44,7 @@ pub fn run_as_child(program: &str) -> Result<()> {
         "routes" => print_routes(),
         "copy" => print_way_of_copy(),
         "options" => connect_with_options(),
+        "no network" => join_on_no_network(),
         _ => Err(Error::other("no such program")),
     }
 }
@@ -159,5 +161,28 @@ fn the_options_of_each_communicator_reach_nccl() -> Result<()> {
             ]
         );
     }
+    Ok(())
+}
+
+fn join_on_no_network() -> Result<()> {
+    let (devices, meeting) = (devices()?, Meeting::open("127.0.0.1:0")?);
+    let options = CommunicatorOptions::default().with_network("Pigeons");
+    let invitation = meeting.invitation().clone();
+    std::thread::scope(|scope| {
+        scope.spawn(|| meeting.start(&devices[0], 2, &options));
+        let joined = Collective::join(&devices[1], 1, 2, &invitation, &options);
+        let parts = ["rank 0 has failed: cannot connect over the network \"Pigeons\""];
+        assert_error(joined, ErrorKind::PeerLost, &parts);
+        println!("rank 1 returns");
+    });
+    Ok(())
+}
+
+fn a_rank_stops_nccl_before_it_reports_that_another_failed_to_join() -> Result<()> {
+    let output = run("no network", &[])?;
+    assert!(
+        output.ends_with("aborted in state 7\nrank 1 returns\n"),
+        "{output}"
+    );
     Ok(())
 }

@@ -415,7 +415,12 @@ fn nccl_uses_the_network_and_the_channels_that_are_asked_for() -> Result<()> {
         }
     }
     let outcome = job::run("cuda", "options Pigeons 1", 2, None);
-    assert_error(outcome, ErrorKind::Other, &["invalid usage"]);
+    let text = outcome.expect_err("there is no such network").to_string();
+    assert!(
+        text.contains("the network \"Pigeons\"") && text.contains("invalid usage"),
+        "{text}"
+    );
+    assert_eq!(text.matches("exit status: 1").count(), 2, "{text}");
     Ok(())
 }
 

@@ -150,6 +150,11 @@ fn libraries() -> Vec<Library> {
         library("CUDA", "any use of CUDA", libraries::driver()),
         library("NVRTC", "kernels in WGSL or CUDA C++", libraries::nvrtc()),
         library("NCCL", "collectives", libraries::nccl()),
+        library(
+            "CUPTI",
+            "device times and counters in profiles",
+            libraries::cupti(),
+        ),
         library("NVML", "the paths between devices", libraries::nvml()),
     ]
 }

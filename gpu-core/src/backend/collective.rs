@@ -24,6 +24,14 @@ pub trait Collective: Any + Debug + Send + Sync {
         origin: &Origin,
     ) -> Result<()>;
 
+    /// Whether the rank has connected to the others. Never blocks.
+    ///
+    /// [`Backend::join`](super::Backend::join) may return before that, which lets the core
+    /// [`abort`](Self::abort) the attempt if another rank fails. Nothing is submitted until this is true.
+    fn is_connected(&self) -> Result<bool> {
+        Ok(true)
+    }
+
     /// The error that the communicator has run into by itself, if any. Never blocks.
     fn health(&self) -> Result<()> {
         Ok(())

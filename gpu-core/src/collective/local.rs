@@ -9,7 +9,7 @@ use crate::backend::CommunicatorOptions;
 use crate::error::error;
 use crate::lock::lock;
 use crate::order::Engine;
-use crate::{Device, Result};
+use crate::{Device, Error, Result};
 
 /// The communicators that [`Collective::local`] has made, by their devices.
 #[derive(Default)]
@@ -118,7 +118,10 @@ impl Communicator {
             .iter()
             .map(|&device| &*engine.devices[device].raw)
             .collect();
-        let ranks = engine.backend.connect(&raw, &options)?.unwrap_or_default();
+        let ranks = engine.backend.connect(&raw, &options);
+        let ranks = ranks
+            .map_err(|cause| options.explain(cause))?
+            .unwrap_or_default();
         let communicator = Self::new(engine, devices, options, None);
         communicator.lock().raw = ranks.into_iter().map(Arc::from).collect();
         Ok(communicator)
@@ -148,6 +151,18 @@ impl CommunicatorOptions {
             (Some(least), None) => format!("{network} and at least {least} channels"),
             (None, Some(most)) => format!("{network} and at most {most} channels"),
             (Some(least), Some(most)) => format!("{network} and {least} to {most} channels"),
+        }
+    }
+
+    /// Adds to a failure to connect the network that was asked for, which NCCL's own words leave out.
+    pub(super) fn explain(&self, cause: Error) -> Error {
+        match &self.network {
+            Some(name) => Error::caused_by(
+                cause.kind(),
+                format_args!("cannot connect over the network {name:?}"),
+                cause,
+            ),
+            None => cause,
         }
     }
 

@@ -76,7 +76,7 @@ impl Communicator {
     }
 
     /// Whether NCCL has finished the host's part of the last call.
-    fn is_settled(&self) -> Result<bool> {
+    pub fn is_settled(&self) -> Result<bool> {
         let state = lock(&self.state);
         let raw = state.raw.ok_or_else(aborted)?;
         // Asking also reaps NCCL's thread for the last launch, so it must not overlap the next one.
@@ -85,10 +85,6 @@ impl Communicator {
         }
         // SAFETY: a teardown takes the communicator under this lock, so it is alive.
         unsafe { is_settled(self.nccl, raw.0) }
-    }
-
-    pub fn health(&self) -> Result<()> {
-        self.is_settled().map(drop)
     }
 
     /// Waits until the last call is on its stream. If it fails, NCCL is stopped before this returns,

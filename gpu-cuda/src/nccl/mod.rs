@@ -44,7 +44,8 @@ pub(crate) fn new_id() -> Result<CommunicatorId> {
     Ok(CommunicatorId(id.0.to_vec()))
 }
 
-/// Joins the communicator `id` of `size` ranks as each of `ranks`.
+/// Joins the communicator `id` of `size` ranks as each of `ranks`. If others are in other processes,
+/// these may not be connected yet.
 pub(crate) fn join(
     id: &CommunicatorId,
     ranks: &[(&'static Context, usize)],
@@ -110,8 +111,9 @@ pub(crate) fn join(
         .map(|communicator| Rank(Arc::new(communicator)))
         .collect();
     let deadline = Instant::now().checked_add(options.timeout);
+    let mut awaited = ranks.iter().filter(|_| ranks.len() == size);
     started
-        .and_then(|()| ranks.iter().try_for_each(|rank| rank.0.settle(deadline)))
+        .and_then(|()| awaited.try_for_each(|rank| rank.0.settle(deadline)))
         .inspect_err(|_| ranks.iter().for_each(|rank| rank.0.abort()))?;
     Ok(ranks.into_iter().map(|rank| Box::new(rank) as _).collect())
 }
@@ -156,8 +158,12 @@ impl Collective for Rank {
         unsafe { calls::submit(&self.0, raw, stream, call) }
     }
 
+    fn is_connected(&self) -> Result<bool> {
+        self.0.is_settled()
+    }
+
     fn health(&self) -> Result<()> {
-        self.0.health()
+        self.0.is_settled().map(drop)
     }
 
     fn abort(&self) {

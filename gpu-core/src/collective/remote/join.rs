@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::listener;
 use super::session::Session;
 use crate::backend::{
-    self, Blocked, CommunicatorId, CommunicatorOptions, Origin, Scheduler, SystemScheduler,
+    self, CommunicatorId, CommunicatorOptions, Origin, Scheduler, SystemScheduler,
 };
 use crate::collective::call::Pair;
 use crate::collective::communicator::{Communicator, Seat};
@@ -17,6 +17,9 @@ use crate::{Collective, Device, ErrorKind, Result};
 
 /// How much longer a rank waits when someone else may yet say more exactly what went wrong.
 const SLACK: Duration = Duration::from_secs(2);
+
+/// How long a rank that has failed to join waits for the backend to give up too.
+const WIND_DOWN: Duration = Duration::from_secs(3);
 
 impl Collective {
     /// Blocks until all the session's ranks have called this too.
@@ -160,7 +163,7 @@ impl Joining<'_> {
         take(u16::from_le_bytes([len[0], len[1]]).into())
     }
 
-    /// The backend blocks until all ranks come, so it runs apart from the wait for news of a failure.
+    /// The backend may block until all ranks come, so it runs apart from the wait for news of a failure.
     fn join_backend(
         &self,
         device: &Device,
@@ -170,36 +173,52 @@ impl Joining<'_> {
         let (communicator, device, slot) =
             (self.communicator.clone(), device.clone(), joined.clone());
         listener::spawn(move || {
-            let Communicator {
-                first_rank,
-                size,
-                options,
-                ..
-            } = &*communicator;
-            *lock(&slot) = Some(device.engine.backend.join(
-                &id,
-                &**device.raw(),
-                *first_rank,
-                *size,
-                options,
-            ));
+            let outcome = communicator.connect_backend(&device, &id);
+            *lock(&slot) = Some(outcome);
             Communicator::wake_sleepers(communicator.lock());
         })?;
-        let explain = || "the other ranks to connect".to_owned();
-        let timeout = self.communicator.options.timeout;
-        let deadline = (SystemScheduler.now() + SLACK).saturating_add(timeout);
-        let blocked = Blocked::new(self.origin, &explain).until(Some(deadline));
-        SystemScheduler.block(&blocked, &mut |waker| {
-            let mut state = self.communicator.lock();
-            state.sleepers.push(waker.clone());
-            state.failure.is_some() || lock(&joined).is_some()
-        })?;
-        self.communicator.check()?;
-        lock(&joined).take().unwrap_or_else(|| {
-            Err(error!(
+        let (communicator, timeout) = (self.communicator, self.communicator.options.timeout);
+        let has_ended = || lock(&joined).is_some();
+        communicator.sleep(Some(timeout), |state| {
+            state.failure.is_some() || has_ended()
+        });
+        if !has_ended() {
+            let late = error!(
                 Timeout,
-                "all ranks have joined, but the backend has not connected them within {timeout:.1?}"
-            ))
-        })
+                "all ranks have joined, but the backend has not connected them within {timeout:.1?}; \
+                 on CUDA, NCCL_DEBUG=INFO shows how far it got"
+            );
+            communicator.fail(late, &[]);
+            // A process that ends while NCCL is still starting or stopping can crash.
+            communicator.sleep(Some(WIND_DOWN), |_| has_ended());
+        }
+        let outcome = lock(&joined).take();
+        communicator.check()?;
+        outcome.unwrap_or_else(|| Err(error!(Other, "the wait for the other ranks ended early")))
+    }
+}
+
+impl Communicator {
+    /// Gives up once the communicator has failed.
+    fn connect_backend(
+        &self,
+        device: &Device,
+        id: &CommunicatorId,
+    ) -> Result<Box<dyn backend::Collective>> {
+        let (backend, options) = (&device.engine.backend, &self.options);
+        let explain = |cause| options.explain(cause);
+        let raw = backend
+            .join(id, &**device.raw(), self.first_rank, self.size, options)
+            .map_err(explain)?;
+        loop {
+            match self.check().and_then(|()| raw.is_connected()) {
+                Ok(true) => return Ok(raw),
+                Ok(false) => std::thread::sleep(Duration::from_millis(1)),
+                Err(cause) => {
+                    raw.abort();
+                    return Err(explain(cause));
+                }
+            }
+        }
     }
 }

@@ -51,10 +51,10 @@ impl Communicator {
     }
 
     /// Sleeps until `done`, for at most `patience`.
-    fn sleep(&self, patience: Option<Duration>, done: impl Fn(&State) -> bool) {
+    pub(super) fn sleep(&self, patience: Option<Duration>, done: impl Fn(&State) -> bool) {
         let explain = || "the watchdog's next look".to_owned();
         let blocked = Blocked::new(Origin::caller(), &explain)
-            .until(patience.map(|patience| SystemScheduler.now() + patience));
+            .until(patience.map(|patience| SystemScheduler.now().saturating_add(patience)));
         let _ = SystemScheduler.block(&blocked, &mut |waker| {
             let mut state = self.lock();
             let done = done(&state);
