@@ -42,12 +42,17 @@ fn a_run_prints_a_table_by_rule_and_writes_junit() {
     ];
     let (status, output, errors) = conform(&args);
     assert_eq!((status, &*errors), (Some(0), ""), "{output}");
+    let cases = gpu_conformance::cases().into_iter();
+    let p4 = cases
+        .filter(|case| case.rule() == gpu_conformance::Rule::P4)
+        .count();
     assert_eq!(
         [row(&output, "P4"), row(&output, "M3")],
-        [["2", "-", "-", "-"], ["-", "-", "2", "-"]]
+        [[&*p4.to_string(), "-", "-", "-"], ["-", "-", "2", "-"]]
     );
     assert!(
-        output.starts_with("mock:0: ") && output.contains("3 passed, 0 failed, 2 unsupported"),
+        output.starts_with("mock:0: ")
+            && output.contains(&format!("{} passed, 0 failed, 2 unsupported", p4 + 1)),
         "{output}"
     );
     assert!(
@@ -65,7 +70,7 @@ fn a_run_prints_a_table_by_rule_and_writes_junit() {
     };
     assert_eq!(
         ["testsuite", "testcase", "skipped", "failure"].map(count),
-        [3, 5, 2, 0]
+        [3, p4 + 3, 2, 0]
     );
     assert_eq!(document.root_element().attribute("skipped"), Some("2"));
 }
