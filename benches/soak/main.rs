@@ -111,7 +111,7 @@ fn run(options: &Options) -> Result<()> {
                 .try_for_each(|thread| thread.join().unwrap_or_else(panicked))
         })?;
         if options.leak_host {
-            std::mem::forget(std::hint::black_box(vec![1u8; 1 << 20]));
+            std::mem::forget(std::hint::black_box(vec![1u8; 2 << 20]));
         }
         if options.leak_device {
             std::mem::forget(devices[0].stream("leak")?.empty::<u8>(1 << 20)?);

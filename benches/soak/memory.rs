@@ -27,9 +27,10 @@ unsafe impl GlobalAlloc for CountingHeap {
 }
 
 /// Each measure, and the KiB by which it may rise. Caches grow when the threads happen to meet in a
-/// new way, and allocators and drivers take memory in large steps.
+/// new way, wgpu's cache of bind groups by up to some 2 MiB of heap, and allocators and drivers take
+/// memory in large steps.
 const MEASURES: [(&str, usize); 5] = [
-    ("heap", 1024),
+    ("heap", 4 << 10),
     ("resident", 16 << 10),
     ("pinned pool", 1024),
     ("device pool", 64),
