@@ -5,12 +5,7 @@
 #[path = "../../examples/conditions/main.rs"]
 mod conditions;
 #[path = "../harness/mod.rs"]
-#[allow(
-    dead_code,
-    unused_imports,
-    unused_macros,
-    reason = "other targets use the rest"
-)]
+#[allow(dead_code, reason = "other targets use the rest")]
 mod harness;
 #[path = "../../benches/soak/main.rs"]
 mod soak;
@@ -18,7 +13,8 @@ mod soak;
 use std::collections::BTreeMap;
 use std::process::{Command, ExitCode};
 
-use gpulane::Result;
+use gpulane::mock::Mock;
+use gpulane::{Buffer, MirroredProduct, Result, Stream};
 use libtest_mimic::{Arguments, Trial};
 
 const ROLE: &str = "SOAK_TEST_ROLE";
@@ -83,6 +79,35 @@ fn conditions_are_right_with_one_transfer_for_each_version_and_device(backend: &
     Ok(())
 }
 
+fn a_store_that_prefetches_is_right_and_leaks_nothing_under_many_schedules() -> Result<()> {
+    struct Since(u32);
+    impl MirroredProduct for Since {
+        type OnDevice = Buffer<u32>;
+
+        fn to_device(&self, stream: &Stream) -> Result<Buffer<u32>> {
+            stream.upload(&[self.0])
+        }
+    }
+    Mock::builder().devices(2).check(|mock| {
+        let builder = mock.device(0)?.interval_store("runs").changes_at(0..6);
+        let store =
+            (builder.limit(2).prefetch_next(true)).build(|it| Ok(Since(*it.interval().start())))?;
+        let work = |thread: usize| -> Result<()> {
+            let stream = mock.device(thread % 2)?.stream("events")?;
+            for run in [0, 2, 1, 3].map(|run| (run + thread as u32) % 5) {
+                let since = stream.download(store.at(&run)?.get(&stream)?)?;
+                assert_eq!(since.wait()?, [run]);
+            }
+            Ok(())
+        };
+        mock.scope(|scope| {
+            let threads = [0, 1, 2].map(|thread| scope.spawn(move || work(thread)));
+            threads.into_iter().try_for_each(|thread| thread.join())
+        })
+    });
+    Ok(())
+}
+
 fn tests() -> Vec<Trial> {
     macro_rules! on {
         ($backend:expr, $name:ident) => {{
@@ -99,7 +124,9 @@ fn tests() -> Vec<Trial> {
             }
         }};
     }
-    let mut tests = vec![on!("mock", the_soak_fails_when_memory_leaks)];
+    let mut tests =
+        harness::tests![a_store_that_prefetches_is_right_and_leaks_nothing_under_many_schedules];
+    tests.push(on!("mock", the_soak_fails_when_memory_leaks));
     for backend in ["mock", "wgpu", "cuda"] {
         tests.push(on!(
             backend,

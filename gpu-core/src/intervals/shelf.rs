@@ -212,6 +212,10 @@ impl<K: IntervalKey, P: MirroredProduct> Shelf<K, P> {
             .min_by_key(|place| place.as_ref().map(|it| it.used))?
             .take()?;
         self.stats.live -= 1;
+        // Taking it back on its way out would leave its successor no room.
+        if Arc::strong_count(&place.slot) == 1 {
+            self.entries.remove(place.slot.interval.start());
+        }
         Some(place.slot)
     }
 
