@@ -25,19 +25,25 @@ use tokio::task::JoinHandle;
 const FUTURES: usize = 10_000;
 const STREAMS: usize = 4;
 
+/// Dooms the device. It is lost at the latest when the stream's work runs.
+type Doom = Box<dyn Fn(&Stream) -> Result<()>>;
+
 struct Rig {
     device: Device,
-    /// Dooms the device. It is lost at the latest when the stream's work runs.
-    doom: Box<dyn Fn(&Stream) -> Result<()>>,
+    doom: Doom,
 }
 
 fn rig(backend: &str) -> Result<Rig> {
-    let (device, doom): (_, Box<dyn Fn(&Stream) -> Result<()>>) = match backend {
+    let (device, doom): (_, Doom) = match backend {
         "cuda" => (gpulane::cuda::devices()?.remove(0), Box::new(trap)),
         "wgpu" => {
             let device = gpulane::wgpu::Wgpu::new()?.open()?.remove(0);
             let (raw, _) = gpulane::wgpu::raw(&device)?;
-            (device, Box::new(move |_| Ok(raw.destroy())))
+            let destroy = move |_: &Stream| {
+                raw.destroy();
+                Ok(())
+            };
+            (device, Box::new(destroy))
         }
         _ => {
             let mock = Mock::builder().trace_limit(0).build();

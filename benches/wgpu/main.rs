@@ -80,7 +80,10 @@ fn launches(raw: &Raw, stream: &Stream) -> Result<()> {
         || (0..100).try_for_each(|_| launch(1, |_| 1.0)),
     )?;
     let ours = stream.download(&y)?.wait()?;
-    assert_eq!(raw.download(&bound.output), bytemuck::cast_slice(&ours));
+    assert_eq!(
+        raw.download(&bound.output),
+        bytemuck::cast_slice::<_, u32>(&ours)
+    );
     Ok(())
 }
 
