@@ -48,6 +48,8 @@ pub fn pinned(rig: &Rig) -> Outcome {
         stream.empty::<u8>(LARGE)?,
     );
     host.borrow_mut().write()?.copy_from_slice(&data);
+    let registered = rig.device.register(data.clone())?;
+    let mut other_buffer = stream.empty::<u8>(LARGE)?;
     // SAFETY: it is written before it is read. Flags of zero ask for plain pinned memory.
     let mut peer_host = unsafe { rig.context.alloc_pinned_with_flags::<u8>(LARGE, 0) }?;
     peer_host.as_mut_slice()?.copy_from_slice(&data);
@@ -73,6 +75,9 @@ pub fn pinned(rig: &Rig) -> Outcome {
             }),
             ("gpulane", &mut || {
                 each(1, || ours(stream.copy(&*host.borrow(), &mut buffer)))
+            }),
+            ("gpulane, from a registered `Vec`", &mut || {
+                each(1, || ours(stream.copy(&registered, &mut other_buffer)))
             }),
         ],
     )?;
@@ -175,5 +180,59 @@ fn slices_of(rig: &Rig, size: &str, len: usize, batches: usize, calls: usize) ->
         ],
     )?;
     assert!(out == data && raw_out == data);
+    Ok(())
+}
+
+/// A block of 1,024 × 1,024 floats out of a matrix that is four times as wide.
+pub fn strided(rig: &Rig) -> Outcome {
+    const SIDE: usize = 1024;
+    let (stream, peer) = (rig.device.stream("strided")?, rig.context.new_stream()?);
+    let data: Vec<u32> = (0..4 * SIDE * SIDE).map(|at| at as u32).collect();
+    let (matrix, mut block) = (stream.upload(&data)?, stream.empty::<u32>(SIDE * SIDE)?);
+    let (peer_matrix, peer_block) = (
+        peer.clone_htod(&data)?,
+        peer.alloc_zeros::<u32>(SIDE * SIDE)?,
+    );
+    let on_device = sys::CUmemorytype::CU_MEMORYTYPE_DEVICE;
+    let rows = sys::CUDA_MEMCPY2D {
+        srcXInBytes: 0,
+        srcY: 0,
+        srcMemoryType: on_device,
+        srcHost: std::ptr::null(),
+        srcDevice: address(&peer_matrix, &peer),
+        srcArray: std::ptr::null_mut(),
+        srcPitch: 16 * SIDE,
+        dstXInBytes: 0,
+        dstY: 0,
+        dstMemoryType: on_device,
+        dstHost: std::ptr::null_mut(),
+        dstDevice: address(&peer_block, &peer),
+        dstArray: std::ptr::null_mut(),
+        dstPitch: 4 * SIDE,
+        WidthInBytes: 4 * SIDE,
+        Height: SIDE,
+    };
+    let shape = gpulane::Strided::new(SIDE, SIDE).source_pitch(4 * SIDE);
+    compare(
+        "1,024 rows of 4 KiB on the device, with a wait after each copy",
+        31,
+        None,
+        &mut [
+            ("raw", &mut || {
+                each(10, || {
+                    // SAFETY: the rows lie in both buffers, which outlive the wait.
+                    unsafe { sys::cuMemcpy2DAsync_v2(&rows, peer.cu_stream()) }.result()?;
+                    Ok(peer.synchronize()?)
+                })
+            }),
+            ("gpulane", &mut || {
+                each(10, || {
+                    stream.copy_2d(&matrix, &mut block, shape)?;
+                    Ok(stream.sync()?)
+                })
+            }),
+        ],
+    )?;
+    assert!(stream.download(&block)?.wait()? == peer.clone_dtoh(&peer_block)?);
     Ok(())
 }

@@ -17,7 +17,7 @@ use crate::context::{Context, foreign};
 use crate::driver::{Status, call};
 use crate::graph::{self, Graph};
 use crate::memory::Allocation;
-use crate::stream::Stream;
+use crate::stream::{DIRECT_WRITE_BYTES, Stream};
 use crate::topology::{self, Wiring};
 use crate::{kernel, nccl, wgsl};
 
@@ -246,7 +246,6 @@ fn describe(context: &Context) -> Result<DeviceInfo> {
     )?;
     limits.group_threads = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
     limits.shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
-    // Only the smallest copies are quicker from pageable memory than through pinned memory.
-    limits.direct_write_bytes = 1 << 10;
+    limits.direct_write_bytes = DIRECT_WRITE_BYTES as u64;
     Ok(info)
 }

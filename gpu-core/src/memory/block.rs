@@ -39,6 +39,8 @@ pub(crate) struct Block {
     pub streak: Streak,
     /// How many more of its accesses get a mark right after them.
     pub eager_marks: u8,
+    /// Whether a stream has had to wait for another because of it.
+    pub has_crossed: bool,
 }
 
 impl Block {
@@ -58,6 +60,7 @@ impl Block {
             history: History::default(),
             streak: Streak::default(),
             eager_marks: 0,
+            has_crossed: false,
         }
     }
 
@@ -66,6 +69,7 @@ impl Block {
     pub(super) fn serve(&mut self, owner: &Owner, staging: bool) {
         (self.holders, self.bytes, self.element_size) = (1, owner.bytes, owner.element_size);
         (self.name, self.location, self.staging) = (None, owner.location, staging);
+        self.has_crossed = false;
         self.history.reset(owner.bytes);
     }
 
