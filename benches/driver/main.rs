@@ -18,7 +18,7 @@ use rig::Rig;
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 type Section = fn(&Rig) -> Outcome;
 
-const SECTIONS: [(&str, Section); 8] = [
+const SECTIONS: [(&str, Section); 9] = [
     ("launch", calls::launch),
     ("allocate", calls::allocate),
     ("graphs", graphs::run),
@@ -27,6 +27,7 @@ const SECTIONS: [(&str, Section); 8] = [
     ("pipeline", pipeline::run),
     ("host", host::run),
     ("soak", soak::run),
+    ("strided", transfers::strided),
 ];
 
 #[global_allocator]

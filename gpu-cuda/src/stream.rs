@@ -4,9 +4,10 @@ use std::any::Any;
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use cudarc::driver::sys::{CUpointer_attribute, CUresult, CUstream, CUstream_flags};
+use cudarc::driver::sys::{CUresult, CUstream, CUstream_flags};
 use gpu_core::backend::{self, Arg, Op, Origin, Priority, Region, Rows, StreamDescriptor};
 use gpu_core::{Error, ErrorKind, Result};
+use smallvec::SmallVec;
 
 use crate::context::{Context, Handle, call_on_handle, foreign};
 use crate::driver::{Status, call};
@@ -14,6 +15,10 @@ use crate::event::Event;
 use crate::graph::Graph;
 use crate::memory::{Allocation, Place, describe_rows};
 use crate::{kernel, nvtx};
+
+/// Up to this size, a copy from pageable memory is as quick to queue as one from pinned memory, and
+/// ends sooner.
+pub(crate) const DIRECT_WRITE_BYTES: usize = 4 << 10;
 
 #[derive(Debug)]
 pub(crate) struct Stream {
@@ -128,34 +133,19 @@ impl Stream {
 
     /// # Safety
     ///
-    /// As for `submit`, with the stream's context current.
+    /// As for `submit`.
     #[inline(never)]
     unsafe fn write(&self, data: &[u8], to: &Region<'_>) -> Result<()> {
-        let driver = self.context.driver;
-        let (mut attribute, mut memory_type) =
-            (CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 0u32);
-        let mut output = (&raw mut memory_type).cast();
-        // SAFETY: the call takes any address, and writes one `unsigned int`: zero for pageable memory.
+        // The driver has finished with pageable memory when it returns. A slice of pinned memory looks
+        // the same to Rust but would be read later, and a copy costs less than asking which it is.
+        let mut pageable = SmallVec::<[u8; DIRECT_WRITE_BYTES]>::new();
+        pageable.extend_from_slice(data);
+        let (to, from) = (Allocation::address(to)?, pageable.as_ptr().cast());
+        // SAFETY: the bytes are pageable and as many as the region has, which the caller vouches for.
         unsafe {
-            call!(
-                driver,
-                cuPointerGetAttributes(1, &mut attribute, &mut output, data.as_ptr().addr() as u64)
-            )
-        }?;
-        // The driver has finished with pageable memory when it returns. A slice of pinned memory
-        // looks the same to Rust, but would be read later.
-        let pageable = (memory_type != 0).then(|| data.to_vec());
-        let data = pageable.as_deref().unwrap_or(data);
-        // SAFETY: `data` is pageable and as long as the region, which the caller vouches for.
-        unsafe {
-            call!(
-                driver,
-                cuMemcpyHtoDAsync_v2(
-                    Allocation::address(to)?,
-                    data.as_ptr().cast(),
-                    data.len(),
-                    self.raw.0
-                )
+            call_on_handle!(
+                self.context,
+                cuMemcpyHtoDAsync_v2(to, from, data.len(), self.raw.0)
             )
         }
     }
@@ -205,10 +195,7 @@ impl backend::Stream for Stream {
                 Op::Graph(graph) => Graph::launch(&***graph, self),
                 Op::Copy { from, to } => self.copy(from, to),
                 Op::CopyRows { from, to, rows } => self.copy_rows(from, to, rows),
-                Op::Write { data, to } => self
-                    .context
-                    .enter()
-                    .and_then(|_entered| self.write(data, to)),
+                Op::Write { data, to } => self.write(data, to),
                 Op::Fill { pattern, to } => self
                     .context
                     .enter()

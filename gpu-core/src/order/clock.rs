@@ -43,7 +43,17 @@ impl Clock {
         if self.covers(point) {
             return;
         }
-        let (ours, theirs) = (self.entries(), before.entries());
+        let theirs = before.entries();
+        if let Some(ours) = self.0.as_mut().and_then(Arc::get_mut)
+            && ours.len() >= theirs.len().max(point.lane.0 + 1)
+        {
+            for (ours, &theirs) in ours.iter_mut().zip(theirs) {
+                *ours = theirs.max(*ours);
+            }
+            ours[point.lane.0] = point.seq;
+            return;
+        }
+        let ours = self.entries();
         let at = |entries: &[u64], lane| entries.get(lane).copied().unwrap_or(0);
         let joined = (0..ours.len().max(theirs.len()).max(point.lane.0 + 1)).map(|lane| {
             if lane == point.lane.0 {

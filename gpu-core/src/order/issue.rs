@@ -12,9 +12,6 @@ use crate::graph::script::Work;
 use crate::lock::lock;
 use crate::{Result, profile};
 
-/// How many marks a lane gathers before it looks for complete ones by itself.
-const UNPOLLED_MARKS: usize = 32;
-
 impl Engine {
     /// Locks the state at a moment when no other thread is calling the lane's stream.
     #[inline]
@@ -54,7 +51,7 @@ impl Engine {
     }
 
     /// Checks `request` and gives its lane the waits that it lacks. The caller commits it before it
-    /// releases the lock. A lane that is capturing is left to the caller.
+    /// releases the lock, and issues any waits that are left. A lane that is capturing is left to it.
     #[inline]
     fn admit(self: &Arc<Self>, request: &Request<'_>) -> Result<Locked<'_>> {
         loop {
@@ -70,7 +67,7 @@ impl Engine {
             if request.long {
                 state.mark_work(request.lane);
             }
-            if state.runnable.is_empty() {
+            if state.runnable.is_empty() || state.lacks_only_free_waits(request.lane) {
                 return Ok(state);
             }
             // Issuing these first leaves the lane free, so the request need not be copied and held.
@@ -92,15 +89,12 @@ impl Engine {
         ops: &[Op<'_>],
     ) -> Result<Point> {
         self.scheduler.checkpoint();
-        // Neither short path defers anything, so both do without the engine's own guard.
+        // The short path defers nothing, so it does without the engine's own guard.
         let plain = lock(&self.state).commit_if_plain(request);
-        let (point, held) = plain.map_or_else(
-            || self.commit_or_hold(request, ops),
-            |point| Ok((point, false)),
-        )?;
-        if held {
-            return Ok(point);
-        }
+        let Some(point) = plain else {
+            // SAFETY: the caller's promise is the same.
+            return unsafe { self.submit_or_hold(raw, request, ops) };
+        };
         // SAFETY: the caller vouches for the operations. The lane has issued the waits that order
         // them, their uses are on record so that the pool keeps the memory, and `busy` keeps other
         // threads off the stream.
@@ -119,40 +113,57 @@ impl Engine {
         self.hand_on(point, outcome)
     }
 
-    /// Commits any request. Either keeps `ops` and says so, or leaves the lane busy for the caller.
+    /// Issues any request, or keeps it for later.
+    ///
+    /// # Safety
+    ///
+    /// As for [`submit`](Self::submit).
     #[inline(never)]
-    fn commit_or_hold(
+    unsafe fn submit_or_hold(
         self: &Arc<Self>,
+        raw: &dyn backend::Stream,
         request: &Request<'_>,
         ops: &[Op<'_>],
-    ) -> Result<(Point, bool)> {
+    ) -> Result<Point> {
         let lane = request.lane;
         let mut state = self.admit(request)?;
         if state[lane].role != Role::Direct {
             let work = || Work::Ops(ops.iter().map(Into::into).collect());
-            return Ok((self.capture_call(&mut state, request, work)?, true));
+            return self.capture_call(&mut state, request, work);
+        }
+        if !state[lane].is_held() || !state.runnable.is_empty() {
+            // SAFETY: the caller's promise is the same, and `admit` leaves only free waits runnable.
+            return unsafe { self.submit_in_turn(state, raw, request, ops) };
         }
         let (point, mark) = state.commit(request);
-        let held = state[lane].is_held();
-        if held {
-            ops.iter()
-                .for_each(|op| state.hold(lane, Command::Submit(op.into(), request.origin)));
+        for op in ops {
+            state.hold(lane, Command::Submit(op.into(), request.origin));
         }
-        state[lane].busy = !held;
         if mark {
             state.mark_work(lane);
         }
-        Ok((point, held))
+        Ok(point)
     }
 
     /// Ends a turn that has failed, or behind which commands or threads are waiting.
     #[inline(never)]
     fn hand_on(self: &Arc<Self>, point: Point, outcome: Result<()>) -> Result<Point> {
         let mut state = self.lock();
-        let outcome = outcome.map_err(|error| {
-            state.backend_failed(point, &error);
-            state.check_point(point).err().unwrap_or(error)
-        });
+        if let Err(error) = &outcome {
+            state.backend_failed(point, error);
+        }
+        self.leave_turn(state, point, outcome)
+    }
+
+    /// Ends the turn that issued `point`, whose `outcome` the state has taken in.
+    #[inline]
+    pub(super) fn leave_turn<'a>(
+        self: &'a Arc<Self>,
+        mut state: Locked<'a>,
+        point: Point,
+        outcome: Result<()>,
+    ) -> Result<Point> {
+        let outcome = outcome.map_err(|error| state.check_point(point).err().unwrap_or(error));
         if state[point.lane].is_held() {
             state.runnable.push_back(point.lane);
         }
@@ -264,35 +275,17 @@ impl Engine {
         timed: bool,
     ) -> Locked<'a> {
         let id = mark.point.lane;
-        let lane = &state[id];
-        let (broken, crowded) = (
-            lane.broken,
-            lane.marks.len() > 2 * lane.marks_polled + UNPOLLED_MARKS,
-        );
+        let (broken, crowded) = (state[id].broken, state[id].is_crowded());
         drop(state);
         if crowded {
-            self.poll_quietly(id);
+            self.thin_marks(id);
         }
         let outcome = (!broken)
             .then(|| if timed { raw.timestamp() } else { raw.record() })
             .transpose();
 
         let mut state = self.lock();
-        if crowded {
-            state[id].marks_polled = state[id].marks.len();
-        }
-        let event = outcome.unwrap_or_else(|error| {
-            let unproven = Point {
-                lane: id,
-                seq: state[id].completed + 1,
-            };
-            state.break_lane(unproven, &error);
-            None
-        });
-        mark.raw.get_or_init(|| event);
-        let dependents = std::mem::take(&mut state[id].dependents);
-        state.runnable.extend(dependents);
-        state.wake_waiters(id, mark.point.seq..=mark.point.seq);
+        state.publish(mark, outcome, crowded);
         state
     }
 }
@@ -319,6 +312,34 @@ impl Passage {
 }
 
 impl State {
+    /// Takes in the backend's event for `mark`, and frees those who wait for one. `polled` says that
+    /// the lane has just been.
+    #[inline]
+    pub(super) fn publish(
+        &mut self,
+        mark: &Mark,
+        event: Result<Option<Box<dyn backend::Event>>>,
+        polled: bool,
+    ) {
+        let id = mark.point.lane;
+        if polled {
+            self[id].marks_polled = self[id].marks.len();
+        }
+        let event = event.unwrap_or_else(|error| {
+            let seq = self[id].completed + 1;
+            self.break_lane(Point { lane: id, seq }, &error);
+            None
+        });
+        mark.raw.get_or_init(|| event);
+        if !self[id].dependents.is_empty() {
+            let dependents = std::mem::take(&mut self[id].dependents);
+            self.runnable.extend(dependents);
+        }
+        if !self[id].waiters.is_empty() {
+            self.wake_waiters(id, mark.point.seq..=mark.point.seq);
+        }
+    }
+
     fn next_free_command(&mut self, lane: LaneId) -> Option<(Point, Command)> {
         if self[lane].gate.is_some() {
             return None;

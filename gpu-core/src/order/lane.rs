@@ -14,6 +14,10 @@ use crate::backend::{self, Origin, OwnedOp};
 /// their end. Past that the oldest counts as observed, which bounds the width of every clock.
 const UNOBSERVED_LANES: usize = 64;
 
+/// How many marks a lane gathers before it looks for complete ones. A driver records a few events
+/// that it has used lately faster than many cold ones.
+const UNPOLLED_MARKS: usize = 12;
+
 /// A backend event that is, or will be, recorded at a point.
 pub(crate) struct Mark {
     pub point: Point,
@@ -95,6 +99,12 @@ impl Lane {
         self.gate.is_some() || !self.held.is_empty()
     }
 
+    /// Whether it has gathered so many marks that it should look for complete ones by itself.
+    #[inline]
+    pub(super) fn is_crowded(&self) -> bool {
+        self.marks.len() > 2 * self.marks_polled + UNPOLLED_MARKS
+    }
+
     fn is_finished(&self) -> bool {
         self.raw.is_none() && self.completed == self.queued && !self.broken
     }
@@ -132,13 +142,20 @@ impl State {
         lane.held.push_back((lane.queued, command));
     }
 
-    fn add_mark(&mut self, lane: LaneId, timed: bool) -> Arc<Mark> {
+    /// A mark at the lane's end, which the caller has recorded before the lane goes on.
+    #[inline]
+    pub(super) fn new_mark(&mut self, lane: LaneId) -> Arc<Mark> {
         let mark = Arc::new(Mark {
             point: self.end_of(lane),
             actual: self[lane].actual.clone(),
             raw: OnceLock::new(),
         });
         self[lane].marks.push_back(mark.clone());
+        mark
+    }
+
+    fn add_mark(&mut self, lane: LaneId, timed: bool) -> Arc<Mark> {
+        let mark = self.new_mark(lane);
         self.hold(
             lane,
             Command::Record {
@@ -155,9 +172,13 @@ impl State {
             return None;
         }
         let marks = &self[point.lane].marks;
-        let first = marks
-            .get(marks.partition_point(|mark| mark.point.seq < point.seq))
-            .cloned();
+        // A pipeline waits for one of the last few, and a search would visit many cold ones.
+        let is_earlier = |mark: &Arc<Mark>| mark.point.seq < point.seq;
+        let at = match marks.iter().rev().take(4).position(is_earlier) {
+            Some(later) => marks.len() - later,
+            None => marks.partition_point(is_earlier),
+        };
+        let first = marks.get(at).cloned();
         Some(first.unwrap_or_else(|| self.add_mark(point.lane, false)))
     }
 

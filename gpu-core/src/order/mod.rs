@@ -26,6 +26,7 @@ mod recording;
 mod state;
 mod streak;
 mod tracker;
+mod turn;
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};

@@ -200,6 +200,24 @@ impl Engine {
         }
     }
 
+    /// Lets go of most of a crowded lane's complete marks. A device that keeps up has passed all but
+    /// the last few, and one query then settles those of the lanes that it waited for as well.
+    pub(super) fn thin_marks(self: &Arc<Self>, lane: LaneId) {
+        const IN_FLIGHT: usize = 4;
+        let mut count = self.lock()[lane].marks.len().saturating_sub(IN_FLIGHT);
+        while count > 0 {
+            let mark = self.lock()[lane].marks.get(count - 1).cloned();
+            if let Some(mark) = mark {
+                match mark.event().map_or(Ok(false), |event| event.is_done()) {
+                    Ok(true) => return self.lock().complete(&mark),
+                    Ok(false) => {}
+                    Err(_) => return self.poll_quietly(lane),
+                }
+            }
+            count /= 2;
+        }
+    }
+
     /// Polls for the library's own ends. An error comes again when the program asks.
     pub fn poll_quietly(self: &Arc<Self>, lane: LaneId) {
         let _ = self.poll(lane);

@@ -365,7 +365,12 @@ impl Engine {
     pub(super) fn infer(self: &Arc<Self>, state: &mut State, request: &Request<'_>, needs: Needs) {
         for Need { point, conflict } in needs {
             if let Some((block, _)) = conflict {
-                state.expect_waits(block, point);
+                // A buffer that crosses between streams again is part of a pipeline.
+                if std::mem::replace(&mut state.memory[block].has_crossed, true) {
+                    state.memory[block].eager_marks = EAGER_MARKS;
+                } else {
+                    state.expect_waits(block, point);
+                }
             }
             let origin = Origin {
                 inferred_after: conflict.map(|(_, location)| location),
