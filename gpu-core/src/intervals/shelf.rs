@@ -266,3 +266,40 @@ impl<K: IntervalKey, P: MirroredProduct> Shelf<K, P> {
             .collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Result, Stream};
+
+    struct Nothing;
+
+    impl MirroredProduct for Nothing {
+        type OnDevice = ();
+
+        fn to_device(&self, _: &Stream) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    fn take(shelf: &mut Shelf<u32, Nothing>, start: u32) -> Arc<Slot<u32, Nothing>> {
+        let taken = shelf.take(&(start..start + 1).into(), Need::Now, Location::caller());
+        taken.unwrap().unwrap().0
+    }
+
+    #[test]
+    fn a_version_on_its_way_out_is_not_taken_back() {
+        let mut shelf = Shelf::new(2);
+        for start in [0, 1] {
+            let slot = take(&mut shelf, start);
+            slot.product.get_or_init(|| Mirrored::new(Nothing));
+            shelf.release(&start);
+        }
+        // Its thread has yet to free version 0, and counts on that to make room.
+        let successor = take(&mut shelf, 2);
+        let again = take(&mut shelf, 0);
+        let leaving = lock(&successor.displaced).take().unwrap();
+        assert_eq!(Arc::strong_count(&leaving), 1);
+        assert!(again.product.get().is_none());
+    }
+}
