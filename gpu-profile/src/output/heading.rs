@@ -47,7 +47,7 @@ pub fn device(device: &DeviceSummary) -> String {
         Timing::Activity => Some("times from the driver's activity records".into()),
         Timing::Events => Some("times from events".into()),
         Timing::Timestamps => Some("times from timestamp queries".into()),
-        Timing::Simulated => Some("times are simulated".into()),
+        Timing::Simulated => Some("device times are simulated".into()),
         Timing::None => Some("no device times".into()),
         Timing::Unknown => None,
     });

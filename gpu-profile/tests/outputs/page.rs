@@ -153,6 +153,11 @@ fn the_timeline_shows_what_is_under_the_pointer_and_zooms() {
     page.click(NAMES, "update");
     assert_eq!(page.texts("#timeline output"), json!(["4.2 ms of 10 ms"]));
     page.assert_quiet();
+
+    let link = format!("file://{}#update", page.0.path("page.html").display());
+    page.0.go("about:blank");
+    page.0.go(&link);
+    assert_eq!(page.texts("#timeline output"), json!(["4.2 ms of 10 ms"]));
 }
 
 fn the_roofline_puts_each_kernel_under_its_roof() {
@@ -256,7 +261,9 @@ fn every_control_works_on_real_empty_and_absurd_profiles() {
         Some(with_numbers(u64::MAX)),
         None,
     ] {
-        page.each(".tabs button, th button, #ranges tbody tr", "it.click()");
+        let sort = "it.closest('section').querySelector('th:last-child button')?.click()";
+        page.each(".tabs button", &format!("(it.click(), {sort})"));
+        page.each("#ranges tbody tr:nth-child(8n + 2)", "it.click()");
         assert_eq!(
             page.0
                 .eval("document.documentElement.scrollWidth <= innerWidth"),

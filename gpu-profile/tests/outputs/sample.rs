@@ -3,8 +3,10 @@
 use gpu_profile::{Job, Profile};
 use serde_json::{Value, json};
 
-/// Saved by the first release, from a real run. It must never be rewritten.
-pub const VERSION_1: &str = include_str!("version-1.json");
+/// Saved by the first release, from the GPT example on the simulator. It must never be rewritten.
+pub const VERSION_1: &str = include_str!("version-1-simulator.json");
+/// The same, from a GPU with hardware counters.
+pub const VERSION_1_GPU: &str = include_str!("version-1-gpu.json");
 
 /// Text that a terminal, a browser or a JSON reader would act on.
 pub const HOSTILE: &str =

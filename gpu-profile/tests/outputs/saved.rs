@@ -5,7 +5,7 @@ use gpu_profile::Profile;
 use serde_json::{Value, json};
 
 use crate::names::outputs;
-use crate::sample::{VERSION_1, open, step};
+use crate::sample::{VERSION_1, VERSION_1_GPU, open, step};
 
 pub fn tests() -> Vec<libtest_mimic::Trial> {
     crate::tests![
@@ -39,12 +39,18 @@ fn saved_again(profile: &Profile) -> Value {
 }
 
 fn a_file_of_the_first_release_opens_whole() {
-    let profile = Profile::from_json(VERSION_1).unwrap();
-    assert_kept(
-        &serde_json::from_str(VERSION_1).unwrap(),
-        &saved_again(&profile),
-        "",
-    );
+    for json in [VERSION_1, VERSION_1_GPU] {
+        let profile = Profile::from_json(json).unwrap();
+        assert_kept(
+            &serde_json::from_str(json).unwrap(),
+            &saved_again(&profile),
+            "",
+        );
+    }
+    // Saxpy over 2^26 elements, in one launch.
+    let profile = Profile::from_json(VERSION_1_GPU).unwrap();
+    let saxpy = &profile.range(&["step", "saxpy"]).unwrap().total;
+    assert_eq!(saxpy.measured.as_ref().unwrap().flops, 2 << 26);
 }
 
 fn saving_loses_nothing() {

@@ -40,6 +40,12 @@ function showRank(rank) {
   tableSection(byId('kernels'), 'Kernels', ofKernels, { color: (index) => colors.kernel(rank.kernels[index]) });
   redraws = [timelineSection(byId('timeline'), rank, colors, choice), rooflineSection(byId('roofline'), rank, colors, choice)];
   redraw();
+  // A link such as run.html#step opens at the range of that name that took the most device time.
+  const linked = new URLSearchParams(`name=${location.hash.slice(1)}`).get('name');
+  const device = ofRanges[0].columns.indexOf('Device');
+  const [row] = ofRanges[0].rows.filter(({ name }) => linked && name === linked)
+    .sort((a, b) => (device < 0 ? 0 : b.cells[device][1] - a.cells[device][1]));
+  if (row) choice.toggle(row.index);
 }
 
 function redraw() {

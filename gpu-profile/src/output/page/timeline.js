@@ -307,8 +307,13 @@ function timelineSection(section, rank, colors, choice) {
       crowded, leftOut ? html('span', {}, `${leftOut} more tracks are in the trace for Perfetto.`) : null));
 
   choice.listeners.push(() => {
+    // A range inside a graph's replay has no calls, so it shows within the range around it.
+    const called = slices.filter(({ kind }) => kind === 'range' || kind === 'span');
+    const hasCalls = new Set(called.map(({ range }) => range));
+    let range = choice.range;
+    while (range && !hasCalls.has(range)) range = rank.ranges[range][1];
+    const calls = called.filter((slice) => slice.range === range);
     // The first call often compiles or warms up, so a later one is more typical.
-    const calls = slices.filter((slice) => slice.range === choice.range && ['range', 'span'].includes(slice.kind));
     if (calls.length) showCall(calls[calls.length >> 1]);
     else draw();
   });
