@@ -61,6 +61,7 @@ fn saxpy() -> Result<Kernel> {
 fn main() -> ExitCode {
     let outcome = match std::env::var(ROLE).as_deref() {
         Ok("reference") => gpu::run_once(),
+        Ok("rank") => settings::rank(),
         Ok(role) => settings::program(role),
         Err(_) => {
             let mut arguments = Arguments::from_args();

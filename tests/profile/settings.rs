@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Output;
 
 use gpulane::profile::Profile;
-use gpulane::{Grid, Result, range};
+use gpulane::{Grid, Reduce, Result, range};
 use libtest_mimic::Trial;
 
 use crate::harness::{needing_gpu, test, tests};
@@ -14,7 +14,6 @@ pub fn tests() -> Vec<Trial> {
     let mut tests = tests![
         the_report_comes_at_exit_and_only_when_asked_for,
         a_mistyped_option_stops_the_program_with_the_right_one,
-        each_rank_writes_a_file_of_its_own,
         a_file_that_cannot_be_written_is_reported,
     ];
     let name = |device| format!("{}::all_work_is_timed_by_exit_on_{device}", module_path!());
@@ -27,6 +26,16 @@ pub fn tests() -> Vec<Trial> {
         on("mock", "counters"),
         needing_gpu(on("cuda", "counters.limit=1")),
     ]);
+    let ranks = |device| {
+        let name = format!(
+            "{}::each_rank_writes_a_file_with_its_collectives_on_{device}",
+            module_path!()
+        );
+        test(name, move || {
+            each_rank_writes_a_file_with_its_collectives(device)
+        })
+    };
+    tests.extend([ranks("mock"), needing_gpu(ranks("cuda"))]);
     #[cfg(feature = "wgpu")]
     tests.push(crate::harness::needing(
         on("wgpu", "counters"),
@@ -90,22 +99,52 @@ fn a_mistyped_option_stops_the_program_with_the_right_one() -> Result<()> {
     Ok(())
 }
 
-fn each_rank_writes_a_file_of_its_own() -> Result<()> {
+pub fn rank() -> Result<()> {
+    let world = gpulane::world()?;
+    let stream = world.device().stream("main")?;
+    let mut x = stream.upload(&[1.0f32; 64])?;
+    for _ in 0..3 {
+        range!("reduce");
+        world.all_reduce(&stream, &mut x, Reduce::Sum)?;
+    }
+    assert_eq!(stream.download(&x)?.wait()?, [8.0; 64]);
+    Ok(())
+}
+
+/// With counters on, since a kernel of NCCL that was replayed would never end.
+fn each_rank_writes_a_file_with_its_collectives(device: &str) -> Result<()> {
     let folder = tempfile::tempdir().unwrap();
-    for rank in ["0", "1"] {
+    let rank = |rank| {
         let settings = [
-            ("GPULANE_PROFILE", "json=run.json"),
+            ("GPULANE_PROFILE", "counters,json=run.json"),
+            ("GPULANE_DEVICE", device),
             ("GPULANE_RANK", rank),
             ("GPULANE_SIZE", "2"),
+            ("GPULANE_TIMEOUT", "60"),
+            // NCCL refuses two ranks on one GPU unless it takes them for two hosts.
+            ("NCCL_HOSTID", rank),
+            ("NCCL_SOCKET_IFNAME", "lo"),
+            ("NCCL_IB_DISABLE", "1"),
+            ("NCCL_RAS_ENABLE", "0"),
         ];
-        let (output, errors) = run("return", folder.path(), &settings);
+        let (output, errors) = run("rank", folder.path(), &settings);
         assert!(output.status.success(), "{errors}");
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| rank("0"));
+        rank("1");
+    });
+    for rank in 0..2 {
+        let profile = Profile::open(folder.path().join(format!("run.rank{rank}.json")))?;
+        let reduce = total(&profile, &["reduce"]);
+        assert_eq!((profile.rank(), reduce.collective_bytes), (Some(rank), 768));
+        assert_eq!(
+            (profile.kernels(), profile.dropped_records()),
+            (&[][..], 0),
+            "{profile}"
+        );
+        assert!(!reduce.device_time.is_zero(), "{profile}");
     }
-    let files = folder.path().read_dir().unwrap();
-    let ranks = files.map(|file| Ok(Profile::open(file.unwrap().path())?.rank()));
-    let mut ranks = ranks.collect::<Result<Vec<_>>>()?;
-    ranks.sort();
-    assert_eq!(ranks, [Some(0), Some(1)]);
     Ok(())
 }
 
