@@ -100,7 +100,7 @@ impl Collector {
         let unseen = ledger.tree.unseen().map(|name| {
             format!("`counters.range` names {name:?}, but no range of that name was opened")
         });
-        Profile::new(Run {
+        let run = Run {
             process: self.process.clone(),
             devices: ledger.devices.clone(),
             ranges,
@@ -108,7 +108,9 @@ impl Collector {
             timeline: ledger.timeline.timeline(scale),
             dropped,
             notes: ledger.notes.iter().cloned().chain(unseen).collect(),
-        })
+        };
+        debug_assert_eq!(run.check(), Ok(()));
+        Profile::new(run)
     }
 }
 
@@ -236,8 +238,9 @@ impl Observer for Collector {
             // Measuring takes real time, and none of a simulator's.
             Record::Overhead(_) if matches!(self.clock, Clock::Backend { .. }) => {}
             Record::Overhead(time) => {
-                self.ledger().overhead += time;
-                with_ranges(self, |ranges| ranges.discount(time));
+                let lost = with_ranges(self, |ranges| ranges.discount(time));
+                let overhead = &mut self.ledger().overhead;
+                *overhead = lost.unwrap_or_default().max(*overhead);
             }
             Record::Dropped(records) => self.ledger().dropped.device_records += records,
             Record::Note(text) => self.ledger().note(text),

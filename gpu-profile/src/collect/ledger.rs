@@ -25,7 +25,7 @@ pub(super) struct Ledger {
     rows: Vec<HashMap<Arc<str>, usize>>,
     pub dropped: Dropped,
     pub notes: Vec<String>,
-    /// The time that went on measuring, on all threads.
+    /// The most time that one thread has lost to measuring. Threads lose much of it together.
     pub overhead: Duration,
 }
 

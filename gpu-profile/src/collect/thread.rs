@@ -265,12 +265,14 @@ impl Ranges {
         self.open.pop();
     }
 
-    /// Takes time that went on measuring out of the open ranges.
-    pub fn discount(&self, time: Duration) {
+    /// Takes time that went on measuring out of the open ranges, and gives all that the thread has
+    /// lost so far.
+    pub fn discount(&self, time: Duration) -> Duration {
         for call in &self.open {
             let tally = &self.known[call.range].tally;
             raise(&tally.overhead, time.as_nanos() as u64);
         }
+        Duration::from_nanos(self.known[0].tally.overhead.load(Relaxed))
     }
 }
 
