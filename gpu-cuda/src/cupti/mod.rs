@@ -136,7 +136,10 @@ impl Tracing {
 
 impl backend::Tracer for Tracer {
     fn follow(&self, stream: &dyn backend::Stream, ticket: &Ticket) -> Box<dyn Any> {
-        let context = Stream::of(stream).ok().map(|stream| stream.context);
+        let stream = Stream::of(stream)
+            .ok()
+            .filter(|_| self.times(ticket.kind()));
+        let context = stream.map(|stream| stream.context);
         let mut cards = self.tracing.cards.iter();
         if let Some(context) = context
             && let Some(card) = cards.find(|card| card.context.device == context.device)
