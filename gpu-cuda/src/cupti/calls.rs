@@ -19,6 +19,9 @@ use crate::context::lock;
 /// CUPTI would replay a kernel of any thread, and one of NCCL must never be replayed.
 static GATES: [RwLock<()>; 64] = [const { RwLock::new(()) }; 64];
 
+/// For a few milliseconds after a replay, kernels that are bound by memory run a tenth slower.
+const SETTLING: Duration = Duration::from_millis(10);
+
 /// More than CUDA has driver functions.
 const CALLBACK_IDS: u32 = 2048;
 
@@ -318,6 +321,7 @@ impl Counting {
         }
         // A replayed kernel's record never gets its times, and would keep its buffer for ever.
         tracing.flush(FORCED);
+        std::thread::sleep(SETTLING);
         (tracing.witness).overhead(SystemScheduler.now().saturating_sub(self.began));
     }
 }
