@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use gpu_core::backend::Scheduler;
-use gpu_core::{Capability, Device, Grid, Range, Result, Stream, Waits, range};
+use gpu_core::{Capability, Device, DeviceKind, Grid, Range, Result, Stream, Waits, range};
 use gpu_profile::{Costs, Options, Profile, Profiler};
 
 use crate::Subject;
@@ -102,76 +102,78 @@ impl Rig {
         equal(profile.dropped_records(), 0)?;
         Ok((profile, outcome))
     }
+
+    /// Checks the time of so many slow launches, which ran between timestamps `around` apart. A busy
+    /// host can leave a real device idle in between, so there the least is what the loop must take.
+    #[track_caller]
+    fn check_time(&self, launches: u32, credited: Duration, around: Duration) -> Check {
+        let info = self.stream.device().info();
+        let least = match info.kind {
+            DeviceKind::Simulated => around,
+            // Each round is six operations that depend on each other.
+            _ => launches * Duration::from_nanos(slow_rounds(info).into()),
+        };
+        ensure!(
+            (least..=within(around)).contains(&credited),
+            "a range has {credited:?} for work that took from {least:?} to {around:?}"
+        );
+        Ok(())
+    }
 }
 
-/// Checks that the time of some work fills the time between timestamps around it. A busy host can
-/// leave the device idle in between, so one of several tries is enough.
-fn fills(mut attempt: impl FnMut() -> Check<[Duration; 2]>) -> Check {
-    let mut tries = Vec::new();
-    while tries.len() < 20 {
-        let [credited, around] = attempt()?;
-        ensure!(
-            credited <= around * 21 / 20 + Duration::from_micros(2),
-            "a range has {credited:?} for work that ran within {around:?}"
-        );
-        if credited >= around * 3 / 4 {
-            return Ok(());
-        }
-        tries.push([credited, around]);
-    }
-    Err(Stop::failed(format_args!(
-        "a range's time is always short of the timestamps': {tries:?}"
-    )))
+/// A tracer's clock and the timestamps' need not agree exactly.
+fn within(around: Duration) -> Duration {
+    around * 21 / 20 + Duration::from_micros(2)
 }
 
 fn work_goes_to_the_range_that_queued_it_and_not_to_the_one_that_waited(all: &Subjects) -> Check {
     all.each(|rig| {
         let (stream, data) = (&rig.stream, rig.stream.zeros::<u32>(256)?);
-        fills(|| {
-            let (profile, [start, middle, end]) = rig.profiled(|| {
-                let start = stream.timestamp()?;
-                {
-                    range!("compute");
-                    rig.slow(stream)?;
-                }
-                let middle = stream.timestamp()?;
-                range!("readback");
-                stream.download(&data)?.wait()?;
-                Ok([start, middle, stream.timestamp()?])
-            })?;
-            let (compute, readback) = (
-                total(&profile, &["compute"])?,
-                total(&profile, &["readback"])?,
-            );
-            equal([compute.launches, compute.downloaded_bytes], [1, 0])?;
-            equal([readback.launches, readback.downloaded_bytes], [0, 1024])?;
-            equal(compute.blocked_time, Duration::ZERO)?;
-            let (copy, around) = (readback.device_time, end.since(&middle)?);
-            ensure!(
-                copy <= around + Duration::from_micros(2),
-                "a download that ran within {around:?} has {copy:?}"
-            );
-            Ok([compute.device_time, middle.since(&start)?])
-        })
+        let (profile, [start, middle, end]) = rig.profiled(|| {
+            let start = stream.timestamp()?;
+            {
+                range!("compute");
+                rig.slow(stream)?;
+            }
+            let middle = stream.timestamp()?;
+            range!("readback");
+            stream.download(&data)?.wait()?;
+            Ok([start, middle, stream.timestamp()?])
+        })?;
+        let (compute, readback) = (
+            total(&profile, &["compute"])?,
+            total(&profile, &["readback"])?,
+        );
+        equal([compute.launches, compute.downloaded_bytes], [1, 0])?;
+        equal([readback.launches, readback.downloaded_bytes], [0, 1024])?;
+        equal(compute.blocked_time, Duration::ZERO)?;
+        let (copy, around) = (readback.device_time, end.since(&middle)?);
+        ensure!(
+            copy <= within(around),
+            "a download that ran within {around:?} has {copy:?}"
+        );
+        rig.check_time(1, compute.device_time, middle.since(&start)?)
     })
 }
 
 fn a_range_has_the_time_of_all_its_submissions(all: &Subjects) -> Check {
     all.each(|rig| {
-        fills(|| {
-            let (profile, around) = rig.profiled(|| {
-                range!("three");
-                (0..3).try_fold(Duration::ZERO, |sum, _| {
-                    let start = rig.stream.timestamp()?;
-                    rig.slow(&rig.stream)?;
-                    Ok(sum + rig.stream.timestamp()?.since(&start)?)
-                })
-            })?;
-            let (three, kernel) = (total(&profile, &["three"])?, &profile.kernels()[0]);
-            equal((three.launches, &*kernel.name), (3, "slow_fill"))?;
-            equal(three.device_time, kernel.total.device_time)?;
-            Ok([three.device_time, around])
-        })
+        let (profile, around) = rig.profiled(|| {
+            range!("three");
+            (0..3).try_fold(Duration::ZERO, |sum, _| {
+                let start = rig.stream.timestamp()?;
+                rig.slow(&rig.stream)?;
+                Ok(sum + rig.stream.timestamp()?.since(&start)?)
+            })
+        })?;
+        let (three, kernel) = (total(&profile, &["three"])?, &profile.kernels()[0]);
+        equal((three.launches, &*kernel.name), (3, "slow_fill"))?;
+        equal(three.device_time, kernel.total.device_time)?;
+        ensure!(
+            three.device_time >= 2 * kernel.shortest + kernel.longest,
+            "a launch is missing from {kernel:?}"
+        );
+        rig.check_time(3, three.device_time, around)
     })
 }
 
