@@ -48,6 +48,7 @@ rules! {
     F3 "A fatal error is kept and reported",
     T1 "Timestamps give device time",
     T2 "Ranges nest and stay balanced",
+    T3 "Work is credited to the range that queued it",
     P1 "One transfer for each device",
     P2 "A mirror transfers on a private stream",
     P3 "A failed transfer is tried again",

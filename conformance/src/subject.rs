@@ -16,7 +16,7 @@ use crate::{Case, Outcome};
 pub struct Subject {
     name: String,
     open: Arc<dyn Fn() -> Result<Arc<dyn Backend>> + Send + Sync>,
-    device: usize,
+    pub(crate) device: usize,
     expected_failures: Vec<(String, String)>,
     pub(crate) needs_gpu: bool,
     pub(crate) programs: u32,

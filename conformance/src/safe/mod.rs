@@ -19,6 +19,7 @@ mod mirrored;
 mod observation;
 mod order;
 mod pool;
+mod profile;
 mod ranges;
 mod time;
 mod transfers;
@@ -43,6 +44,7 @@ pub(crate) const CASES: &[&[crate::Case]] = &[
     failure::CASES,
     time::CASES,
     ranges::CASES,
+    profile::CASES,
     mirrored::CASES,
     intervals::CASES,
     intervals::dependent::CASES,
