@@ -53,6 +53,9 @@ struct Rig {
 /// A kernel with its workgroups and its rounds.
 type Launch<'a> = (&'a Kernel, u32, u32);
 
+/// The workgroups and the rounds for an amount of work.
+type Shape<'a> = &'a dyn Fn(u32) -> (u32, u32);
+
 impl Rig {
     /// The seconds for each launch: on the host, and until all have run.
     fn step(&mut self, (kernel, groups, rounds): Launch<'_>, launches: usize) -> Result<[f64; 2]> {
@@ -161,7 +164,7 @@ fn main() -> Result<()> {
 
     println!("\na step of 100 kernels of about 100 us, each in a range");
     let most = (ELEMENTS / 256) as u32;
-    let shapes: [(&str, &dyn Fn(u32) -> (u32, u32), &Kernel); 3] = [
+    let shapes: [(&str, Shape<'_>, &Kernel); 3] = [
         ("arithmetic", &|size| (1024, size), &iterate),
         (
             "memory, 16 elements a thread",
