@@ -30,7 +30,7 @@ macro_rules! kernel {
 pub(super) use kernel;
 
 /// The grid of a kernel that uses `lanes.wgsl`.
-fn each_row(rows: usize) -> Grid {
+pub fn each_row(rows: usize) -> Grid {
     Grid::threads_2d(1, rows)
 }
 
@@ -142,11 +142,8 @@ pub struct Linear<'a> {
 impl Linear<'_> {
     /// The views of `x`, the weights and `y`.
     fn views(self, x: &Buffer<f32>) -> [View; 3] {
-        let (rows, inputs, outputs) = (
-            x.len() / self.inputs,
-            self.inputs,
-            self.weights.len() / self.inputs,
-        );
+        let inputs = self.inputs;
+        let (rows, outputs) = (x.len() / inputs, self.weights.len() / inputs);
         [
             View::matrix(rows, inputs),
             View::matrix(outputs, inputs),
@@ -184,72 +181,6 @@ impl Linear<'_> {
         matmul(s, (dy, y_view), (&self.weights, w), (&mut dx, x_view))?;
         Ok(dx)
     }
-}
-
-/// Causal self-attention's result, and what its backward pass needs.
-pub struct Attention {
-    pub y: Buffer<f32>,
-    qkv: Buffer<f32>,
-    weights: Buffer<f32>,
-}
-
-/// The shapes of attention: one vector for each token and head, the square of weights for each
-/// head, and the kernels' two uniforms.
-fn attention_shapes(shape: Shape, qkv: &Buffer<f32>) -> (View, View, u32, f32) {
-    let Shape {
-        width,
-        heads,
-        context,
-        ..
-    } = shape;
-    let sequences = qkv.len() / (3 * width * context);
-    (
-        View::stack(sequences, heads, context, width / heads),
-        View::stack(sequences, heads, context, context).causal(),
-        context as u32,
-        ((width / heads) as f32).sqrt().recip(),
-    )
-}
-
-/// `y = softmax(q × kᵀ / √size) × v`, for each head.
-pub fn attention(s: &Stream, shape: Shape, qkv: Buffer<f32>) -> Result<Attention> {
-    range!();
-    let (vectors, square, context, scale) = attention_shapes(shape, &qkv);
-    let ([q, k, v], [y_view]) = (vectors.interleaved(), vectors.interleaved());
-    let mut weights = s.empty(square.numbers())?.named("attention weights");
-    matmul(s, (&qkv, q), (&qkv, k.t()), (&mut weights, square))?;
-    s.launch(
-        kernel!("causal_softmax" in "softmax.wgsl", "lanes.wgsl"),
-        each_row(weights.len() / shape.context),
-        (context, scale, &mut weights),
-    )?;
-    let mut y = s.empty(vectors.numbers())?;
-    matmul(s, (&weights, square), (&qkv, v), (&mut y, y_view))?;
-    Ok(Attention { y, qkv, weights })
-}
-
-/// Gives the gradient of `qkv`.
-pub fn attention_backward(
-    s: &Stream,
-    shape: Shape,
-    attention: &Attention,
-    dy: &Buffer<f32>,
-) -> Result<Buffer<f32>> {
-    range!();
-    let Attention { qkv, weights, .. } = attention;
-    let (vectors, square, context, scale) = attention_shapes(shape, qkv);
-    let ([q, k, v], [y]) = (vectors.interleaved(), vectors.interleaved());
-    let (mut d_qkv, mut d_scores) = (s.empty(qkv.len())?, s.empty(weights.len())?);
-    matmul(s, (weights, square.t()), (dy, y), (&mut d_qkv, v))?;
-    matmul(s, (dy, y), (qkv, v.t()), (&mut d_scores, square))?;
-    s.launch(
-        kernel!("causal_softmax_backward" in "softmax.wgsl", "lanes.wgsl"),
-        each_row(weights.len() / shape.context),
-        (context, scale, weights, &mut d_scores),
-    )?;
-    matmul(s, (&d_scores, square), (qkv, k), (&mut d_qkv, q))?;
-    matmul(s, (&d_scores, square.t()), (qkv, q), (&mut d_qkv, k))?;
-    Ok(d_qkv)
 }
 
 pub fn gelu(s: &Stream, x: &Buffer<f32>) -> Result<Buffer<f32>> {

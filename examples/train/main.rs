@@ -5,7 +5,8 @@
 
 #![forbid(unsafe_code)]
 
-pub(crate) mod layers;
+mod attention;
+mod layers;
 pub(crate) mod matmul;
 pub(crate) mod model;
 mod optimizer;
@@ -20,10 +21,10 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use gpulane::mock::Mock;
-use gpulane::{Choice, CommunicatorOptions, Device, Error, ErrorKind, Placement, Result, range};
+use gpulane::{Choice, CommunicatorOptions, Device, Error, ErrorKind, Placement, Result};
 use model::Model;
 use options::Options;
-use progress::{Progress, Record, say};
+use progress::{Progress, say};
 use sample::{printable, sample};
 use text::Text;
 use trainer::Trainer;
@@ -45,80 +46,37 @@ fn run(options: &Options) -> Result<()> {
     let (shape, batch, seed) = (options.shape()?, options.batch, options.seed);
     let mut text = Text::open(&options.file, shape.context, options.binary, seed)?;
     let place = Placement::from_settings()?;
-    let (leads, ranks) = (place.rank == 0, place.size);
-    if batch < ranks {
-        return Err(Error::other(format!(
-            "{ranks} processes cannot share a --batch of {batch}; raise it"
-        )));
+    if batch < place.size {
+        let why = format!("{} processes cannot share a --batch of {batch}", place.size);
+        return Err(Error::other(why));
     }
     let device = choose_device(&place)?;
     let join = || gpulane::world_with(&device, &CommunicatorOptions::from_settings()?);
-    let world = (ranks > 1).then(join).transpose()?;
+    let world = (place.size > 1).then(join).transpose()?;
 
     // Every rank has the same seed, and so the same weights and the same batches.
     let stream = device.stream("compute")?;
     let model = Model::new(&stream, shape, seed)?;
-    let mut record = match &options.record {
-        Some(folder) if leads => Some(Record::new(
-            folder,
-            &stream.download(&model.parameters)?.wait()?,
-        )?),
-        _ => None,
-    };
-    if leads {
-        let (name, parameters) = (&device.info().name, model.parameters.len());
-        let others = if ranks > 1 {
-            format!(", the first of {ranks} ranks")
-        } else {
-            String::new()
-        };
-        say(format_args!(
-            "{parameters} parameters on {device}, {name}{others}"
-        ))?;
-    }
-    let mut trainer = Trainer::new(
-        &stream,
-        model,
-        world.as_ref(),
-        batch,
-        options.learning_rate(),
-    )?;
-    let mut progress = Progress::new(options.steps, batch * shape.context);
+    let mut progress = Progress::start(options, &place, &stream, &model)?;
+    let rate = options.learning_rate();
+    let mut trainer = Trainer::new(&stream, model, world.as_ref(), batch, rate)?;
 
     // The host queues a step before it waits for the one before, so the device never runs dry.
-    let mut queue_step = || {
-        let windows = text.draw(batch)?;
-        Ok::<_, Error>((trainer.step(&windows)?, windows))
-    };
-    let mut next = Some(queue_step()?);
-    for number in 1.. {
-        let Some((step, windows)) = next else { break };
-        range!("train");
-        next = (number < options.steps).then(&mut queue_step).transpose()?;
-        let (loss, time) = step.wait()?;
-        if !loss.is_finite() {
-            return Err(Error::other(format!(
-                "the loss is {loss} at step {number}; lower --learning-rate"
-            )));
-        }
-        if let Some(record) = &mut record {
-            record.add(number, &windows, loss)?;
-        }
-        if leads {
-            progress.show(number, loss, time)?;
+    let mut running = None;
+    for _ in 0..options.steps {
+        let step = trainer.step(text.draw(batch)?)?;
+        if let Some(previous) = running.replace(step) {
+            progress.add(previous.wait()?)?;
         }
     }
-    record.map(Record::finish).transpose()?;
+    if let Some(last) = running {
+        progress.add(last.wait()?)?;
+    }
 
-    if leads && options.sample > 0 {
-        let bytes = sample(
-            &stream,
-            &trainer.model,
-            &text.draw(1)?,
-            options.sample,
-            seed,
-        )?;
-        say(format_args!("\n{}", printable(&bytes)))?;
+    if place.rank == 0 && options.sample > 0 {
+        let prompt = text.draw(1)?;
+        let bytes = sample(&stream, &trainer.model, &prompt, options.sample, seed)?;
+        say(&format!("\n{}", printable(&bytes)))?;
     }
     Ok(())
 }

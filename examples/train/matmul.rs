@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use gpulane::bytemuck::{Pod, Zeroable};
-use gpulane::{Grid, Kernel, Result, Scalar, Stream, range};
+use gpulane::{Grid, Kernel, Result, Scalar, Stream, Workload, range};
 
 use super::layers::{Floats, FloatsMut, sum_parts};
 
@@ -97,15 +97,6 @@ impl Tile {
         along(out.rows) * along(out.columns) * out.heads * out.sequences
     }
 
-    /// A large tile loads less for each result, but there must be enough of them to go round.
-    fn for_result(out: View, parts: usize) -> Self {
-        let fits = out.rows.min(out.columns) >= Self::Large.side();
-        match fits && Self::Large.count(out) * parts >= WORKGROUPS / 8 {
-            true => Self::Large,
-            false => Self::Small,
-        }
-    }
-
     fn kernel(self, a: View, b: View) -> Result<Kernel> {
         static KERNELS: [OnceLock<Result<Kernel>>; 8] = [const { OnceLock::new() }; 8];
         let blocks = self.side() / 32;
@@ -146,6 +137,21 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// A large tile loads less for each result, but there must be enough of them to go round.
+    fn new(out: View, most_parts: usize) -> Self {
+        let fits = out.rows.min(out.columns) >= Tile::Large.side();
+        let tile = match fits && Tile::Large.count(out) * most_parts >= WORKGROUPS / 8 {
+            true => Tile::Large,
+            false => Tile::Small,
+        };
+        let parts = (WORKGROUPS / tile.count(out)).clamp(1, most_parts);
+        Self {
+            tile,
+            parts,
+            add: false,
+        }
+    }
+
     pub fn launch(
         self,
         s: &Stream,
@@ -166,11 +172,15 @@ impl Plan {
         };
         let [x, y] = [view.columns, view.rows].map(|length| length.div_ceil(self.tile.side()));
         let z = view.sequences * view.heads * self.parts;
-        s.launch(
-            &self.tile.kernel(a_view, b_view)?,
-            Grid::groups([x as u32, y as u32, z as u32]),
-            (product, a.as_slice(), b.as_slice(), out.as_slice_mut()),
-        )
+        let kernel = self.tile.kernel(a_view, b_view)?;
+        let grid = Grid::groups([x, y, z].map(|groups| groups as u32));
+        let arguments = (product, a.as_slice(), b.as_slice(), out.as_slice_mut());
+
+        // With this a profile shows the product's FLOP/s, also where there are no hardware counters.
+        let triangular = a_view.causal || view.causal;
+        let flops = 2 * view.numbers() * a_view.columns / if triangular { 2 } else { 1 };
+        let bytes = 4 * (a_view.numbers() + b_view.numbers() + view.numbers());
+        Workload::new(flops as u64, bytes as u64).declare(|| s.launch(&kernel, grid, arguments))
     }
 }
 
@@ -182,13 +192,7 @@ pub fn matmul(
     out: (&mut impl FloatsMut, View),
 ) -> Result<()> {
     range!();
-    let tile = Tile::for_result(out.1, 1);
-    Plan {
-        tile,
-        parts: 1,
-        add: false,
-    }
-    .launch(s, a, b, out)
+    Plan::new(out.1, 1).launch(s, a, b, out)
 }
 
 /// `out += a × b`
@@ -199,13 +203,9 @@ pub fn matmul_add(
     out: (&mut impl FloatsMut, View),
 ) -> Result<()> {
     range!();
-    let tile = Tile::for_result(out.1, 1);
-    Plan {
-        tile,
-        parts: 1,
-        add: true,
-    }
-    .launch(s, a, b, out)
+    let mut plan = Plan::new(out.1, 1);
+    plan.add = true;
+    plan.launch(s, a, b, out)
 }
 
 /// `out = a × b`, for a weight's gradient. That has few tiles and a depth of every token in the
@@ -218,18 +218,11 @@ pub fn matmul_deep(
 ) -> Result<()> {
     range!();
     let view = View::matrix(a.1.rows, b.1.columns);
-    let most_parts = a.1.columns.div_ceil(PART_DEPTH);
-    let tile = Tile::for_result(view, most_parts);
-    let parts = (WORKGROUPS / tile.count(view)).clamp(1, most_parts);
-    let plan = Plan {
-        tile,
-        parts,
-        add: false,
-    };
-    if parts == 1 {
+    let plan = Plan::new(view, a.1.columns.div_ceil(PART_DEPTH));
+    if plan.parts == 1 {
         return plan.launch(s, a, b, (out, view));
     }
-    let mut results = s.empty::<f32>(parts * view.numbers())?;
+    let mut results = s.empty::<f32>(plan.parts * view.numbers())?;
     plan.launch(s, a, b, (&mut results, view))?;
     sum_parts(s, &results, out)
 }

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use gpulane::{Buffer, Result, Slice, SliceMut, Stream, range};
 
+use super::attention::{Attention, attention, attention_backward};
 use super::layers::{
-    Attention, Linear, Norm, attention, attention_backward, embed, embed_backward, gelu,
-    gelu_backward, layer_norm, layer_norm_backward,
+    Linear, Norm, embed, embed_backward, gelu, gelu_backward, layer_norm, layer_norm_backward,
 };
 use super::random::Random;
 
@@ -32,6 +32,19 @@ struct Block {
     mlp_norm: Tensor,
     up: Tensor,
     down: Tensor,
+}
+
+impl Block {
+    fn tensors(&self) -> [(&'static str, &Tensor); 6] {
+        [
+            ("attention norm", &self.attention_norm),
+            ("qkv", &self.qkv),
+            ("mix", &self.mix),
+            ("mlp norm", &self.mlp_norm),
+            ("up", &self.up),
+            ("down", &self.down),
+        ]
+    }
 }
 
 /// What the backward pass needs of one block's forward pass.
@@ -101,16 +114,7 @@ impl Model {
     /// Every tensor with its name, in order.
     pub fn tensors(&self) -> Vec<(&'static str, Tensor)> {
         let mut all = vec![("bytes", &self.bytes), ("places", &self.places)];
-        for block in &self.blocks {
-            all.extend([
-                ("attention norm", &block.attention_norm),
-                ("qkv", &block.qkv),
-                ("mix", &block.mix),
-                ("mlp norm", &block.mlp_norm),
-                ("up", &block.up),
-                ("down", &block.down),
-            ]);
-        }
+        all.extend(self.blocks.iter().flat_map(Block::tensors));
         all.extend([("final norm", &self.final_norm), ("head", &self.head)]);
         Vec::from_iter(all.into_iter().map(|(name, at)| (name, at.clone())))
     }
@@ -127,16 +131,20 @@ impl Model {
         })
     }
 
+    fn linears(&self, block: &Block) -> Result<[Linear<'_>; 4]> {
+        Ok([
+            self.linear(&block.qkv, 1)?,
+            self.linear(&block.mix, 1)?,
+            self.linear(&block.up, 1)?,
+            self.linear(&block.down, 4)?,
+        ])
+    }
+
     /// The logits of the byte that follows each token. `tokens` holds whole sequences.
     pub fn forward(&self, s: &Stream, tokens: Slice<u32>) -> Result<(Buffer<f32>, Activations)> {
         range!();
-        let mut x = embed(
-            s,
-            self.shape,
-            tokens,
-            self.weights(&self.bytes)?,
-            self.weights(&self.places)?,
-        )?;
+        let (bytes, places) = (self.weights(&self.bytes)?, self.weights(&self.places)?);
+        let mut x = embed(s, self.shape, tokens, bytes, places)?;
         let blocks = self.blocks.iter().map(|block| self.block(s, block, &mut x));
         let blocks = blocks.collect::<Result<_>>()?;
         let final_norm = layer_norm(s, &x, self.weights(&self.final_norm)?)?;
@@ -147,16 +155,16 @@ impl Model {
     /// `x += attention(norm(x))`, then `x += mlp(norm(x))`.
     fn block(&self, s: &Stream, block: &Block, x: &mut Buffer<f32>) -> Result<BlockActivations> {
         range!();
+        let [qkv, mix, up, down] = self.linears(block)?;
+
         let attention_norm = layer_norm(s, x, self.weights(&block.attention_norm)?)?;
-        let qkv = self.linear(&block.qkv, 1)?.forward(s, &attention_norm.y)?;
-        let attention = attention(s, self.shape, qkv)?;
-        self.linear(&block.mix, 1)?
-            .forward_onto(s, &attention.y, x)?;
+        let attention = attention(s, self.shape, qkv.forward(s, &attention_norm.y)?)?;
+        mix.forward_onto(s, &attention.y, x)?;
 
         let mlp_norm = layer_norm(s, x, self.weights(&block.mlp_norm)?)?;
-        let hidden = self.linear(&block.up, 1)?.forward(s, &mlp_norm.y)?;
+        let hidden = up.forward(s, &mlp_norm.y)?;
         let active = gelu(s, &hidden)?;
-        self.linear(&block.down, 4)?.forward_onto(s, &active, x)?;
+        down.forward_onto(s, &active, x)?;
         Ok(BlockActivations {
             attention_norm,
             attention,
@@ -181,18 +189,10 @@ impl Model {
         let Activations { blocks, final_norm } = activations;
         let [d_norm, d_head] =
             gradients.disjoint_mut([&self.final_norm, &self.head].map(Tensor::clone))?;
-        let dy = self
-            .linear(&self.head, 1)?
-            .backward(s, &final_norm.y, &d_logits, d_head)?;
+        let (head, weights) = (self.linear(&self.head, 1)?, self.weights(&self.final_norm)?);
+        let dy = head.backward(s, &final_norm.y, &d_logits, d_head)?;
         let mut dx = s.zeros(dy.len())?.named("residual's gradient");
-        layer_norm_backward(
-            s,
-            &final_norm,
-            self.weights(&self.final_norm)?,
-            &dy,
-            d_norm,
-            &mut dx,
-        )?;
+        layer_norm_backward(s, &final_norm, weights, &dy, d_norm, &mut dx)?;
 
         let mut end = gradients.len();
         for (block, kept) in self.blocks.iter().zip(blocks).rev() {
@@ -216,41 +216,20 @@ impl Model {
         dx: &mut Buffer<f32>,
     ) -> Result<()> {
         range!();
-        let Block {
-            attention_norm,
-            qkv,
-            mix,
-            mlp_norm,
-            up,
-            down,
-        } = block;
-        let [d_attention_norm, d_qkv, d_mix, d_mlp_norm, d_up, d_down] = gradients
-            .disjoint_mut([attention_norm, qkv, mix, mlp_norm, up, down].map(Tensor::clone))?;
+        let [qkv, mix, up, down] = self.linears(block)?;
+        let [d_attention_norm, d_qkv, d_mix, d_mlp_norm, d_up, d_down] =
+            gradients.disjoint_mut(block.tensors().map(|(_, at)| at.clone()))?;
 
-        let d = self
-            .linear(down, 4)?
-            .backward(s, &kept.active, dx, d_down)?;
+        let d = down.backward(s, &kept.active, dx, d_down)?;
         let d = gelu_backward(s, &kept.hidden, d)?;
-        let d = self
-            .linear(up, 1)?
-            .backward(s, &kept.mlp_norm.y, &d, d_up)?;
-        layer_norm_backward(
-            s,
-            &kept.mlp_norm,
-            self.weights(mlp_norm)?,
-            &d,
-            d_mlp_norm,
-            dx,
-        )?;
+        let d = up.backward(s, &kept.mlp_norm.y, &d, d_up)?;
+        let weights = self.weights(&block.mlp_norm)?;
+        layer_norm_backward(s, &kept.mlp_norm, weights, &d, d_mlp_norm, dx)?;
 
-        let d = self
-            .linear(mix, 1)?
-            .backward(s, &kept.attention.y, dx, d_mix)?;
-        let d = attention_backward(s, self.shape, &kept.attention, &d)?;
-        let d = self
-            .linear(qkv, 1)?
-            .backward(s, &kept.attention_norm.y, &d, d_qkv)?;
-        let weights = self.weights(attention_norm)?;
+        let d = mix.backward(s, &kept.attention.y, dx, d_mix)?;
+        let d = attention_backward(s, &kept.attention, &d)?;
+        let d = qkv.backward(s, &kept.attention_norm.y, &d, d_qkv)?;
+        let weights = self.weights(&block.attention_norm)?;
         layer_norm_backward(s, &kept.attention_norm, weights, &d, d_attention_norm, dx)
     }
 }

@@ -5,53 +5,95 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use gpulane::{Error, Result, bytemuck};
+use gpulane::{Error, Placement, Result, Stream, bytemuck, range};
 
-/// Prints a line for each twentieth of the run, and at least one every few seconds.
+use super::model::Model;
+use super::options::Options;
+use super::trainer::Outcome;
+
+/// Prints a line for each twentieth of the run, or every few seconds if that is sooner.
 pub struct Progress {
+    /// Every rank has the same losses, so only the first speaks.
+    speaks: bool,
+    record: Option<Record>,
     steps: usize,
-    tokens: usize,
-    /// When the last line was printed, and the steps since.
+    done: usize,
+    tokens_per_step: usize,
     printed: Instant,
+    /// The losses and times of the steps since the last line.
     unprinted: Vec<(f32, Option<Duration>)>,
 }
 
 impl Progress {
-    /// For `steps` of `tokens` each.
-    pub fn new(steps: usize, tokens: usize) -> Self {
-        Self {
-            steps,
-            tokens,
+    pub fn start(options: &Options, place: &Placement, s: &Stream, model: &Model) -> Result<Self> {
+        range!("progress");
+        let (speaks, mut record) = (place.rank == 0, None);
+        if speaks {
+            if let Some(folder) = &options.record {
+                record = Some(Record::new(
+                    folder,
+                    &s.download(&model.parameters)?.wait()?,
+                )?);
+            }
+            let (count, device) = (model.parameters.len(), s.device());
+            let mut line = format!("{count} parameters on {device}, {}", device.info().name);
+            if place.size > 1 {
+                line += &format!(", the first of {} ranks", place.size);
+            }
+            say(&line)?;
+        }
+        Ok(Self {
+            speaks,
+            record,
+            steps: options.steps,
+            done: 0,
+            tokens_per_step: options.batch * model.shape.context,
             printed: Instant::now(),
             unprinted: Vec::new(),
+        })
+    }
+
+    pub fn add(&mut self, outcome: Outcome) -> Result<()> {
+        range!("progress");
+        self.done += 1;
+        let (step, loss) = (self.done, outcome.loss);
+        if !loss.is_finite() {
+            let why = format!("the loss is {loss} at step {step}; lower --learning-rate");
+            return Err(Error::other(why));
         }
+        if !self.speaks {
+            return Ok(());
+        }
+        if let Some(record) = &mut self.record {
+            record.add(step, &outcome)?;
+        }
+        self.unprinted.push((loss, outcome.time));
+        let is_due =
+            [1, self.steps].contains(&step) || step.is_multiple_of(self.steps.div_ceil(20));
+        if is_due || self.printed.elapsed() > Duration::from_secs(5) {
+            self.print()?;
+        }
+        Ok(())
     }
 
     /// A line gives the means over the steps since the line before.
-    pub fn show(&mut self, step: usize, loss: f32, time: Option<Duration>) -> Result<()> {
-        self.unprinted.push((loss, time));
-        let elapsed = self.printed.elapsed();
-        let is_due =
-            step == 1 || step == self.steps || step.is_multiple_of(self.steps.div_ceil(20));
-        if !is_due && elapsed < Duration::from_secs(5) {
-            return Ok(());
-        }
+    fn print(&mut self) -> Result<()> {
         let (losses, times): (Vec<_>, Vec<_>) = self.unprinted.drain(..).unzip();
-        let loss = losses.iter().sum::<f32>() / losses.len() as f32;
-        let rate = (losses.len() * self.tokens) as f64 / elapsed.as_secs_f64();
-        let time = times.into_iter().sum::<Option<Duration>>();
-        let time = time.map(|time| format!("  {:>9.1?} on the device", time / losses.len() as u32));
-        let digits = self.steps.to_string().len();
+        let (step, digits, count) = (self.done, self.steps.to_string().len(), losses.len());
+        let loss = losses.iter().sum::<f32>() / count as f32;
+        let rate = (count * self.tokens_per_step) as f64 / self.printed.elapsed().as_secs_f64();
         self.printed = Instant::now();
-        say(format_args!(
-            "step {step:digits$}  loss {loss:.4}  {rate:9.0} tokens/s{}",
-            time.unwrap_or_default()
-        ))
+        let mut line = format!("step {step:digits$}  loss {loss:.4}  {rate:8.0} tokens/s");
+        if let Some(time) = times.into_iter().sum::<Option<Duration>>() {
+            line += &format!("  {:>8.1?} on the device", time / count as u32);
+        }
+        self.record.as_mut().map(Record::flush).transpose()?;
+        say(&line)
     }
 }
 
 /// Like `println!`, which would panic once a reader such as `head` has seen enough.
-pub fn say(line: std::fmt::Arguments) -> Result<()> {
+pub fn say(line: &str) -> Result<()> {
     match writeln!(io::stdout(), "{line}") {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
         written => Ok(written?),
@@ -59,14 +101,14 @@ pub fn say(line: std::fmt::Arguments) -> Result<()> {
 }
 
 /// Enough of a run for another program to repeat it.
-pub struct Record {
+struct Record {
     started: Instant,
     batches: BufWriter<File>,
     steps: BufWriter<File>,
 }
 
 impl Record {
-    pub fn new(folder: &Path, weights: &[f32]) -> Result<Self> {
+    fn new(folder: &Path, weights: &[f32]) -> Result<Self> {
         let create = || {
             fs::create_dir_all(folder)?;
             fs::write(folder.join("weights.f32"), bytemuck::cast_slice(weights))?;
@@ -82,14 +124,14 @@ impl Record {
         create().map_err(|error| Error::other(format!("cannot record in {folder:?}: {error}")))
     }
 
-    pub fn add(&mut self, step: usize, windows: &[u8], loss: f32) -> Result<()> {
-        self.batches.write_all(windows)?;
+    fn add(&mut self, step: usize, outcome: &Outcome) -> io::Result<()> {
+        self.batches.write_all(&outcome.windows)?;
         let seconds = self.started.elapsed().as_secs_f64();
-        Ok(writeln!(self.steps, "{step},{loss},{seconds:.6}")?)
+        writeln!(self.steps, "{step},{},{seconds:.6}", outcome.loss)
     }
 
-    pub fn finish(mut self) -> Result<()> {
+    fn flush(&mut self) -> io::Result<()> {
         self.batches.flush()?;
-        Ok(self.steps.flush()?)
+        self.steps.flush()
     }
 }

@@ -31,17 +31,28 @@ pub struct Trainer {
 
 /// A step that has been queued.
 pub struct Step {
+    windows: Vec<u8>,
     loss: Pending<Vec<f32>>,
     timestamps: Option<(Event, Event)>,
 }
 
+/// A step that has run.
+pub struct Outcome {
+    pub windows: Vec<u8>,
+    pub loss: f32,
+    /// By the device's clock, if it has one.
+    pub time: Option<Duration>,
+}
+
 impl Step {
-    /// The loss, and the device's time for the step if it can tell.
-    pub fn wait(self) -> Result<(f32, Option<Duration>)> {
+    pub fn wait(self) -> Result<Outcome> {
         range!();
-        let loss = self.loss.wait()?.iter().sum();
         let time = self.timestamps.map(|(start, end)| end.since(&start));
-        Ok((loss, time.transpose()?))
+        Ok(Outcome {
+            windows: self.windows,
+            loss: self.loss.wait()?.iter().sum(),
+            time: time.transpose()?,
+        })
     }
 }
 
@@ -53,6 +64,7 @@ impl Trainer {
         batch: usize,
         rate: f32,
     ) -> Result<Self> {
+        range!("initialise");
         let (rank, ranks) = world.map_or((0, 1), |world| (world.rank(), world.size()));
         let mine = batch * rank / ranks..batch * (rank + 1) / ranks;
         Ok(Self {
@@ -76,7 +88,7 @@ impl Trainer {
 
     /// Queues a step on this rank's share of `windows`, each of which is a sequence and the byte
     /// after it. It does not wait for the device.
-    pub fn step(&mut self, windows: &[u8]) -> Result<Step> {
+    pub fn step(&mut self, windows: Vec<u8>) -> Result<Step> {
         range!();
         let (s, context) = (self.compute.clone(), self.model.shape.context);
         let mine = windows
@@ -102,6 +114,7 @@ impl Trainer {
         Ok(Step {
             timestamps: start.zip(timestamp()?),
             loss: s.download(&self.loss)?,
+            windows,
         })
     }
 

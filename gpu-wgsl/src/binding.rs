@@ -46,7 +46,8 @@ impl Binding {
     }
 
     /// Whether the entry point refers to it. An unused binding still takes an argument, so that
-    /// editing a kernel's body never changes its signature.
+    /// editing a kernel's body does not change its signature. The exception is in
+    /// [`Program::bindings`](crate::Program::bindings).
     pub fn is_used(&self) -> bool {
         self.used
     }

@@ -74,7 +74,7 @@ impl Run {
     }
 
     fn step(&mut self) -> Result<(f32, Vec<f32>)> {
-        let (loss, _) = self.trainer.step(&self.windows)?.wait()?;
+        let loss = self.trainer.step(self.windows.clone())?.wait()?.loss;
         Ok((loss, self.stream.download(&self.trainer.gradients)?.wait()?))
     }
 
