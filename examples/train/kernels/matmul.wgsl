@@ -121,7 +121,8 @@ fn matmul(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) 
     // Four threads in a row make a square, so that pairs of them read the same vectors.
     let x = (me / 4 * 2 + me % 2) % 8;
     let y = (me / 16 * 2 + me / 2 % 2) % TILE;
-    var sums: array<mat4x4f, 2>;
+    var left = mat4x4f();
+    var right = mat4x4f();
 
     var next_a = fetch_a(of_a, first, end);
     var next_b = fetch_b(of_b, first, end);
@@ -134,13 +135,13 @@ fn matmul(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) 
         for (var k = 0u; k < 4 * SLAB; k++) {
             let line = k / 4 * PITCH + k % 4 * TILE;
             let from_a = slabs[line + y];
-            for (var i = 0u; i < BLOCKS; i++) {
-                sums[i] += outer(from_a, slabs[SLAB * PITCH + line + x + 8 * i]);
-            }
+            left += outer(from_a, slabs[SLAB * PITCH + line + x]);
+            if BLOCKS == 2 { right += outer(from_a, slabs[SLAB * PITCH + line + x + 8]); }
         }
         workgroupBarrier();
     }
 
     let origin = start(product.out, matrix) + part * 4 * product.rows * product.columns;
-    for (var i = 0u; i < BLOCKS; i++) { store(origin, corner.y + y, corner.x + x + 8 * i, sums[i]); }
+    store(origin, corner.y + y, corner.x + x, left);
+    if BLOCKS == 2 { store(origin, corner.y + y, corner.x + x + 8, right); }
 }
