@@ -63,7 +63,7 @@ impl Program {
 
     /// The storage and uniform variables of `@group(0)` by rising `@binding`: a launch's arguments.
     ///
-    /// Where entry points declare different variables for one number, this entry point's is taken.
+    /// If two of the source's variables share a number, these are only those that this entry point uses.
     pub fn bindings(&self) -> &[Binding] {
         &self.0.bindings
     }
