@@ -91,10 +91,10 @@ impl Page {
 }
 
 const NAMES: &str = "#ranges tbody .name";
-/// How far below the timeline's top the sample's outer range and its two streams are.
+/// How far below the timeline's top the sample's outer range and the operations of its streams are.
 const STEP: f64 = 36.0;
-const COPIES: f64 = 84.0;
-const COMPUTE: f64 = 112.0;
+const COPIES: f64 = 104.0;
+const COMPUTE: f64 = 172.0;
 
 fn the_tree_folds_sorts_and_changes_tables() {
     let mut page = Page::new(&job(&[step()]));
@@ -133,6 +133,15 @@ fn the_timeline_shows_what_is_under_the_pointer_and_zooms() {
         ])
     );
     assert_eq!(page.tip_at(0.2, COPIES)[0], "upload");
+    let bands = [20.0, 40.0].map(|above| page.tip_at(0.45, COMPUTE - above));
+    assert_eq!(
+        bands[0],
+        json!(["update", "queued work, 1 ms, from 5 ms", "step › update"])
+    );
+    assert_eq!(
+        bands[1],
+        json!(["step", "queued work, 5 ms, from 5 ms", "step"])
+    );
     assert_eq!(page.tip_at(0.2, COMPUTE), json!([]));
     let pixel = format!("[...it.getContext('2d').getImageData(it.width - 30, {STEP}, 1, 1).data]");
     assert_eq!(

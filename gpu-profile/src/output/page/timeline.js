@@ -7,9 +7,29 @@ const [ROW_HEIGHT, AXIS_HEIGHT, TRACK_GAP, OVERVIEW_HEIGHT] = [20, 22, 8, 26];
 // A canvas has a greatest height, so tracks and rows past these share the last.
 const [ROWS_OF_TRACK, ROWS_IN_ALL] = [24, 300];
 const ARROWS_AT_ONCE = 400;
+const LEVELS_OF_BANDS = 6;
+
+// A band for each run of a stream's operations that one range queued, at each level of the tree.
+// The host is far ahead of the device, or replays a graph, so its own slices do not show that.
+function bandsOver(operations, ranges, colors) {
+  const paths = [];
+  for (const [index, [, parent]] of ranges.entries()) {
+    paths.push(parent === null ? [] : [...paths[parent], index].slice(0, LEVELS_OF_BANDS));
+  }
+  const bands = [];
+  let open = [];
+  for (const { start, end, range: owner } of operations) {
+    open = paths[owner].map((range, depth) => {
+      if (open[depth]?.range === range) return Object.assign(open[depth], { end: Math.max(open[depth].end, end) });
+      bands.push({ start, end, range, depth, name: ranges[range][0], color: colors.range(range), kind: 'queued work', bytes: null, value: null });
+      return bands.at(-1);
+    });
+  }
+  return bands;
+}
 
 // Gives each slice its `y`, and returns the tracks that have any, threads first.
-function layOut(rank, slices) {
+function layOut(rank, slices, colors) {
   const all = rank.timeline.tracks.map(([name, device]) => ({ name, device, slices: [], depth: 0, lanes: 0 }));
   for (const slice of slices) {
     const track = all[slice.track];
@@ -21,11 +41,14 @@ function layOut(rank, slices) {
   const tracks = [];
   let [y, rowsLeft] = [AXIS_HEIGHT, ROWS_IN_ALL];
   for (const track of used) {
-    const rows = Math.min(track.depth + track.lanes + 1, ROWS_OF_TRACK);
+    const bands = track.device === null ? [] : bandsOver(track.slices, rank.ranges, colors);
+    const levels = bands.reduce((most, { depth }) => Math.max(most, depth + 1), 0);
+    const rows = Math.min(levels + track.depth + track.lanes + 1, ROWS_OF_TRACK);
     if ((rowsLeft -= rows) < 0) break;
-    Object.assign(track, { y, height: rows * ROW_HEIGHT + TRACK_GAP });
+    Object.assign(track, { y, bands, height: rows * ROW_HEIGHT + TRACK_GAP });
+    for (const band of bands) band.y = y + TRACK_GAP / 2 + band.depth * ROW_HEIGHT;
     for (const slice of track.slices) {
-      const row = Math.min(slice.lane ? track.depth + slice.lane : slice.depth, rows - 1);
+      const row = Math.min(levels + (slice.lane ? track.depth + slice.lane : slice.depth), rows - 1);
       slice.y = y + TRACK_GAP / 2 + row * ROW_HEIGHT;
     }
     y += track.height;
@@ -70,7 +93,8 @@ function timelineSection(section, rank, colors, choice) {
     return undefined;
   }
 
-  const { tracks, height, leftOut } = layOut(rank, slices);
+  const { tracks, height, leftOut } = layOut(rank, slices, colors);
+  const drawn = tracks.flatMap((track) => [...track.bands, ...track.slices]);
   const waits = rank.timeline.waits.map(([from, to, inferred]) => ({ from: slices[from], to: slices[to], inferred }))
     .filter(({ from, to }) => from.y && to.y);
   const extent = (some) => some.reduce(([first, last], { start, end }) => [Math.min(first, start), Math.max(last, end)], [Infinity, 0]);
@@ -100,8 +124,8 @@ function timelineSection(section, rank, colors, choice) {
   function drawSlices(context, xOf, left, right) {
     // Of the slices that fall on one pixel of a row, only the first is drawn.
     const drawnTo = new Map();
-    for (const slice of slices) {
-      if (!slice.y || slice.end < from || slice.start > to) continue;
+    for (const slice of drawn) {
+      if (slice.end < from || slice.start > to) continue;
       const [x, end] = [Math.max(xOf(slice.start), left), Math.min(xOf(slice.end), right)];
       const isFaint = !choice.covers(slice.range);
       const row = isFaint ? -slice.y : slice.y;
@@ -223,7 +247,7 @@ function timelineSection(section, rank, colors, choice) {
 
   function sliceAt({ offsetX, offsetY }) {
     const [moment, slack] = [timeAt(offsetX), 2 * (to - from) / plotWidth()];
-    const row = offsetX < gutter() ? [] : slices.filter(({ y, start, end }) =>
+    const row = offsetX < gutter() ? [] : drawn.filter(({ y, start, end }) =>
       y <= offsetY && offsetY < y + ROW_HEIGHT && start - slack <= moment && moment <= end + slack);
     return row.find(({ start, end }) => start <= moment && moment <= end) ?? row[0];
   }
