@@ -195,8 +195,8 @@ impl Builder {
                 .run(replay, Location::caller(), &mut test)
                 .map_err(Failure::of_settings)?;
             if let Some(error) = run.returned.clone().err().or(run.finding.clone()) {
-                let which = format_args!("under schedule {} of {count}, {schedule}", index + 1);
-                return Err(run.failure(error, replay, which));
+                let which = format!("under schedule {} of {count}, {schedule}", index + 1);
+                return Err(run.failure(error, replay, format_args!("{which}")));
             }
         }
         Ok(())

@@ -123,7 +123,7 @@ impl backend::Device for Device {
 
     fn load(&self, kernel: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {
         let program = kernel.wgsl.clone().ok_or_else(|| {
-            let text = format_args!("wgpu runs only WGSL, which `{}` lacks", kernel.name);
+            let text = format!("wgpu runs only WGSL, which `{}` lacks", kernel.name);
             Error::new(ErrorKind::Unsupported, text)
         })?;
         Ok(Arc::new(Kernel::new(&*self.open()?, program)?))

@@ -69,6 +69,6 @@ pub fn buffer<'a>(raw: &'a External<'_>, index: usize) -> Result<(&'a wgpu::Buff
 }
 
 fn not_wgpu(device: impl Display) -> Error {
-    let text = format_args!("{device} is not a wgpu device");
+    let text = format!("{device} is not a wgpu device");
     Error::new(ErrorKind::WrongDevice, text)
 }

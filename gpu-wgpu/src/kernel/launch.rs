@@ -222,7 +222,7 @@ impl Kernel {
 
     #[cold]
     fn mismatch(&self) -> Error {
-        let text = format_args!("these are not the arguments of `{}`", self.program.entry());
+        let text = format!("these are not the arguments of `{}`", self.program.entry());
         Error::new(ErrorKind::InvalidArgument, text)
     }
 }

@@ -20,7 +20,7 @@ impl Source {
     /// Recurses over the syntax, so it belongs on the compiler's stack.
     pub fn of(program: &Program) -> Result<Self> {
         Self::read(program).map_err(|cause| {
-            let text = format_args!("wgpu cannot read kernel `{}`", program.entry());
+            let text = format!("wgpu cannot read kernel `{}`", program.entry());
             Error::caused_by(ErrorKind::Compile, text, cause)
         })
     }

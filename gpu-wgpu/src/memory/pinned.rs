@@ -35,7 +35,7 @@ impl Pinned {
     pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
         context.check()?;
         let no_room = || {
-            let text = format_args!("the host has no room for {bytes} bytes of pinned memory");
+            let text = format!("the host has no room for {bytes} bytes of pinned memory");
             Error::new(ErrorKind::OutOfMemory, text)
         };
         let layout = Layout::from_size_align(bytes.max(1), HOST_ALIGNMENT)

@@ -24,7 +24,7 @@ impl Storage {
     pub fn new(context: &Arc<Context>, bytes: u64) -> Result<Self> {
         let limit = context.limits.max_buffer_size / WORD * WORD;
         if bytes > limit {
-            let text = format_args!("a buffer would have {bytes} bytes, but the limit is {limit}");
+            let text = format!("a buffer would have {bytes} bytes, but the limit is {limit}");
             return Err(Error::new(ErrorKind::Unsupported, text));
         }
         let ours = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;

@@ -283,7 +283,6 @@ impl Rewriter<'_> {
 }
 
 fn unexpected(what: impl std::fmt::Debug) -> Error {
-    let text =
-        format_args!("the wgpu backend cannot translate {what:?}; please report this kernel");
+    let text = format!("the wgpu backend cannot translate {what:?}; please report this kernel");
     Error::new(ErrorKind::Compile, text)
 }
