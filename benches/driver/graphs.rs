@@ -7,11 +7,15 @@ use cudarc::driver::{CudaStream, sys};
 use gpulane::{Buffer, Grid, Stream};
 
 use crate::Outcome;
-use crate::rig::{BLOCK, Rig, address};
+use crate::rig::{BLOCK, Rig};
 use crate::timing::{compare, each};
 
 const LAUNCHES: usize = 100;
 const LEN: usize = BLOCK as usize;
+
+/// Both sides take turns among this many graphs on the same buffers, so that neither gains from
+/// where one graph or buffer happens to lie.
+const INSTANCES: usize = 7;
 
 pub fn run(rig: &Rig) -> Outcome {
     across(rig, 1, "100 launches to completion")?;
@@ -37,17 +41,21 @@ fn across(rig: &Rig, branches: usize, title: &str) -> Outcome {
         }
         sides.iter().try_for_each(|side| main.wait(&side.record()?))
     };
-    let graph = main.capture(|s| step(s, &mut outputs))?;
-    main.replay(&graph)?;
+    let graphs = (0..INSTANCES).map(|_| main.capture(|s| step(s, &mut outputs)));
+    let graphs = graphs.collect::<Result<Vec<_>, _>>()?;
+    main.replay(&graphs[0])?;
     for output in &outputs {
         assert_eq!(main.download(output)?.wait()?, [2.0; LEN]);
     }
 
     let peers = (0..branches).map(|_| rig.context.new_stream());
     let peers = peers.collect::<Result<Vec<_>, _>>()?;
-    let memory = (0..=branches).map(|_| peers[0].alloc_zeros::<f32>(LEN));
-    let memory = memory.collect::<Result<Vec<_>, _>>()?;
-    let addresses = Vec::from_iter(memory.iter().map(|slice| address(slice, &peers[0])));
+    let addresses = [&input].into_iter().chain(&outputs).map(|buffer| {
+        // SAFETY: this queues nothing. The raw work on the buffers runs only while gpulane's streams
+        // are idle, and ends before they are used again.
+        unsafe { main.external((buffer,), |raw| Ok(raw.pointer::<f32>(0)?.addr() as u64)) }
+    });
+    let addresses = addresses.collect::<Result<Vec<_>, _>>()?;
     let event = rig.context.new_event(None)?;
     rig.context.synchronize()?;
     let follow = |waiter: &Arc<CudaStream>, stream: &Arc<CudaStream>| -> Outcome {
@@ -69,31 +77,39 @@ fn across(rig: &Rig, branches: usize, title: &str) -> Outcome {
             .iter()
             .try_for_each(|side| follow(&peers[0], side))
     };
-    let (peer, mut template, mut raw_graph) = (peers[0].cu_stream(), null_mut(), null_mut());
+    let (peer, mut template) = (peers[0].cu_stream(), null_mut());
+    let mut raw_graphs = [null_mut(); INSTANCES];
     // SAFETY: the stream is alive, its context is current, and the outputs outlive the calls.
     unsafe {
         let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         sys::cuStreamBeginCapture_v2(peer, mode).result()?;
         raw_step()?;
         sys::cuStreamEndCapture(peer, &mut template).result()?;
-        sys::cuGraphInstantiateWithFlags(&mut raw_graph, template, 0).result()?;
+        for graph in &mut raw_graphs {
+            sys::cuGraphInstantiateWithFlags(graph, template, 0).result()?;
+        }
     }
     // SAFETY: the graph and its memory are alive, and the stream is idle when they go.
-    let launch = || unsafe { sys::cuGraphLaunch(raw_graph, peer) }.result();
+    let launch = |graph| unsafe { sys::cuGraphLaunch(graph, peer) }.result();
     // SAFETY: the stream is alive.
     let sync = || unsafe { sys::cuStreamSynchronize(peer) }.result();
 
+    let (mut graphs, mut raw_graphs) = (graphs.iter().cycle(), raw_graphs.iter().cycle());
     compare(
         title,
         101,
         None,
         &mut [
-            ("raw graph", &mut || each(20, || Ok(launch().and(sync())?))),
+            ("raw graph", &mut || {
+                let graph = *raw_graphs.next().expect("it cycles");
+                each(20, || Ok(launch(graph).and(sync())?))
+            }),
             ("raw launches", &mut || {
                 each(20, || raw_step().and(Ok(sync()?)))
             }),
             ("gpulane replay", &mut || {
-                each(20, || Ok(main.replay(&graph).and(main.sync())?))
+                let graph = graphs.next().expect("it cycles");
+                each(20, || Ok(main.replay(graph).and(main.sync())?))
             }),
             ("gpulane launches", &mut || {
                 each(20, || Ok(step(main, &mut outputs).and(main.sync())?))

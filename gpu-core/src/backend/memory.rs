@@ -72,8 +72,9 @@ pub struct Owner {
     pub location: &'static Location<'static>,
 }
 
-/// How memory is used.
+/// How memory is used. Treat any kind but `Read` as `Write`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Access {
     /// It is only read.
     Read,

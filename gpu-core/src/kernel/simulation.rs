@@ -12,6 +12,7 @@ use crate::{Error, Result, Scalar};
 
 /// An argument of a [`Simulation`], in host memory that is aligned for its elements.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum HostArg<'a> {
     /// The bytes of a value.
     Value(&'a [u8]),

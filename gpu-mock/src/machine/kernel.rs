@@ -124,7 +124,7 @@ impl KernelRun {
             // SAFETY: the caller rules out writes to it, by this launch and by others.
             Argument::Buffer(place, Access::Read) => HostArg::Read(unsafe { place.bytes() }),
             // SAFETY: the caller rules out any other access to it, by this launch and by others.
-            Argument::Buffer(place, Access::Write) => HostArg::Write(unsafe { place.bytes_mut() }),
+            Argument::Buffer(place, _) => HostArg::Write(unsafe { place.bytes_mut() }),
         });
         let mut views: Vec<_> = views.collect();
         let run = AssertUnwindSafe(|| match (closure, &self.code.wgsl) {
@@ -203,6 +203,7 @@ impl KernelRun {
             HostArg::Value(bytes) => HostArg::Value(bytes),
             HostArg::Read(bytes) => HostArg::Read(bytes),
             HostArg::Write(bytes) => HostArg::Write(bytes),
+            _ => unreachable!("the simulator makes no other view"),
         });
         let simulation =
             Simulation::new(&self.code, self.groups, lent.collect()).checking_reads(&check);
@@ -263,6 +264,7 @@ impl KernelRun {
                 HostArg::Write(bytes) => {
                     interpreter::Argument::read_write(bytes, record.as_deref_mut())
                 }
+                _ => unreachable!("the simulator makes no other view"),
             });
         let outcome = interpreter::run(
             program,

@@ -182,7 +182,7 @@ impl Machine {
         match access {
             Access::Read => place.require_values(format_args!("the host")),
             // What the host then writes cannot be seen, so all of it counts.
-            Access::Write => {
+            _ => {
                 place.set_gaps([]);
                 Ok(())
             }

@@ -166,6 +166,6 @@ impl Machine {
 fn verb(access: Access) -> &'static str {
     match access {
         Access::Read => "read   ",
-        Access::Write => "written",
+        _ => "written",
     }
 }

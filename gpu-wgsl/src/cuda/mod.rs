@@ -41,6 +41,7 @@ use crate::{Error, Layout, Program, on_compiler_stack};
 
 /// What a source assumes about its storage bindings. Nearly every launch can use the fast one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum Variant {
     /// Each is aligned to its widest scalar, as a slice that starts at any element is.
     General,
