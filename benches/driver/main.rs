@@ -4,6 +4,8 @@
 
 mod calls;
 mod graphs;
+#[path = "../../tests/harness/heap.rs"]
+mod heap;
 mod host;
 mod pipeline;
 mod rig;
@@ -31,7 +33,7 @@ const SECTIONS: [(&str, Section); 9] = [
 ];
 
 #[global_allocator]
-static HEAP: soak::CountingHeap = soak::CountingHeap;
+static HEAP: heap::CountingHeap = heap::CountingHeap::EachThread;
 
 fn main() -> ExitCode {
     let wanted: Vec<_> = std::env::args()

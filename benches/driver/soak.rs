@@ -1,34 +1,10 @@
 //! Ten million calls with no wait by the host, to see that memory stays flat.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
 use gpulane::{Grid, range};
 
 use crate::Outcome;
+use crate::heap;
 use crate::rig::{BLOCK, Rig};
-
-thread_local! {
-    /// The bytes that this thread has allocated and not freed. A shared counter would slow the others.
-    static LIVE: Cell<isize> = const { Cell::new(0) };
-}
-
-pub struct CountingHeap;
-
-// SAFETY: every call is passed on to the system's allocator unchanged.
-unsafe impl GlobalAlloc for CountingHeap {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        LIVE.set(LIVE.get() + layout.size().cast_signed());
-        // SAFETY: the caller's promises are the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        LIVE.set(LIVE.get() - layout.size().cast_signed());
-        // SAFETY: the caller's promises are the same.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
 
 fn resident() -> String {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
@@ -47,7 +23,7 @@ pub fn run(rig: &Rig) -> Outcome {
     device.pinned_pool().trim();
     let (first, second) = (device.stream("first")?, device.stream("second")?);
     let (one, mut total) = (first.upload(&[1.0f32; LEN])?, first.zeros::<f32>(4 * LEN)?);
-    let before = LIVE.get();
+    let before = heap::live_on_this_thread();
     println!("\nTen million calls on two streams");
     for step in 0..10_000_000 / CALLS_IN_A_STEP {
         range!("step {step}");
@@ -70,7 +46,7 @@ pub fn run(rig: &Rig) -> Outcome {
                 device.pool().stats().reserved >> 10,
                 device.pinned_pool().stats().reserved >> 10,
             );
-            let heap = (LIVE.get() - before) >> 10;
+            let heap = (heap::live_on_this_thread() - before) >> 10;
             println!(
                 "  after {calls:8}: heap {heap:+} KiB, resident {}, device pool {pool} KiB, pinned pool {pinned} KiB",
                 resident()

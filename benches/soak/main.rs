@@ -4,6 +4,8 @@
 //! devices that `GPULANE_DEVICE` names. It fails on a wrong value, and unless this process's memory
 //! stays flat on the host and on the devices. The two flags leak on purpose, to show that it would.
 
+#[path = "../../tests/harness/heap.rs"]
+mod heap;
 mod memory;
 mod tables;
 mod worker;
@@ -27,7 +29,7 @@ const ROUNDS: u32 = 12;
 const LEAST_STEPS_IN_A_ROUND: u32 = 10;
 
 #[global_allocator]
-static HEAP: memory::CountingHeap = memory::CountingHeap;
+static HEAP: heap::CountingHeap = heap::CountingHeap::AllThreads;
 
 #[derive(Default)]
 struct Options {

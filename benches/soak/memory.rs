@@ -1,30 +1,11 @@
 //! This process's memory, on the host and on its devices, and whether it has stayed flat.
 
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::process::Command;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use gpulane::{Device, Error, Pool, Result};
 
-static HEAP_BYTES: AtomicUsize = AtomicUsize::new(0);
-
-pub struct CountingHeap;
-
-// SAFETY: every call is passed on to the system's allocator unchanged.
-unsafe impl GlobalAlloc for CountingHeap {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        HEAP_BYTES.fetch_add(layout.size(), Relaxed);
-        // SAFETY: the caller's promises are the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        HEAP_BYTES.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: the caller's promises are the same.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
+use super::heap;
 
 /// Each measure, and the KiB by which it may rise. Caches grow when the threads happen to meet in a
 /// new way, wgpu's cache of bind groups by up to some 2 MiB of heap, and allocators and drivers take
@@ -52,7 +33,7 @@ impl Sample {
             )
         };
         Self([
-            Some(HEAP_BYTES.load(Relaxed) >> 10),
+            Some(heap::live() >> 10),
             resident(),
             reserved(Device::pinned_pool),
             reserved(Device::pool),

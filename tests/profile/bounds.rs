@@ -1,34 +1,13 @@
 //! An endless run takes bounded memory, and says what it left out.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
 use gpulane::mock::Mock;
 use gpulane::profile::Profiler;
 use gpulane::{Range, Result, Span, range};
 use libtest_mimic::Trial;
 
 use crate::harness::tests;
+use crate::heap;
 use crate::{options, total};
-
-pub struct CountingHeap;
-
-static LIVE: AtomicUsize = AtomicUsize::new(0);
-
-// SAFETY: every call goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for CountingHeap {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        LIVE.fetch_add(layout.size(), Relaxed);
-        // SAFETY: the caller's promise is the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        LIVE.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: the caller's promise is the same.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
 
 pub fn tests() -> Vec<Trial> {
     tests![
@@ -42,9 +21,9 @@ pub fn tests() -> Vec<Trial> {
 /// Runs `step` until all has filled up, and then as often again.
 fn assert_levels_off(steps: usize, mut step: impl FnMut(usize) -> Result<()>) -> Result<()> {
     (0..steps).try_for_each(&mut step)?;
-    let full = LIVE.load(Relaxed);
+    let full = heap::live();
     (steps..2 * steps).try_for_each(&mut step)?;
-    let grown = LIVE.load(Relaxed).saturating_sub(full);
+    let grown = heap::live().saturating_sub(full);
     assert!(grown < 4 * steps, "{steps} more steps kept {grown} bytes");
     Ok(())
 }

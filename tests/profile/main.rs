@@ -8,6 +8,8 @@ mod gpu;
 #[allow(dead_code, reason = "other test programs use the rest")]
 #[path = "../harness/mod.rs"]
 mod harness;
+#[path = "../harness/heap.rs"]
+mod heap;
 mod settings;
 mod simulator;
 
@@ -20,7 +22,7 @@ use libtest_mimic::Arguments;
 const ROLE: &str = "PROFILE_TEST_ROLE";
 
 #[global_allocator]
-static HEAP: bounds::CountingHeap = bounds::CountingHeap;
+static HEAP: heap::CountingHeap = heap::CountingHeap::AllThreads;
 
 /// A command that runs this binary in `role`, after the words of `launcher`.
 fn command(launcher: &[&str], role: &str) -> Command {

@@ -1,35 +1,11 @@
 //! What calls take from the heap.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
 use gpulane::mock::{Mock, Schedule};
 use gpulane::{Range, Result, Span, range};
 use libtest_mimic::Trial;
 
 use crate::harness::tests;
-
-thread_local! {
-    /// The bytes that this thread has allocated, and those that it has freed.
-    static BYTES: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
-}
-
-pub struct CountingHeap;
-
-// SAFETY: every call is passed on to the system's allocator unchanged.
-unsafe impl GlobalAlloc for CountingHeap {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        BYTES.set((BYTES.get().0 + layout.size(), BYTES.get().1));
-        // SAFETY: the caller's promises are the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        BYTES.set((BYTES.get().0, BYTES.get().1 + layout.size()));
-        // SAFETY: the caller's promises are the same.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
+use crate::heap;
 
 pub fn tests() -> Vec<Trial> {
     tests![
@@ -47,11 +23,11 @@ fn a_range_with_nothing_listening_neither_formats_nor_allocates() -> Result<()> 
         }
     }
     range!("the first range looks for tools");
-    let before = BYTES.get();
+    let before = heap::of_this_thread();
     range!();
     range!("layer {Loud}");
     drop((Range::new(Loud), Span::new(Loud)));
-    assert_eq!(BYTES.get(), before);
+    assert_eq!(heap::of_this_thread(), before);
     Ok(())
 }
 
@@ -67,7 +43,7 @@ fn slices_that_the_host_has_waited_for_leave_nothing_behind() -> Result<()> {
             stream.fill(log.slice_mut(slot..=slot)?, 1)?;
             stream.sync()?;
         }
-        Ok(BYTES.get().0.wrapping_sub(BYTES.get().1))
+        Ok(heap::live_on_this_thread().cast_unsigned())
     };
     let (warm, later) = (live_after(0..1000)?, live_after(1000..5000)?);
     let growth = later.wrapping_sub(warm).cast_signed();
@@ -93,7 +69,7 @@ fn streams_and_buffers_that_come_and_go_leave_nothing_behind() -> Result<()> {
             let part = device.stream("request")?.upload(&[step as u32; 8])?;
             main.copy(&part, total.slice_mut(step % 50..step % 50 + 8)?)?;
         }
-        Ok(BYTES.get().0.wrapping_sub(BYTES.get().1))
+        Ok(heap::live_on_this_thread().cast_unsigned())
     };
     let (warm, later) = (live_after(1000)?, live_after(4000)?);
     let growth = later.wrapping_sub(warm).cast_signed();

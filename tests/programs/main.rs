@@ -8,6 +8,8 @@ mod example;
 mod footprint;
 #[path = "../harness/mod.rs"]
 mod harness;
+#[path = "../harness/heap.rs"]
+mod heap;
 mod histogram;
 mod native;
 mod nvtx;
@@ -19,7 +21,7 @@ use libtest_mimic::Arguments;
 const ROLE: &str = "PROGRAMS_TEST_ROLE";
 
 #[global_allocator]
-static HEAP: footprint::CountingHeap = footprint::CountingHeap;
+static HEAP: heap::CountingHeap = heap::CountingHeap::EachThread;
 
 /// A command that runs this binary in `role`, after the words of `launcher`.
 fn command(launcher: &[&str], role: &str) -> Command {

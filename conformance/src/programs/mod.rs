@@ -3,6 +3,7 @@
 mod action;
 mod generate;
 mod graphs;
+mod listing;
 mod model;
 mod ranks;
 mod run;

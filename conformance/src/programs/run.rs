@@ -7,7 +7,8 @@ use gpu_core::{
     MirroredProduct, Pending, Pinned, Range, Result, Stream, Strided,
 };
 
-use super::action::{Action, Call, Observe, Place, listing};
+use super::action::{Action, Call, Observe, Place};
+use super::listing::listing;
 use super::sink::{Seen, Sink};
 use crate::check::{Check, Stop, equal, refused, same};
 use crate::kernels::slow_rounds;
