@@ -3,17 +3,19 @@
 //! An expression may refer only to earlier ones, so the arena is built anew, with each old
 //! expression replaced by a run of new ones that ends in its value.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
-use gpu_core::{Error, ErrorKind, Result};
-use wgpu::naga::proc::IndexableLength;
+use gpu_core::Result;
+use wgpu::naga::proc::{IndexableLength, TypeResolution};
 use wgpu::naga::valid::FunctionInfo;
 use wgpu::naga::{
-    self, AddressSpace, Arena, BinaryOperator, Binding, Block, BuiltIn, Expression, Function,
-    Handle, Literal, MathFunction, Scalar, Span, Statement, TypeInner,
+    self, AddressSpace, Arena, Barrier, BinaryOperator, Binding, Block, BuiltIn, Expression,
+    Function, Handle, Literal, MathFunction, Scalar, Span, Statement, TypeInner,
 };
 
-use super::{GridValue, Member, Plan, handles};
+use super::bools::{self, Converter};
+use super::{GridValue, Member, Plan, handles, unexpected};
 
 type Value = Handle<Expression>;
 
@@ -23,6 +25,8 @@ struct Rewriter<'a> {
     expressions: Arena<Expression>,
     /// For each old expression, its new value and the run that computes it.
     moved: Vec<(Value, Range<u32>)>,
+    /// For the old result of each `workgroupUniformLoad`, its old pointer.
+    uniform_loads: HashMap<Value, Value>,
     span: Span,
 }
 
@@ -37,13 +41,18 @@ pub fn rewrite(
         info,
         expressions: Arena::new(),
         moved: Vec::new(),
+        uniform_loads: HashMap::new(),
         span: Span::UNDEFINED,
     };
+    rewriter.find_uniform_loads(&mut function.body);
     let mut body = Block::new();
     for (handle, old) in function.expressions.iter() {
         rewriter.span = function.expressions.get_span(handle);
         let start = rewriter.expressions.len() as u32;
-        let value = rewriter.expression(function, old, is_entry)?;
+        let value = match rewriter.load_of_bools(handle, old) {
+            Some((pointer, ty)) => rewriter.converter().load(pointer, &ty)?,
+            None => rewriter.expression(function, old, is_entry)?,
+        };
         let run = start..rewriter.expressions.len() as u32;
         // It was in scope from the function's start, so what replaces it must be too.
         if old.needs_pre_emit() {
@@ -102,6 +111,67 @@ impl Rewriter<'_> {
     fn load(&mut self, member: Member) -> Result<Value> {
         let pointer = self.pointer_to(member)?;
         Ok(self.add(Expression::Load { pointer }))
+    }
+
+    fn converter(&mut self) -> Converter<'_> {
+        Converter {
+            module: self.plan.module,
+            expressions: &mut self.expressions,
+            span: self.span,
+        }
+    }
+
+    /// The new form of the old `pointer` and the type that it pointed to, if [`bools`] changed that.
+    fn widened(&self, pointer: Value) -> Option<(Value, TypeResolution)> {
+        let ty = bools::widened_target(self.plan.module, &self.info[pointer].ty)?;
+        Some((self.new_value(pointer), ty))
+    }
+
+    fn load_of_bools(&self, handle: Value, old: &Expression) -> Option<(Value, TypeResolution)> {
+        match *old {
+            Expression::Load { pointer } => self.widened(pointer),
+            _ => self.widened(*self.uniform_loads.get(&handle)?),
+        }
+    }
+
+    fn find_uniform_loads(&mut self, block: &mut Block) {
+        for statement in block.iter_mut() {
+            if let Statement::WorkGroupUniformLoad { pointer, result } = *statement {
+                self.uniform_loads.insert(result, pointer);
+            }
+            for inner in handles::of_statement(statement, &|same| same).unwrap_or_default() {
+                self.find_uniform_loads(inner);
+            }
+        }
+    }
+
+    /// Adds what replaces the old `statement`, if that moves bools to or from workgroup memory.
+    fn move_bools(&mut self, statement: &Statement, block: &mut Block) -> Result<bool> {
+        match *statement {
+            Statement::Store { pointer, value } => {
+                let Some((pointer, ty)) = self.widened(pointer) else {
+                    return Ok(false);
+                };
+                let (value, start) = (self.new_value(value), self.expressions.len() as u32);
+                let mut stores = Vec::new();
+                self.converter().store((pointer, value), &ty, &mut stores)?;
+                self.emit(start..self.expressions.len() as u32, block);
+                for (pointer, value) in stores {
+                    block.push(Statement::Store { pointer, value }, self.span);
+                }
+            }
+            // Its result has become plain loads, which need the barriers that it implied.
+            Statement::WorkGroupUniformLoad { pointer, result }
+                if self.widened(pointer).is_some() =>
+            {
+                let barrier = Statement::ControlBarrier(Barrier::WORK_GROUP);
+                block.push(barrier.clone(), self.span);
+                self.emit(self.moved[result.index()].1.clone(), block);
+                block.push(barrier, self.span);
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
     }
 
     fn expression(
@@ -259,7 +329,7 @@ impl Rewriter<'_> {
         }
     }
 
-    fn block(&self, old: Block) -> Result<Block> {
+    fn block(&mut self, old: Block) -> Result<Block> {
         let mut new = Block::with_capacity(old.len());
         for (mut statement, span) in old.span_into_iter() {
             if let Statement::Emit(range) = &statement {
@@ -267,6 +337,10 @@ impl Rewriter<'_> {
                     let run = |old: Value| &self.moved[old.index()].1;
                     self.emit(run(first).start..run(last).end, &mut new);
                 }
+                continue;
+            }
+            self.span = span;
+            if self.move_bools(&statement, &mut new)? {
                 continue;
             }
             let Some(inner) = handles::of_statement(&mut statement, &|old| self.new_value(old))
@@ -280,9 +354,4 @@ impl Rewriter<'_> {
         }
         Ok(new)
     }
-}
-
-fn unexpected(what: impl std::fmt::Debug) -> Error {
-    let text = format!("the wgpu backend cannot translate {what:?}; please report this kernel");
-    Error::new(ErrorKind::Compile, text)
 }

@@ -1,9 +1,10 @@
 //! Rewrites a kernel's IR to the [`Interface`] of one variant.
 
+mod bools;
 mod function;
 mod handles;
 
-use gpu_core::Result;
+use gpu_core::{Error, ErrorKind, Result};
 use wgpu::naga::compact::{KeepUnused, compact};
 use wgpu::naga::{
     AddressSpace, GlobalVariable, Handle, MemoryDecorations, Module, ResourceBinding, Scalar, Span,
@@ -55,6 +56,7 @@ pub fn specialise(source: &Source, interface: &Interface, variant: Variant) -> R
             variable.space = AddressSpace::Storage { access };
         }
     }
+    bools::widen_variables(&mut module)?;
     let plan = Plan {
         module: original,
         interface,
@@ -128,4 +130,9 @@ fn vector(module: &mut Module, size: VectorSize) -> Handle<Type> {
         inner: TypeInner::Vector { size, scalar },
     };
     module.types.insert(ty, Span::UNDEFINED)
+}
+
+fn unexpected(what: impl std::fmt::Debug) -> Error {
+    let text = format!("the wgpu backend cannot translate {what:?}; please report this kernel");
+    Error::new(ErrorKind::Compile, text)
 }
