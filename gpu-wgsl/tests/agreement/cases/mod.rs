@@ -165,6 +165,7 @@ pub fn all() -> Vec<Case> {
         file!("corpus", "subgroups_divergent"),
         file!("corpus", "values"),
         file!("corpus", "workgroup"),
+        file!("corpus", "workgroup_bools"),
         known::answers(),
     ];
     cases.extend(built_ins::all());
