@@ -1,7 +1,9 @@
 //! An endless run takes bounded memory, and says what it left out.
 
+use std::sync::Barrier;
+
 use gpulane::mock::Mock;
-use gpulane::profile::Profiler;
+use gpulane::profile::{Profile, Profiler};
 use gpulane::{Range, Result, Span, range};
 use libtest_mimic::Trial;
 
@@ -15,6 +17,10 @@ pub fn tests() -> Vec<Trial> {
         endless_threads_streams_and_simulators_take_no_more_memory,
         ranges_past_the_depth_or_the_size_of_the_tree_go_to_their_parents,
         the_timeline_counts_what_it_drops,
+        threads_fill_the_timeline_exactly_whatever_idle_ones_have_borrowed,
+        a_device_gets_the_places_that_a_thread_has_not_filled,
+        formatted_names_of_any_length_keep_their_own_rows,
+        a_known_range_with_a_short_formatted_name_allocates_nothing,
     ]
 }
 
@@ -105,5 +111,94 @@ fn the_timeline_counts_what_it_drops() -> Result<()> {
         }
         assert_eq!(profiler.stop().dropped_records(), dropped, "{text}");
     }
+    Ok(())
+}
+
+/// The slices in the timeline that are named `name`.
+fn listed(profile: &Profile, name: &str) -> usize {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("trace.json");
+    let outputs = options(&format!("trace={}", path.display()));
+    profile.write(&outputs).unwrap();
+    let trace: serde_json::Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    let events = trace["traceEvents"].as_array().unwrap().iter();
+    events
+        .filter(|event| event["name"] == name && event["ph"] == "X")
+        .count()
+}
+
+fn threads_fill_the_timeline_exactly_whatever_idle_ones_have_borrowed() -> Result<()> {
+    // Ranges have half of the limit, and the idle thread fills one place.
+    for (calls, kept, dropped) in [(500, 2000, 0), (501, 2000, 4), (3000, 2000, 10_000)] {
+        let profiler = Profiler::start(&options("timeline.limit=4002"))?;
+        drop(Range::new("idle"));
+        let pause = Barrier::new(5);
+        let work = || {
+            (0..100).for_each(|_| drop(Range::new("busy")));
+            pause.wait();
+            pause.wait();
+            (100..calls).for_each(|_| drop(Range::new("busy")));
+        };
+        let (early, racing) = std::thread::scope(|scope| {
+            (0..4).for_each(|_| drop(scope.spawn(work)));
+            pause.wait();
+            let early = profiler.snapshot();
+            pause.wait();
+            (early, profiler.snapshot())
+        });
+        assert_eq!((listed(&early, "busy"), early.dropped_records()), (400, 0));
+        assert!((400..=kept).contains(&listed(&racing, "busy")));
+        let profile = profiler.stop();
+        assert_eq!(
+            [listed(&profile, "idle"), listed(&profile, "busy")],
+            [1, kept]
+        );
+        assert_eq!(profile.dropped_records(), dropped);
+    }
+    Ok(())
+}
+
+fn a_device_gets_the_places_that_a_thread_has_not_filled() -> Result<()> {
+    let stream = Mock::builder().build().device(0)?.stream("main")?;
+    let profiler = Profiler::start(&options("timeline.limit=200"))?;
+    drop(Range::new("early"));
+    for _ in 0..210 {
+        stream.zeros::<u8>(1)?;
+    }
+    stream.sync()?;
+    profiler.snapshot();
+    drop(Range::new("late"));
+    let profile = profiler.stop();
+    let kept = ["early", "fill", "blocked", "late"].map(|name| listed(&profile, name));
+    assert_eq!([kept[0], kept[1] + kept[2], kept[3]], [1, 199, 0]);
+    Ok(())
+}
+
+fn formatted_names_of_any_length_keep_their_own_rows() -> Result<()> {
+    let profiler = Profiler::start(&options("report"))?;
+    // More names than a thread remembers, with many that end alike.
+    let parts = || (0..300).map(|at| (at % 10, "é".repeat(at / 10)));
+    for (number, tail) in parts().chain(parts()) {
+        range!("{number}{tail}.");
+        range!("{number}{tail}.");
+    }
+    let profile = profiler.stop();
+    assert_eq!(profile.ranges().len(), 601);
+    for (number, tail) in parts() {
+        let name = format!("{number}{tail}.");
+        assert_eq!(profile.range(&[&name, &name]).unwrap().calls, 2);
+    }
+    Ok(())
+}
+
+fn a_known_range_with_a_short_formatted_name_allocates_nothing() -> Result<()> {
+    let _profiler = Profiler::start(&options("report"))?;
+    let allocated = |layer: usize| {
+        let before = heap::of_this_thread().0;
+        range!("layer {layer}");
+        heap::of_this_thread().0 - before
+    };
+    assert_ne!(allocated(7), 0);
+    assert_eq!(allocated(7), 0);
     Ok(())
 }

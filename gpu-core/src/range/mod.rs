@@ -1,14 +1,15 @@
 //! Named regions of a program, for profilers.
 
+mod name;
 pub(crate) mod sinks;
 mod stack;
 
-use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
 use crate::backend::{self, RangeInfo};
+use name::Name;
 
 /// A named region of the calling thread's work. It ends when dropped.
 ///
@@ -103,7 +104,7 @@ impl fmt::Debug for Span {
 /// How a [`Range`] or a [`Span`] shows in a profiler.
 #[derive(Clone, Debug)]
 pub struct Label {
-    name: Cow<'static, str>,
+    name: Name,
     color: Option<u32>,
     value: Option<i64>,
 }
@@ -111,21 +112,17 @@ pub struct Label {
 impl Label {
     /// A label with any text as its name.
     pub fn new(name: impl fmt::Display) -> Self {
-        use fmt::Write;
-        // Unlike `to_string`, this does not panic if the user's `Display` fails.
-        let mut text = String::new();
-        let _ = write!(text, "{name}");
-        Self {
-            name: text.into(),
-            color: None,
-            value: None,
-        }
+        Self::named(Name::format(format_args!("{name}")))
     }
 
     /// A label whose name is a constant, which tools can keep with no copy.
     pub const fn constant(name: &'static str) -> Self {
+        Self::named(Name::Constant(name))
+    }
+
+    const fn named(name: Name) -> Self {
         Self {
-            name: Cow::Borrowed(name),
+            name,
             color: None,
             value: None,
         }
@@ -150,9 +147,10 @@ impl Label {
     }
 
     #[doc(hidden)]
+    #[inline]
     pub fn from_arguments(name: fmt::Arguments<'_>) -> Self {
         name.as_str()
-            .map_or_else(|| Self::new(name), Self::constant)
+            .map_or_else(|| Self::named(Name::format(name)), Self::constant)
     }
 
     /// The label for the function that holds the closure whose type has the name `marker`.
@@ -171,11 +169,11 @@ impl Label {
 
     fn info(&self) -> RangeInfo<'_> {
         let constant = match self.name {
-            Cow::Borrowed(name) => Some(name),
-            Cow::Owned(_) => None,
+            Name::Constant(name) => Some(name),
+            _ => None,
         };
         RangeInfo {
-            name: &self.name,
+            name: self.name.as_str(),
             constant,
             color: self.color,
             value: self.value,

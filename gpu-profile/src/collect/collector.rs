@@ -12,8 +12,8 @@ use gpu_core::backend::{self, PeakRates, RangeInfo};
 
 use super::clock::{Clock, Ticks};
 use super::ledger::Ledger;
+use super::listing::Listed;
 use super::thread::{Totals, with_ranges};
-use super::timeline::Recorder;
 use super::tree::{ROOT, RangeId, Row};
 use super::{lock, process};
 use crate::model::{Process, Run};
@@ -68,10 +68,8 @@ impl Collector {
         self.lists_ranges.load(Relaxed)
     }
 
-    pub fn note_room(&self, timeline: &Recorder) {
-        if !timeline.has_room_for_ranges() {
-            self.lists_ranges.store(false, Relaxed);
-        }
+    pub fn stop_listing_ranges(&self) {
+        self.lists_ranges.store(false, Relaxed);
     }
 
     pub fn profile(&self) -> Profile {
@@ -105,7 +103,7 @@ impl Collector {
             devices: ledger.devices.clone(),
             ranges,
             kernels,
-            timeline: ledger.timeline.timeline(scale),
+            timeline: ledger.timeline.timeline(&ledger.tree, scale),
             dropped,
             notes: ledger.notes.iter().cloned().chain(unseen).collect(),
         };
@@ -152,9 +150,12 @@ impl backend::Range for Collector {
         if let Some((range, start, value)) = spans.open.remove(&token) {
             let (end, mut ledger) = (self.clock.ticks(), self.ledger());
             ledger.tree[range].closed.ticks += end - start;
-            let (name, timeline) = (ledger.tree[range].name.clone(), &mut ledger.timeline);
-            let track = timeline.spans();
-            timeline.range(track, range, &name, start..end, value);
+            ledger.timeline.span(Listed {
+                range,
+                start,
+                end,
+                value,
+            });
         }
     }
 }

@@ -1,5 +1,5 @@
-//! Each thread's own ranges. Opening one that it has opened before takes no lock and writes nothing
-//! that another thread writes.
+//! Each thread's own ranges. Opening one that it has opened before takes no shared lock and writes
+//! nothing that another thread writes.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -12,10 +12,24 @@ use gpu_core::backend::RangeInfo;
 
 use super::clock::Ticks;
 use super::collector::Collector;
+use super::listing::{Listed, Listing};
 use super::tree::{ROOT, RangeId, Row, shortened};
 
 /// How many constant names of a range's children are found by their address.
 const BY_ADDRESS: usize = 16;
+
+/// How many ranges are found by a quick hash of their parent and name.
+const RECENT: usize = 256;
+
+/// The place of a name in `Ranges::recent`. Names that collide only cost a look in the table.
+#[inline]
+fn recent_place(parent: usize, name: &str) -> usize {
+    let tail = name.bytes().rev().take(16);
+    let hash = tail.fold(parent as u64, |hash, byte| {
+        hash.rotate_left(7) ^ u64::from(byte)
+    });
+    (hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - RECENT.ilog2())) as usize
+}
 
 /// The calls of one range.
 #[derive(Clone, Default)]
@@ -108,6 +122,10 @@ impl Tally {
 #[derive(Default)]
 struct Known {
     id: RangeId,
+    /// An index of `Ranges::known`.
+    parent: Option<usize>,
+    /// A copy, as the tree's may share a cache line with what another thread writes.
+    name: Box<str>,
     tally: Arc<Tally>,
     /// Its children, as indices of `Ranges::known`.
     by_address: Vec<(&'static str, usize)>,
@@ -130,6 +148,9 @@ pub(super) struct Ranges {
     /// The root comes first, in both.
     known: Vec<Known>,
     open: Vec<Call>,
+    /// Indices of `known`, each at the [`recent_place`] of its name.
+    recent: [u32; RECENT],
+    listing: Option<Arc<Listing>>,
     /// The thread's track in the timeline.
     pub track: Option<usize>,
 }
@@ -154,6 +175,8 @@ impl Ranges {
         collector: Weak::new(),
         known: Vec::new(),
         open: Vec::new(),
+        recent: [0; RECENT],
+        listing: None,
         track: None,
     };
 
@@ -208,8 +231,13 @@ impl Ranges {
     fn child(&mut self, collector: &Collector, info: &RangeInfo<'_>) -> Option<usize> {
         let &Call { range, hidden, .. } = self.open.last()?;
         let name = shortened(info.name);
-        let child = match self.known[range].by_name.get(name) {
-            Some(&child) if hidden == 0 => child,
+        let place = recent_place(range, name);
+        let recent = Some(self.recent[place] as usize).filter(|&child| {
+            let child = &self.known[child];
+            child.parent == Some(range) && *child.name == *name
+        });
+        let child = match recent.or_else(|| self.known[range].by_name.get(name).copied()) {
+            Some(child) if hidden == 0 => child,
             _ => {
                 let mut ledger = collector.ledger();
                 let row = match hidden {
@@ -226,6 +254,8 @@ impl Ranges {
                 if child == next {
                     let known = Known {
                         id,
+                        parent: Some(range),
+                        name: Box::from(&*node.name),
                         ..Known::default()
                     };
                     node.tallies.push(known.tally.clone());
@@ -237,6 +267,7 @@ impl Ranges {
                 child
             }
         };
+        self.recent[place] = child as u32;
         let by_address = &mut self.known[range].by_address;
         if let Some(name) = info.constant.filter(|_| by_address.len() < BY_ADDRESS) {
             by_address.push((name, child));
@@ -254,15 +285,27 @@ impl Ranges {
         let (known, end) = (&self.known[call.range], collector.clock.ticks());
         known.tally.shift(2 * end - 1);
         if collector.lists_ranges() {
-            let mut ledger = collector.ledger();
-            let (name, timeline) = (ledger.tree[known.id].name.clone(), &mut ledger.timeline);
-            let track = timeline.thread(&mut self.track);
-            timeline.range(track, known.id, &name, call.start..end, call.value);
-            collector.note_room(timeline);
+            let call = Listed {
+                range: known.id,
+                start: call.start,
+                end,
+                value: call.value,
+            };
+            if !(self.listing.as_ref()).is_some_and(|listing| listing.add(call)) {
+                self.list_in_a_new_block(collector, call);
+            }
         } else {
             raise(&known.tally.unlisted, 1);
         }
         self.open.pop();
+    }
+
+    #[cold]
+    fn list_in_a_new_block(&mut self, collector: &Collector, call: Listed) {
+        let timeline = &mut collector.ledger().timeline;
+        if !timeline.list(&mut self.track, &mut self.listing, call) {
+            collector.stop_listing_ranges();
+        }
     }
 
     /// Takes time that went on measuring out of the open ranges, and gives all that the thread has
@@ -286,6 +329,9 @@ impl Drop for Ranges {
             self.pop(&collector);
         }
         let mut ledger = collector.ledger();
+        if let Some(listing) = &self.listing {
+            ledger.timeline.settle(listing);
+        }
         for Known { id, tally, .. } in &self.known[1..] {
             let node = &mut ledger.tree[*id];
             node.closed.add(&tally.read(0));

@@ -8,8 +8,9 @@ use std::time::Duration;
 use gpu_core::backend::profiler::{Operation, Position};
 use gpu_core::backend::{Activity, ActivityKind};
 
-use super::clock::{Scale, Ticks};
-use super::tree::RangeId;
+use super::clock::Scale;
+use super::listing::{Listed, Listing};
+use super::tree::{RangeId, Tree};
 use crate::model::timeline::{Slice, SliceKind, Timeline, Track, Wait};
 
 /// What waited.
@@ -30,8 +31,12 @@ pub(super) struct Recorder {
     span_track: Option<usize>,
     names: HashMap<Arc<str>, usize>,
     slices: Vec<Slice>,
-    /// The slices of ranges and spans, whose times are still in ticks.
-    in_ticks: Vec<(usize, Range<Ticks>)>,
+    spans: Vec<Listed>,
+    listings: Vec<Arc<Listing>>,
+    /// The places that spans and listings have, filled or spare.
+    lent: usize,
+    /// Whether a listing may have a spare place.
+    may_have_spare: bool,
     /// The slices of operations.
     positions: Vec<(Position, usize)>,
     waits: Vec<(Position, Waiter)>,
@@ -50,19 +55,28 @@ impl Recorder {
         self.limit > 0
     }
 
-    fn has_room(&self) -> bool {
-        self.slices.len() < self.limit
+    fn room(&self) -> usize {
+        self.limit - self.slices.len() - self.lent
     }
 
     /// A device's records come later than the host's, so ranges leave it half of the room.
-    pub fn has_room_for_ranges(&self) -> bool {
-        self.has_room() && self.in_ticks.len() < self.limit.div_ceil(2)
+    fn room_for_ranges(&self) -> usize {
+        self.room().min(self.limit.div_ceil(2) - self.lent)
+    }
+
+    /// Whether there is any `room`, with the spare places of all threads if it takes those.
+    fn has(&mut self, room: fn(&Self) -> usize) -> bool {
+        if room(self) == 0 && std::mem::take(&mut self.may_have_spare) {
+            self.lent -= self.listings.iter().map(|it| it.give_back()).sum::<usize>();
+        }
+        room(self) > 0
     }
 
     /// Counts a dropped record unless there is `room`.
-    fn admits(&mut self, room: bool) -> bool {
-        self.dropped += u64::from(!room && self.is_on());
-        room
+    fn admits(&mut self, room: fn(&Self) -> usize) -> bool {
+        let has_room = self.has(room);
+        self.dropped += u64::from(!has_room && self.is_on());
+        has_room
     }
 
     fn add_track(&mut self, name: String, device: Option<usize>) -> usize {
@@ -72,7 +86,7 @@ impl Recorder {
 
     /// The calling thread's track, which it keeps in `known`. It gets none once the timeline is full.
     pub fn thread(&mut self, known: &mut Option<usize>) -> Option<usize> {
-        if known.is_none() && self.has_room() {
+        if known.is_none() && self.has(Self::room) {
             let name = std::thread::current().name().map(str::to_owned);
             let name = name.unwrap_or_else(|| format!("thread {}", self.tracks.len()));
             *known = Some(self.add_track(name, None));
@@ -105,33 +119,45 @@ impl Recorder {
         self.slices.len() - 1
     }
 
-    pub fn range(
+    /// Puts `call` in the calling thread's listing, which it keeps in `known`, with a block of places
+    /// for later ones. After `false` there is never room for a range again.
+    pub fn list(
         &mut self,
-        track: Option<usize>,
-        range: RangeId,
-        name: &str,
-        ticks: Range<Ticks>,
-        value: Option<i64>,
-    ) {
-        if self.admits(self.has_room_for_ranges())
-            && let Some(track) = track
+        track: &mut Option<usize>,
+        known: &mut Option<Arc<Listing>>,
+        call: Listed,
+    ) -> bool {
+        if self.admits(Self::room_for_ranges)
+            && let Some(track) = self.thread(track)
         {
-            let kind = match self.span_track {
-                Some(spans) if spans == track => SliceKind::Span,
-                _ => SliceKind::Range,
-            };
-            let slice = self.add(track, kind, range, name, &Range::default());
-            self.slices[slice].value = value;
-            self.in_ticks.push((slice, ticks));
+            let listing = known.get_or_insert_with(|| {
+                let listing = Arc::new(Listing::new(track));
+                self.listings.push(listing.clone());
+                listing
+            });
+            // Blocks shrink with the room, so that threads do not take the last one from each other.
+            let block = listing.borrow(self.room_for_ranges() / 16);
+            self.lent += block;
+            self.may_have_spare |= block > 1;
+            return listing.add(call);
         }
+        false
     }
 
-    /// The track that all spans share.
-    pub fn spans(&mut self) -> Option<usize> {
-        if self.span_track.is_none() && self.has_room_for_ranges() {
-            self.span_track = Some(self.add_track("spans".into(), None));
+    /// Takes back the spare places of a thread that ends.
+    pub fn settle(&mut self, listing: &Listing) {
+        self.lent -= listing.give_back();
+    }
+
+    /// All spans share one track.
+    pub fn span(&mut self, call: Listed) {
+        if self.admits(Self::room_for_ranges) {
+            if self.span_track.is_none() {
+                self.span_track = Some(self.add_track("spans".into(), None));
+            }
+            self.lent += 1;
+            self.spans.push(call);
         }
-        self.span_track
     }
 
     pub fn blocked(
@@ -141,7 +167,7 @@ impl Recorder {
         times: &Range<Duration>,
         on: Position,
     ) {
-        if self.admits(self.has_room())
+        if self.admits(Self::room)
             && let Some(track) = track
         {
             let slice = self.add(track, SliceKind::Blocked, range, "blocked", times);
@@ -156,7 +182,7 @@ impl Recorder {
         kernel: &str,
         bytes: u64,
     ) {
-        if !self.admits(self.has_room()) {
+        if !self.admits(Self::room) {
             return;
         }
         let (kind, name) = match activity.kind {
@@ -181,21 +207,35 @@ impl Recorder {
     }
 
     pub fn wait(&mut self, from: Position, at: Position, inferred: bool) {
-        if self.admits(self.has_room() && self.waits.len() < self.limit) {
+        if self.admits(|this| this.room().min(this.limit.saturating_sub(this.waits.len()))) {
             self.waits.push((from, Waiter::Stream { at, inferred }));
         }
     }
 
-    pub fn timeline(&self, scale: Scale) -> Timeline {
+    pub fn timeline(&self, tree: &Tree, scale: Scale) -> Timeline {
         let mut slices = self.slices.clone();
-        for (slice, ticks) in &self.in_ticks {
-            let start = scale.time(ticks.start);
-            let duration = scale.time(ticks.end).saturating_sub(start);
-            (slices[*slice].start, slices[*slice].duration) = (start, duration);
+        let mut indices: HashMap<&str, usize> =
+            (self.names.iter().map(|(name, &index)| (&**name, index))).collect();
+        let spans = (self.span_track).map(|track| (track, SliceKind::Span, self.spans.clone()));
+        let ranges = (self.listings.iter()).map(|it| (it.track, SliceKind::Range, it.calls()));
+        for (track, kind, calls) in ranges.chain(spans) {
+            slices.extend(calls.into_iter().map(|call| {
+                let (start, next) = (scale.time(call.start), indices.len());
+                Slice {
+                    track,
+                    name: *indices.entry(&tree[call.range].name).or_insert(next),
+                    kind,
+                    start,
+                    duration: scale.time(call.end).saturating_sub(start),
+                    range: call.range as usize,
+                    bytes: None,
+                    value: call.value,
+                }
+            }));
         }
-        let mut names = vec![String::new(); self.names.len()];
-        for (name, &index) in &self.names {
-            names[index] = name.to_string();
+        let mut names = vec![String::new(); indices.len()];
+        for (name, index) in indices {
+            names[index] = name.to_owned();
         }
         Timeline {
             tracks: self.tracks.clone(),
