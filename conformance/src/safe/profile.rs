@@ -103,13 +103,22 @@ impl Rig {
         Ok((profile, outcome))
     }
 
-    /// Checks the time of so many slow launches, which ran between timestamps `around` apart. A busy
-    /// host can leave a real device idle in between, so there the least is what the loop must take.
+    /// Whether time passes only when the backend says so. A simulated device may use the real clock.
+    fn has_virtual_time(&self) -> bool {
+        const PAUSE: Duration = Duration::from_millis(2);
+        let before = self.host.now();
+        std::thread::sleep(PAUSE);
+        self.host.now() - before < PAUSE / 2
+    }
+
+    /// Checks the time of so many slow launches, which ran between timestamps `around` apart. In real
+    /// time a busy host or another process can put any delay in between, so there the least is what
+    /// the loop must take.
     #[track_caller]
     fn check_time(&self, launches: u32, credited: Duration, around: Duration) -> Check {
         let info = self.stream.device().info();
         let least = match info.kind {
-            DeviceKind::Simulated => around,
+            DeviceKind::Simulated if self.has_virtual_time() => around,
             // Each round is six operations that depend on each other.
             _ => launches * Duration::from_nanos(slow_rounds(info).into()),
         };
