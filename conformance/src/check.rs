@@ -3,7 +3,7 @@
 use std::fmt::{Debug, Display};
 use std::panic::Location;
 
-use gpu_core::{Error, ErrorKind, Result};
+use gpu_core::{Error, ErrorKind, Refused, Result};
 
 pub(crate) type Check<T = ()> = Result<T, Stop>;
 
@@ -26,6 +26,13 @@ impl From<Error> for Stop {
     #[track_caller]
     fn from(error: Error) -> Self {
         Self::failed(format_args!("{error:?}"))
+    }
+}
+
+impl<T> From<Refused<T>> for Stop {
+    #[track_caller]
+    fn from(refused: Refused<T>) -> Self {
+        Error::from(refused).into()
     }
 }
 
@@ -65,8 +72,12 @@ pub(crate) fn same<T: PartialEq + Debug>(found: &[T], expected: &[T]) -> Check {
 
 /// The error of a call that must fail with `kind`, and whose text must have all of `words`.
 #[track_caller]
-pub(crate) fn refused<T>(outcome: Result<T>, kind: ErrorKind, words: &[&str]) -> Check<Error> {
-    let Err(error) = outcome else {
+pub(crate) fn refused<T>(
+    outcome: Result<T, impl Into<Error>>,
+    kind: ErrorKind,
+    words: &[&str],
+) -> Check<Error> {
+    let Err(error) = outcome.map_err(Into::<Error>::into) else {
         return Err(Stop::failed(format_args!(
             "expected {kind:?}, but the call succeeded"
         )));

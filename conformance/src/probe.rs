@@ -296,9 +296,10 @@ impl Device for Tapped<Arc<dyn Device>> {
         self.inner.load(kernel)
     }
 
-    fn graph(&self, descriptor: &GraphDescriptor<'_>) -> Result<Option<Arc<dyn Graph>>> {
+    unsafe fn graph(&self, descriptor: &GraphDescriptor<'_>) -> Result<Option<Arc<dyn Graph>>> {
         if self.inner.info().supports(Capability::Graphs) {
-            return self.inner.graph(descriptor);
+            // SAFETY: the caller's promise is the same.
+            return unsafe { self.inner.graph(descriptor) };
         }
         Ok(Some(Arc::new(List(descriptor.ops.to_vec()))))
     }

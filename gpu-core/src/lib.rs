@@ -22,6 +22,7 @@ mod number;
 mod order;
 mod profile;
 mod range;
+mod refused;
 mod settings;
 mod stream;
 mod table;
@@ -44,14 +45,15 @@ pub use intervals::{
 };
 pub use kernel::{Argument, Arguments, Grid, Kernel, LaunchArgs, NativeKernel, Simulation};
 pub use memory::{
-    AsSlice, AsSliceMut, Buffer, BufferInfo, DeviceMemory, Pinned, PinnedMemory, PinnedRead,
-    PinnedWrite, Pool, PoolStats, Slice, SliceMut,
+    AsSlice, AsSliceMut, Buffer, BufferInfo, DeviceMemory, MemoryKind, Pinned, PinnedMemory,
+    PinnedRead, PinnedWrite, Pool, PoolStats, Slice, SliceMut,
 };
 pub use mirrored::{Mirrored, MirroredProduct};
 pub use number::{Number, NumberType, Scalar};
 pub use order::Waits;
 pub use profile::Workload;
 pub use range::{Label, Range, Span};
+pub use refused::Refused;
 pub use stream::{External, Hold, Stream, Strided};
 pub use topology::{PeerLevel, PeerPath, Route};
 

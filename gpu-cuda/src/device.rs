@@ -159,8 +159,13 @@ impl backend::Device for Device {
         kernel::load(self.context, kernel)
     }
 
-    fn graph(&self, descriptor: &GraphDescriptor<'_>) -> Result<Option<Arc<dyn backend::Graph>>> {
-        Ok(Graph::new(self.context, descriptor)?.map(|graph| Arc::new(graph) as _))
+    unsafe fn graph(
+        &self,
+        descriptor: &GraphDescriptor<'_>,
+    ) -> Result<Option<Arc<dyn backend::Graph>>> {
+        // SAFETY: the caller's promise is the same.
+        let graph = unsafe { Graph::new(self.context, descriptor) }?;
+        Ok(graph.map(|graph| Arc::new(graph) as _))
     }
 }
 

@@ -44,7 +44,14 @@ impl backend::Graph for Graph {}
 
 impl Graph {
     /// `None` if another library spoils the capture, as a device-wide sync on any thread does.
-    pub fn new(context: &'static Context, graph: &GraphDescriptor<'_>) -> Result<Option<Self>> {
+    ///
+    /// # Safety
+    ///
+    /// As for `Device::graph`.
+    pub unsafe fn new(
+        context: &'static Context,
+        graph: &GraphDescriptor<'_>,
+    ) -> Result<Option<Self>> {
         let driver = context.driver;
         let Some(api) = api(driver) else {
             return Ok(None);
@@ -57,8 +64,8 @@ impl Graph {
         let begun = unsafe { (api.cuStreamBeginCapture_v2)(stream.raw.0, mode) };
         driver.check(begun, "cuStreamBeginCapture")?;
         let recorded = graph.ops.iter().try_for_each(|op| {
-            // SAFETY: a capturing stream runs nothing, and these operations read no host memory
-            // but their own arguments. Whoever submits the graph vouches for them.
+            // SAFETY: the caller vouches for the operations. A capturing stream runs nothing, so
+            // their order and their memory's life are left to whoever submits the graph.
             op.with(|op| unsafe { stream.submit(op, &Origin::caller()) })
         });
         let (mut template, mut raw) = (null_mut(), null_mut());

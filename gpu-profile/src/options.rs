@@ -80,7 +80,7 @@ impl Options {
     /// # Errors
     ///
     /// `InvalidArgument` for a bad option, with the nearest good one.
-    pub fn from_env() -> Result<Option<Self>> {
+    pub fn from_settings() -> Result<Option<Self>> {
         let text = gpu_core::backend::setting(VARIABLE).unwrap_or_default();
         Self::from_setting(&text)
             .map_err(|error| Error::caused_by(ErrorKind::InvalidArgument, VARIABLE, error))

@@ -40,7 +40,7 @@ impl Library {
     unsafe fn theirs(&self, handle: usize) -> Result<Stream> {
         let (device, handle) = (self.stream.device(), without_provenance_mut(handle));
         // SAFETY: this is what the caller promises.
-        unsafe { device.adopt_stream("pytorch", handle, ()) }
+        Ok(unsafe { device.adopt_stream("pytorch", handle, ()) }?)
     }
 
     fn address(&self, x: &Buffer<f32>) -> Result<usize> {

@@ -196,7 +196,7 @@ fn part<T: Pod>(
     buffer: &mut Buffer<u64>,
     range: std::ops::Range<usize>,
 ) -> Result<SliceMut<'_, T>> {
-    buffer.slice_mut(..)?.cast::<T>()?.into_slice(range)
+    buffer.slice_mut(..)?.cast::<T>()?.into_part(range)
 }
 
 impl Rank {

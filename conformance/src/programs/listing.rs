@@ -100,7 +100,10 @@ impl fmt::Display for Action {
             ),
             Call::Registered { device, m, data } => (
                 Use::Bind(format!("mut m{m}")),
-                format!("devices[{device}].register::<u8>({}.to_vec())", bytes(data)),
+                format!(
+                    "devices[{device}].register::<u8, _>({}.to_vec())",
+                    bytes(data)
+                ),
             ),
             Call::Empty { s, m, len } => (
                 Use::Bind(format!("mut m{m}")),

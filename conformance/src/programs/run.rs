@@ -166,14 +166,16 @@ impl Handles {
             Call::Registered { device, m, data } => keep(
                 &mut self.pinned,
                 *m,
-                lab.devices[*device].register(data.clone()),
+                lab.devices[*device]
+                    .register(data.clone())
+                    .map_err(Error::from),
             ),
             Call::Adopted { s, m, data } => {
                 let stream = stream(s);
                 let made = if stream.device().supports(Capability::Adoption) && !data.is_empty() {
                     let theirs = Theirs::holding(stream.device(), data)?;
                     // SAFETY: the owner is the memory, and its write is complete.
-                    unsafe { stream.adopt(theirs.at(0)?, data.len(), theirs) }
+                    unsafe { stream.adopt(theirs.at(0)?, data.len(), theirs) }.map_err(Error::from)
                 } else {
                     stream.upload(data)
                 };

@@ -19,6 +19,8 @@ cases! {
         calls_on_the_original_stream_make_no_empty_graph,
         a_failed_capture_frees_its_streams_and_memory,
         a_stream_is_in_one_capture_at_a_time,
+        half_a_replay_makes_no_graph,
+        a_write_with_no_room_records_nothing,
         a_replay_is_refused_while_a_conflicting_guard_lives,
         a_guard_outlives_the_graph_that_was_captured_into_another,
         a_guard_waits_for_a_replay;
@@ -176,6 +178,32 @@ fn a_failed_capture_frees_its_streams_and_memory(lab: &Lab) -> Check {
         same(&fetch(&side, &side.upload(&[1u8])?)?, &[1])?;
     }
     Ok(())
+}
+
+fn half_a_replay_makes_no_graph(lab: &Lab) -> Check {
+    let [main, side] = lab.streams(Waits::Explicit)?;
+    let (mut x, mut y) = (main.zeros::<u8>(1)?, main.zeros::<u8>(1)?);
+    let inner = main.capture(|s| s.fill(&mut x, 1).and(s.fill(&mut y, 1)))?;
+    let retried = main.capture(|s| {
+        follow(&side, s)?;
+        side.fill(&mut y, 2)?;
+        s.replay(&inner)
+            .or_else(|_| follow(s, &side).and(s.replay(&inner)))
+    });
+    refused(retried, ErrorKind::Race, &["fill"]).map(drop)
+}
+
+fn a_write_with_no_room_records_nothing(subject: &Subject) -> Check {
+    let lab = Lab::<1>::staging(subject)?;
+    let stream = lab.stream()?;
+    let mut x = stream.zeros::<u8>(1 << 20)?;
+    lab.device().pinned_pool().set_limit(Some(1 << 18));
+    let graph = capture(&stream, |s| {
+        let written = s.write(&vec![1; 1 << 20], &mut x);
+        refused(written, ErrorKind::OutOfMemory, &["pinned"]).map(drop)
+    })?;
+    stream.replay(&graph)?;
+    same(&fetch(&stream, x.slice(..1)?)?, &[0])
 }
 
 fn a_stream_is_in_one_capture_at_a_time(lab: &Lab) -> Check {

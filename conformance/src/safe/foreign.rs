@@ -304,7 +304,7 @@ fn a_graph_replays_on_an_adopted_stream_and_keeps_adopted_memory(lab: &Lab) -> C
         // SAFETY: the call is refused.
         let inside = unsafe { stream.adopt(pointer, 1, ()) };
         assert_eq!(
-            inside.err().map(|error| error.kind()),
+            inside.err().map(|refused| refused.error().kind()),
             Some(ErrorKind::Capture)
         );
         stream.copy(&x, y.slice_mut(..2)?)?;

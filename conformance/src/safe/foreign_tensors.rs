@@ -136,7 +136,7 @@ impl DlTensor {
 
 fn import(stream: &Stream, tensor: Result<Tensor>) -> Result<Buffer<u32>> {
     // SAFETY: each case's tensor keeps its memory, is ready on `stream` and has no other user.
-    unsafe { stream.import(tensor?) }
+    Ok(unsafe { stream.import(tensor?) }?)
 }
 
 fn address_of(stream: &Stream, buffer: &Buffer<u32>) -> Result<*mut c_void> {
@@ -439,7 +439,9 @@ fn exported_memory_is_reused_only_after_the_consumers_work(lab: &Lab) -> Check {
 
 fn bad_exports_are_refused(lab: &Lab) -> Check {
     let stream = lab.stream()?;
-    let export = |len, shape: &[usize]| stream.export(stream.zeros::<u32>(len)?, shape);
+    let export = |len, shape: &[usize]| -> Result<Tensor> {
+        Ok(stream.export(stream.zeros::<u32>(len)?, shape)?)
+    };
     if !lab.device().supports(Capability::Adoption) {
         return refused(export(1, &[1]), ErrorKind::Unsupported, &["tensors"]).map(drop);
     }

@@ -396,11 +396,17 @@ fn threads_replay_one_graph_at_once(subject: &Subject) -> Check {
     on_both::<1>(subject, |lab| {
         let (stream, mix, device) = (lab.stream()?, mix(lab)?, lab.device().clone());
         let (one, mut count) = (stream.upload(&[1])?, stream.zeros(1)?);
-        let graph = stream.capture(|s| (0..3).try_for_each(|_| mix(s, 1, &one, &mut count)))?;
+        let (kernel, mut on_host) = (&lab.kernels()?.mix, device.pinned::<u32>(1)?);
+        let graph = stream.capture(|s| {
+            (0..3).try_for_each(|_| mix(s, 1, &one, &mut count))?;
+            // Without mapped memory this is three operations, which no other replay may part.
+            s.launch(kernel, Grid::threads(1), (1u32, &one, &mut on_host))
+        })?;
         lab.host.threads(4, move |_| {
             let own = device.stream("own")?;
             Ok((0..10).try_for_each(|_| own.replay(&graph))?)
         })?;
+        same(&on_host.read()?, &[40])?;
         same(&fetch(&stream, &count)?, &[120])
     })
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use gpu_core::{Capability, Error, ErrorKind, Grid, Strided, Waits};
 
 use crate::Subject;
-use crate::check::{Check, equal, noise, refused, same};
+use crate::check::{Check, Stop, equal, noise, refused, same};
 use crate::host::lock;
 use crate::kernels::mix;
 use crate::lab::{Lab, fetch};
@@ -347,11 +347,15 @@ fn a_graph_keeps_registered_memory_and_reads_it_at_each_replay(subject: &Subject
         stream.replay(&graph)?;
         x.write()?.copy_from_slice(&[3, 4]);
         drop(x);
+        let Err(early) = out.unregister::<Lender<u32>>() else {
+            return Err(Stop::failed("memory that a graph holds was unregistered"));
+        };
         refused(
-            out.unregister::<Lender<u32>>(),
+            Err::<(), _>(early.error().clone()),
             ErrorKind::InvalidArgument,
             &["graph"],
         )?;
+        same(&early.into_inner().read()?, &[1, 0, 2])?;
         stream.replay(&graph)?;
         drop(graph);
         same(&when_dropped(&lab, &dropped)?, &[3, 4, 13, 0, 24])?;

@@ -123,7 +123,7 @@ fn check_rows(
     stream.copy(&whole, &mut *to)?;
     let (start, target) = (
         from.as_slice().slice(3..)?,
-        to.as_slice_mut().into_slice(1..)?,
+        to.as_slice_mut().into_part(1..)?,
     );
     stream.copy_2d(start, target, strided(shape))?;
     stream.copy(&*to, &mut whole)?;

@@ -78,11 +78,8 @@ fn get(region: Region<'_>) -> Vec<u8> {
 fn put(data: &[u8], to: Region<'_>) {
     // SAFETY: as in `get`.
     unsafe {
-        address(Region {
-            len: data.len(),
-            ..to
-        })
-        .copy_from(data.as_ptr(), data.len())
+        address(Region::new(to.memory, to.offset..to.offset + data.len()))
+            .copy_from(data.as_ptr(), data.len())
     }
 }
 
@@ -203,7 +200,7 @@ impl Work {
             put(around, words(to));
         }
         match fault {
-            Some(IgnoresAWritesOffset) => put(data, Region { offset: 0, ..to }),
+            Some(IgnoresAWritesOffset) => put(data, Region::new(to.memory, 0..to.len)),
             Some(ReadsAWritesDataLate) => {
                 let data = std::ptr::with_exposed_provenance(self.data);
                 // SAFETY: the one case that meets this fault keeps the data alive until it has run.

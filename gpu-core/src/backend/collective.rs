@@ -108,7 +108,19 @@ pub enum CollectiveKind {
 
 /// The bytes by which ranks in several processes find one communicator.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct CommunicatorId(pub Vec<u8>);
+pub struct CommunicatorId(pub(crate) Vec<u8>);
+
+impl CommunicatorId {
+    /// The id that these bytes are.
+    pub fn new(bytes: impl Into<Vec<u8>>) -> Self {
+        Self(bytes.into())
+    }
+
+    /// The bytes that it was made of.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
 
 /// The settings of a communicator. A backend ignores those that mean nothing to it.
 ///

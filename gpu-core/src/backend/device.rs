@@ -166,7 +166,11 @@ pub trait Device: Any + Debug + Send + Sync {
     /// Prepares operations to run as one, and runs nothing. Needs [`Graphs`](super::Capability::Graphs).
     ///
     /// With `None`, the core submits them one by one.
-    fn graph(&self, descriptor: &GraphDescriptor<'_>) -> Result<Option<Arc<dyn Graph>>> {
+    ///
+    /// # Safety
+    ///
+    /// As for [`Stream::prepare`] of each operation, on a stream of this device.
+    unsafe fn graph(&self, descriptor: &GraphDescriptor<'_>) -> Result<Option<Arc<dyn Graph>>> {
         let _ = descriptor;
         Ok(None)
     }

@@ -84,6 +84,7 @@ pub enum Access {
 
 /// A run of bytes in one allocation, with any alignment.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Region<'a> {
     /// The allocation.
     pub memory: &'a Arc<dyn Memory>,

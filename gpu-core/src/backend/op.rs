@@ -182,39 +182,53 @@ impl From<&Op<'_>> for OwnedOp {
     }
 }
 
+type Args<'a> = SmallVec<[Arg<'a>; 8]>;
+
 impl OwnedOp {
     /// Lends the operation to `f`.
     pub fn with<R>(&self, f: impl FnOnce(&Op<'_>) -> R) -> R {
+        f(&self.borrow(&self.args()))
+    }
+
+    /// Lends all of `ops` at once.
+    pub(crate) fn with_all<R>(ops: &[Self], f: impl FnOnce(&[Op<'_>]) -> R) -> R {
+        let args: SmallVec<[_; 1]> = ops.iter().map(Self::args).collect();
+        let ops = ops.iter().zip(&args).map(|(op, args)| op.borrow(args));
+        f(&ops.collect::<SmallVec<[_; 1]>>())
+    }
+
+    fn args(&self) -> Args<'_> {
+        let Owned::Launch(_, _, args) = &self.0 else {
+            return Args::new();
+        };
+        let args = args.iter().map(|arg| match arg {
+            OwnedArg::Buffer(region, access) => Arg::Buffer(region.borrow(), *access),
+            OwnedArg::Value(bytes) => Arg::Value(bytes),
+        });
+        args.collect()
+    }
+
+    fn borrow<'a>(&'a self, args: &'a [Arg<'a>]) -> Op<'a> {
         match &self.0 {
-            Owned::Copy(from, to) => f(&Op::Copy {
+            Owned::Copy(from, to) => Op::Copy {
                 from: from.borrow(),
                 to: to.borrow(),
-            }),
-            Owned::CopyRows(from, to, rows) => f(&Op::CopyRows {
+            },
+            Owned::CopyRows(from, to, rows) => Op::CopyRows {
                 from: from.borrow(),
                 to: to.borrow(),
                 rows,
-            }),
-            Owned::Write(data, to) => f(&Op::Write {
+            },
+            Owned::Write(data, to) => Op::Write {
                 data,
                 to: to.borrow(),
-            }),
-            Owned::Fill(pattern, to) => f(&Op::Fill {
+            },
+            Owned::Fill(pattern, to) => Op::Fill {
                 pattern,
                 to: to.borrow(),
-            }),
-            Owned::Graph(graph) => f(&Op::Graph(graph)),
-            Owned::Launch(module, groups, args) => {
-                let args = args.iter().map(|arg| match arg {
-                    OwnedArg::Buffer(region, access) => Arg::Buffer(region.borrow(), *access),
-                    OwnedArg::Value(bytes) => Arg::Value(bytes),
-                });
-                f(&Op::Launch(Launch::new(
-                    module,
-                    *groups,
-                    &args.collect::<SmallVec<[_; 8]>>(),
-                )))
-            }
+            },
+            Owned::Graph(graph) => Op::Graph(graph),
+            Owned::Launch(module, groups, _) => Op::Launch(Launch::new(module, *groups, args)),
         }
     }
 }

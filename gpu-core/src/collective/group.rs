@@ -12,7 +12,7 @@ use super::call::{Call, Element, GROUP_CALLS, Plan, Shape, TAG_BYTES};
 use super::communicator::Seat;
 use crate::backend::{Access, CollectiveKind, Origin};
 use crate::error::error;
-use crate::graph::script::Repeatable;
+use crate::graph::script::{Repeatable, Work};
 use crate::memory::slice::{SharedView, View};
 use crate::order::{Point, Request, Use};
 use crate::{NumberType, Result, Slice, Stream};
@@ -264,7 +264,7 @@ impl Group<'_> {
         let request = stream.request("collective", origin, &uses);
         if stream.is_capturing() {
             let round = Arc::new(Captured(collective.clone(), plan));
-            return stream.capture_call(&request, &(round as _));
+            return stream.capture_call(&request, &Work::Gated(round));
         }
         collective.queue_round(stream, &request, plan, staged)
     }

@@ -8,7 +8,7 @@ use super::abi::DataType;
 use super::tensor::{check_axes, row_major};
 use crate::backend::{Access, Origin};
 use crate::error::error;
-use crate::{Buffer, Device, Number, Result, SliceMut, Stream};
+use crate::{Buffer, Device, Number, Refused, Result, SliceMut, Stream};
 
 impl Stream {
     /// Gives `buffer` to another library, as a row-major tensor of `shape` and with no copy.
@@ -18,13 +18,22 @@ impl Stream {
     /// if it is held the call waits until it is not. The memory is reused only after the consumer has
     /// called the deleter, and what it had queued on this stream by then is complete.
     ///
+    /// A graph that has captured the buffer still uses it. Nothing orders its replays with the
+    /// consumer's work, unless they go on this stream.
+    ///
     /// # Errors
     ///
     /// `InvalidArgument` if `shape` does not have the buffer's length. `Unsupported` without
     /// [`Capability::Adoption`](crate::Capability::Adoption).
     #[track_caller]
-    pub fn export<T: Number>(&self, buffer: Buffer<T>, shape: &[usize]) -> Result<Tensor> {
-        self.lend(Arc::new(buffer), shape, Access::Write)
+    pub fn export<T: Number>(
+        &self,
+        buffer: Buffer<T>,
+        shape: &[usize],
+    ) -> Result<Tensor, Refused<Buffer<T>>> {
+        // The tensor gets a handle of its own, and this one goes if that works.
+        let handle = Arc::new(Buffer::<T>::owning(buffer.view().allocation.clone()));
+        (self.lend(handle, shape, Access::Write)).map_err(|error| Refused::new(error, buffer))
     }
 
     /// Like [`export`](Self::export), for a tensor that is marked read-only. gpulane's work can go on
@@ -55,7 +64,7 @@ impl Stream {
                 buffer.len()
             ));
         }
-        // SAFETY: the closures queue nothing. A buffer that is lent for writing has no other handle.
+        // SAFETY: the closures queue nothing. A buffer that is lent for writing has no other handle in use.
         let data: *mut c_void = unsafe {
             match access {
                 Access::Read => self.external((&*buffer,), |raw| raw.pointer(0)),

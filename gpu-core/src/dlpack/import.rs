@@ -8,14 +8,13 @@ use super::Tensor;
 use super::abi::DataType;
 use super::tensor::row_major;
 use crate::error::error;
-use crate::{AsSlice, Buffer, DeviceMemory, Number, Result, Slice, Stream};
+use crate::{AsSlice, Buffer, DeviceMemory, Number, Refused, Result, Slice, Stream};
 
 impl Stream {
     /// The elements of `tensor` as a buffer, in row-major order and with no copy.
     ///
     /// They count as written at this point of the stream. The tensor's deleter is called when the
-    /// buffer and the work that uses it are gone, possibly on a thread of the library, or at once if
-    /// the tensor is refused.
+    /// buffer and the work that uses it are gone, possibly on a thread of the library.
     ///
     /// # Errors
     ///
@@ -31,12 +30,13 @@ impl Stream {
     /// - Whatever else touches it is ordered with the buffer's conflicting work, as by
     ///   [`external`](Self::external).
     #[track_caller]
-    pub unsafe fn import<T: Number>(&self, tensor: Tensor) -> Result<Buffer<T>> {
+    pub unsafe fn import<T: Number>(&self, tensor: Tensor) -> Result<Buffer<T>, Refused<Tensor>> {
         if tensor.read_only {
-            return Err(error!(
+            let error = error!(
                 InvalidArgument,
                 "the tensor is read-only; take it with `import_read_only`"
-            ));
+            );
+            return Err(Refused::new(error, tensor));
         }
         // SAFETY: this is what the caller promises.
         unsafe { self.adopt_tensor(tensor) }
@@ -48,7 +48,10 @@ impl Stream {
     ///
     /// As for `import`. Reads by others do not conflict.
     #[track_caller]
-    pub unsafe fn import_read_only<T: Number>(&self, tensor: Tensor) -> Result<ReadOnly<T>> {
+    pub unsafe fn import_read_only<T: Number>(
+        &self,
+        tensor: Tensor,
+    ) -> Result<ReadOnly<T>, Refused<Tensor>> {
         // SAFETY: this is what the caller promises, and reads do not conflict.
         unsafe { self.adopt_tensor(tensor) }.map(ReadOnly)
     }
@@ -57,7 +60,14 @@ impl Stream {
     ///
     /// As for `import`.
     #[track_caller]
-    unsafe fn adopt_tensor<T: Number>(&self, tensor: Tensor) -> Result<Buffer<T>> {
+    unsafe fn adopt_tensor<T: Number>(&self, tensor: Tensor) -> Result<Buffer<T>, Refused<Tensor>> {
+        let (tensor, (start, len)) = Refused::unless(tensor, |tensor| self.locate::<T>(tensor))?;
+        // SAFETY: the tensor is the memory's owner, and the caller promises the rest.
+        unsafe { self.adopt(std::ptr::without_provenance_mut(start), len, tensor) }
+    }
+
+    /// The address and the length of the tensor's elements, if they can be a buffer of this stream.
+    fn locate<T: Number>(&self, tensor: &Tensor) -> Result<(usize, usize)> {
         let (device, ours) = (self.device(), self.device().dlpack_device()?);
         if tensor.device() != ours {
             return Err(error!(
@@ -98,8 +108,7 @@ impl Stream {
                 "the tensor's offset of {} bytes overflows", tensor.byte_offset
             ));
         };
-        // SAFETY: the tensor is the memory's owner, and the caller promises the rest.
-        unsafe { self.adopt(std::ptr::without_provenance_mut(start), len, tensor) }
+        Ok((start, len))
     }
 }
 

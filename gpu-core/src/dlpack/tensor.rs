@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 
 use super::abi::{self, DataType, Description, Legacy, Versioned};
 use crate::error::error;
-use crate::{NumberType, Result};
+use crate::{NumberType, Refused, Result};
 
 /// As many as NumPy and PyTorch take.
 pub(super) const MOST_AXES: usize = 64;
@@ -166,12 +166,13 @@ impl Tensor {
     /// # Errors
     ///
     /// `Unsupported` if the tensor is read-only, which that form cannot say.
-    pub fn into_raw_legacy(self) -> Result<NonNull<c_void>> {
+    pub fn into_raw_legacy(self) -> Result<NonNull<c_void>, Refused<Self>> {
         if self.read_only {
-            return Err(error!(
+            let error = error!(
                 Unsupported,
                 "DLPack's legacy form cannot mark a tensor as read-only; use the versioned form, or export a copy"
-            ));
+            );
+            return Err(Refused::new(error, self));
         }
         Ok(self.hand_on(|description| Legacy {
             description,

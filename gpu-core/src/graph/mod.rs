@@ -14,7 +14,7 @@ use std::sync::Arc;
 use crate::backend::Origin;
 use crate::order::{CaptureId, Request};
 use crate::{Device, Result, Stream};
-use script::{Repeatable, Script, Work};
+use script::{Script, Work};
 
 /// Calls that [`Stream::capture`] has recorded, for [`Stream::replay`] to queue again.
 ///
@@ -109,15 +109,11 @@ impl Stream {
         self.device().engine.is_capturing(self.0.lane)
     }
 
-    /// Records a call that stops the stream at a gate, on a stream that is capturing.
-    pub(crate) fn capture_call(
-        &self,
-        request: &Request<'_>,
-        call: &Arc<dyn Repeatable>,
-    ) -> Result<()> {
+    /// Records a call on a stream that is capturing, and refuses it on any other.
+    pub(crate) fn capture_call(&self, request: &Request<'_>, work: &Work) -> Result<()> {
         let engine = &self.device().engine;
         engine
-            .capture_call(&mut engine.lock(), request, || Work::Gated(call.clone()))
+            .capture_call(&mut engine.lock(), request, || work.clone())
             .map(drop)
     }
 }

@@ -30,7 +30,10 @@ fn compile_run(run: &mut Run, device: &Device, origin: Origin) -> Result<Option<
         }
     }
     let frozen = pin_writes(&mut ops, device, origin)?;
-    run.native = device.reporting(device.raw().graph(&GraphDescriptor { ops: &ops }))?;
+    // SAFETY: the calls vouched for their operations on this device, and each new copy is between
+    // pinned memory and the region of a write.
+    let graph = unsafe { device.raw().graph(&GraphDescriptor { ops: &ops }) };
+    run.native = device.reporting(graph)?;
     Ok(frozen.filter(|_| run.native.is_some()).map(|frozen| {
         run.uses.insert(0, frozen.view().using(Access::Read));
         Kept::unguarded(frozen)

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::Graph;
 use super::script::{Action, Call, Run, Script, Work};
-use crate::backend::{Op, Origin};
+use crate::backend::{Op, Origin, OwnedOp};
 use crate::error::error;
 use crate::order::{LaneId, Loan, Point, Request, Seen, State, Use};
 use crate::{Error, Result, Stream, Waits};
@@ -19,6 +19,7 @@ impl Stream {
     ///
     /// `Capture` while a guard of [`Pinned`](crate::Pinned) memory lives that conflicts with the
     /// calls, and `Race` as for each of them. A replay that is refused has queued nothing.
+    /// One that races inside a capture fails that capture too.
     #[track_caller]
     pub fn replay(&self, graph: &Graph) -> Result<()> {
         let (device, origin) = (self.device(), Origin::caller());
@@ -45,7 +46,12 @@ impl Stream {
         })?;
         replay.rehearse(&mut device.engine.lock())?;
         let _loans = replay.borrow()?;
-        replay.queue()
+        replay.queue().inspect_err(|error| {
+            // Races with the calls around it show only when part of it has been recorded.
+            if replay.captured {
+                device.engine.spoil_capture(self.0.lane, error);
+            }
+        })
     }
 }
 
@@ -182,13 +188,13 @@ impl<'a> Replay<'a> {
                 ..self.request(stream, call.what, self.again(&call.origin), &call.uses)
             };
             match &call.work {
-                Work::Gated(gated) if self.captured => stream.capture_call(&request, gated),
+                // This never runs them, even if another thread has ended the capture meanwhile.
+                work if self.captured => stream.capture_call(&request, work),
                 Work::Gated(gated) => gated.clone().queue(stream, &request),
-                Work::Ops(ops) => ops.iter().try_for_each(|op| {
-                    // SAFETY: the call vouched for the operation and its uses on this device, the
+                Work::Ops(ops) => OwnedOp::with_all(ops, |ops| {
+                    // SAFETY: the call vouched for the operations and their uses on this device, the
                     // script holds their memory, and no guard that conflicts is alive.
-                    op.with(|op| unsafe { stream.submit(&request, &[*op]) })
-                        .map(drop)
+                    unsafe { stream.submit(&request, ops) }.map(drop)
                 }),
             }
         })

@@ -54,6 +54,7 @@ pub(crate) struct Call {
     pub work: Work,
 }
 
+#[derive(Clone)]
 pub(crate) enum Work {
     /// Valid for any stream of the branch's device, and covered by the call's uses.
     Ops(Vec<OwnedOp>),

@@ -61,16 +61,20 @@ mod sealed {
     use crate::Result;
 
     pub trait Argument {
+        #[doc(hidden)]
         fn pass(&self) -> Passed<'_>;
     }
 
     pub trait Arguments {
+        #[doc(hidden)]
         fn count(&self) -> usize;
 
         /// Visits each with its position. A tuple does so with no loop, so that its types stay constants.
+        #[doc(hidden)]
         fn try_each<'a>(&'a self, visit: impl FnMut(usize, Passed<'a>) -> Result<()>)
         -> Result<()>;
 
+        #[doc(hidden)]
         fn passed(&self) -> SmallVec<[Passed<'_>; 8]> {
             let mut all = SmallVec::new();
             let _ = self.try_each(|_, passed| {
@@ -81,6 +85,7 @@ mod sealed {
         }
 
         /// A list with one `fill` for each. A tuple's is an array, which the compiler sees through.
+        #[doc(hidden)]
         fn list_of<T: Clone>(&self, fill: T) -> impl AsMut<[T]>;
     }
 }

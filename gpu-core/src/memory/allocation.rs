@@ -162,6 +162,13 @@ impl Allocation {
         (self.start, self.bytes) = (bytes.start, bytes.len());
     }
 
+    /// Gives lent memory another owner, and returns the lease of the last.
+    pub fn swap_lease(&self, lease: Lease) -> Option<Box<Lease>> {
+        self.device.engine.lock().memory[self.id]
+            .lease
+            .replace(Box::new(lease))
+    }
+
     #[inline]
     pub fn is_pinned(&self) -> bool {
         self.space == Space::Pinned

@@ -97,7 +97,7 @@ macro_rules! owned_memory {
                 &mut self,
                 range: impl std::ops::RangeBounds<usize>,
             ) -> Result<$crate::SliceMut<'_, T, $memory>> {
-                $crate::SliceMut::new(self.view()).into_slice(range)
+                $crate::SliceMut::new(self.view()).into_part(range)
             }
 
             /// Several ranges for writing at once, which must not overlap.
@@ -121,16 +121,22 @@ macro_rules! owned_memory {
             }
 
             /// Keeps only the elements `range`. The others' memory stays with it until it is dropped.
-            pub fn into_part(mut self, range: impl std::ops::RangeBounds<usize>) -> Result<Self> {
-                let part = self.slice(range)?.view.region().range();
-                self.allocation.narrow(part);
-                Ok(self)
+            pub fn into_part(
+                self,
+                range: impl std::ops::RangeBounds<usize>,
+            ) -> Result<Self, $crate::Refused<Self>> {
+                let (mut all, part) = $crate::Refused::unless(self, |all| {
+                    Ok(all.slice(range)?.view.region().range())
+                })?;
+                all.allocation.narrow(part);
+                Ok(all)
             }
 
             /// The same bytes as elements of `U`, if they make whole, aligned ones.
-            pub fn into_cast<U: Pod>(self) -> Result<$owner<U>> {
-                self.slice(..)?.cast::<U>()?;
-                Ok($owner::owning(self.allocation))
+            pub fn into_cast<U: Pod>(self) -> Result<$owner<U>, $crate::Refused<Self>> {
+                let (all, ()) =
+                    $crate::Refused::unless(self, |all| all.slice(..)?.cast::<U>().map(drop))?;
+                Ok($owner::owning(all.allocation))
             }
         }
 

@@ -92,8 +92,10 @@ impl Engine {
         let mut state = self.lock();
         uses.retain(|point| !state.is_complete(*point));
         let Some(point) = uses.pop() else {
+            // A driver may wait for all that the device is running before it unregisters. An owner's
+            // drop may use a stream, whose turn this very thread may have.
+            let may_block = matches!(lease.terms, Terms::Unregister(_)) || state.is_any_lane_busy();
             drop(state);
-            let may_block = matches!(lease.terms, Terms::Unregister(_));
             let end = move || {
                 // SAFETY: all uses are complete.
                 let owner = unsafe { lease.end() };
@@ -101,8 +103,7 @@ impl Engine {
                 let _ = catch_unwind(AssertUnwindSafe(|| drop(owner)));
             };
             if may_block {
-                // A driver may first wait for all that the device is running.
-                let _ = self.scheduler.spawn("unregistering memory", Box::new(end));
+                let _ = self.scheduler.spawn("returning memory", Box::new(end));
             } else {
                 end();
             }

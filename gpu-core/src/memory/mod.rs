@@ -16,4 +16,4 @@ pub use buffer::Buffer;
 pub use cache::PoolStats;
 pub use pinned::{Pinned, PinnedRead, PinnedWrite};
 pub use pool::Pool;
-pub use slice::{AsSlice, AsSliceMut, DeviceMemory, PinnedMemory, Slice, SliceMut};
+pub use slice::{AsSlice, AsSliceMut, DeviceMemory, MemoryKind, PinnedMemory, Slice, SliceMut};

@@ -12,7 +12,7 @@ use super::lease::{Lease, Terms};
 use super::slice::View;
 use crate::backend::{Capability, Memory, Origin};
 use crate::error::error;
-use crate::{Device, ErrorKind, Pinned, Result, SliceMut};
+use crate::{Device, ErrorKind, Pinned, Refused, Result, SliceMut};
 
 impl Device {
     /// Turns memory that the program already has, such as a `Vec` or a mapped file, into [`Pinned`]
@@ -34,31 +34,36 @@ impl Device {
     /// # Ok(()) }
     /// ```
     #[track_caller]
-    pub fn register<T: Pod>(&self, memory: impl AsMut<[T]> + Send + 'static) -> Result<Pinned<T>> {
+    pub fn register<T: Pod, M>(&self, memory: M) -> Result<Pinned<T>, Refused<M>>
+    where
+        M: AsMut<[T]> + Send + 'static,
+    {
         let origin = Origin::caller();
-        extent::<T>(0, origin)?;
-        self.engine.lock().check_device(self.index)?;
         let (mut lease, mut owner) = Lease::lending(memory);
-        // SAFETY: the owner stays at this address, untouched, until the lease ends. So this one
-        // borrow of it lasts until then.
-        let elements = unsafe { owner.as_mut() }.as_mut();
-        let extent = extent::<T>(elements.len(), origin)?;
-        let bytes = NonNull::from(bytemuck::cast_slice_mut::<T, u8>(elements));
-
-        // SAFETY: as above, and the lease keeps the terms.
-        match unsafe { self.pin(bytes) } {
-            Ok((memory, terms)) => {
+        let pinned = (|| {
+            extent::<T>(0, origin)?;
+            self.engine.lock().check_device(self.index)?;
+            // SAFETY: the owner stays at this address, untouched, until the lease ends. So this one
+            // borrow of it lasts until then.
+            let elements = unsafe { owner.as_mut() }.as_mut();
+            let extent = extent::<T>(elements.len(), origin)?;
+            let bytes = NonNull::from(bytemuck::cast_slice_mut::<T, u8>(elements));
+            // SAFETY: as above, and the lease keeps the terms.
+            Ok((unsafe { self.pin(bytes) }?, extent))
+        })();
+        match pinned {
+            Ok(((memory, terms), extent)) => {
                 lease.terms = terms;
                 let address = memory.host_pointer().map_or(0, |start| start.addr().get());
                 let allocation =
                     Allocation::lent(self, Space::Pinned, memory, address as u64, extent, lease);
                 Ok(Pinned::owning(allocation))
             }
-            Err(error) => {
-                // SAFETY: nothing has been given the bytes.
-                drop(unsafe { lease.end() });
-                Err(error)
-            }
+            // SAFETY: `lending` leaked this box. Nothing has been given the bytes, and a lease that
+            // is dropped leaves its owner alone.
+            Err(error) => Err(Refused::new(error, *unsafe {
+                Box::from_raw(owner.as_ptr())
+            })),
         }
     }
 
@@ -89,11 +94,20 @@ impl<T: Pod> Pinned<T> {
     /// # Errors
     ///
     /// `InvalidArgument` if it was not registered as an `M`, or if another part of it or a graph still
-    /// holds it. It is then dropped as usual.
+    /// holds it.
     #[track_caller]
-    pub fn unregister<M: Send + 'static>(mut self) -> Result<M> {
+    pub fn unregister<M: Send + 'static>(self) -> Result<M, Refused<Self>> {
+        match self.take_owner() {
+            Ok(owner) => Ok(owner),
+            Err(error) => Err(Refused::new(error, self)),
+        }
+    }
+
+    /// After it has succeeded, the handle must only be dropped.
+    #[track_caller]
+    fn take_owner<M: Send + 'static>(&self) -> Result<M> {
         // Host functions hold the memory until they have run.
-        self.write()?;
+        SliceMut::<T, _>::new(self.view()).write()?;
         let allocation = self.view().allocation;
         let engine = &allocation.device.engine;
         let (holders, bytes, lender) = {
@@ -114,7 +128,7 @@ impl<T: Pod> Pinned<T> {
         if holders > 1 {
             return Err(error!(
                 InvalidArgument,
-                "{allocation} cannot be unregistered while a graph or another part of it is alive; drop those first"
+                "{allocation} cannot be unregistered while a graph or another part of it is alive or in use by a host function; drop those, and sync, first"
             ));
         }
         let whole = View {
@@ -124,9 +138,8 @@ impl<T: Pod> Pinned<T> {
         };
         // Parts that are gone may have left work behind.
         SliceMut::<u8, _>::new(whole).write()?;
-        let spent = Box::new(Lease::new(()));
-        let lease = engine.lock().memory[allocation.id].lease.replace(spent);
-        // SAFETY: all uses are complete, and the one handle is dropped here.
+        let lease = allocation.swap_lease(Lease::new(()));
+        // SAFETY: all uses are complete, and the one handle is dropped next.
         let owner = lease.and_then(|lease| unsafe { lease.end() }.downcast().ok());
         owner.map(|owner| *owner).ok_or_else(mistyped)
     }

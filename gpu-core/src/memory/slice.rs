@@ -20,6 +20,19 @@ pub enum DeviceMemory {}
 #[derive(Clone, Copy, Debug)]
 pub enum PinnedMemory {}
 
+/// Where some memory lies: [`DeviceMemory`] or [`PinnedMemory`]. Other crates cannot implement it.
+pub trait MemoryKind: sealed::Sealed + Copy + Send + Sync + 'static {}
+
+impl MemoryKind for DeviceMemory {}
+impl MemoryKind for PinnedMemory {}
+
+mod sealed {
+    pub trait Sealed {}
+
+    impl Sealed for super::DeviceMemory {}
+    impl Sealed for super::PinnedMemory {}
+}
+
 /// Some bytes of an allocation, with no element type and no claim on how they are used.
 #[derive(Clone, Copy)]
 pub(crate) struct View<'a> {
@@ -248,20 +261,20 @@ impl<'a, T: Pod, M> SliceMut<'a, T, M> {
 
     /// The elements `range` of this slice.
     pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<SliceMut<'_, T, M>> {
-        SliceMut::new(self.view).into_slice(range)
+        SliceMut::new(self.view).into_part(range)
     }
 
     /// Like [`slice_mut`](Self::slice_mut), for as long as the buffer is borrowed.
     #[inline]
-    pub fn into_slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
+    pub fn into_part(self, range: impl RangeBounds<usize>) -> Result<Self> {
         self.view.elements(range, size_of::<T>()).map(Self::new)
     }
 
     /// The elements before `mid`, and the rest.
     pub fn split_at(self, mid: usize) -> Result<(Self, Self)> {
         Ok((
-            Self::new(self.view).into_slice(..mid)?,
-            self.into_slice(mid..)?,
+            Self::new(self.view).into_part(..mid)?,
+            self.into_part(mid..)?,
         ))
     }
 
@@ -325,7 +338,7 @@ pub trait AsSlice {
     /// The type of the elements.
     type Element: Pod;
     /// [`DeviceMemory`] or [`PinnedMemory`].
-    type Memory;
+    type Memory: MemoryKind;
 
     /// All the elements.
     fn as_slice(&self) -> Slice<'_, Self::Element, Self::Memory>;
@@ -337,7 +350,7 @@ pub trait AsSliceMut: AsSlice {
     fn as_slice_mut(&mut self) -> SliceMut<'_, Self::Element, Self::Memory>;
 }
 
-impl<T: Pod, M> AsSlice for Slice<'_, T, M> {
+impl<T: Pod, M: MemoryKind> AsSlice for Slice<'_, T, M> {
     type Element = T;
     type Memory = M;
 
@@ -346,7 +359,7 @@ impl<T: Pod, M> AsSlice for Slice<'_, T, M> {
     }
 }
 
-impl<T: Pod, M> AsSlice for SliceMut<'_, T, M> {
+impl<T: Pod, M: MemoryKind> AsSlice for SliceMut<'_, T, M> {
     type Element = T;
     type Memory = M;
 
@@ -355,7 +368,7 @@ impl<T: Pod, M> AsSlice for SliceMut<'_, T, M> {
     }
 }
 
-impl<T: Pod, M> AsSliceMut for SliceMut<'_, T, M> {
+impl<T: Pod, M: MemoryKind> AsSliceMut for SliceMut<'_, T, M> {
     fn as_slice_mut(&mut self) -> SliceMut<'_, T, M> {
         SliceMut::new(self.view)
     }

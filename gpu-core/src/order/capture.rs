@@ -295,6 +295,14 @@ impl Engine {
         capture.finish(bypassed)
     }
 
+    /// Makes the capture that `lane` is in end with `error`, as it holds only part of a call.
+    pub fn spoil_capture(&self, lane: LaneId, error: &Error) {
+        let mut state = self.lock();
+        if let Some((at, _)) = state.branch_of(lane) {
+            state.captures.open[at].spoiled.get_or_insert(error.clone());
+        }
+    }
+
     /// Records a call of a capturing stream. The point that it gives is never issued.
     pub fn capture_call(
         self: &Arc<Self>,

@@ -12,7 +12,7 @@ use crate::backend::{Access, Origin};
 use crate::error::error;
 use crate::graph::script::{Action, Call, Run, Script, Step, Work, merged};
 use crate::memory::block::BlockId;
-use crate::{Result, Stream};
+use crate::{Error, Result, Stream};
 
 pub(super) struct Recording {
     pub id: CaptureId,
@@ -21,6 +21,8 @@ pub(super) struct Recording {
     pub before: Clock,
     /// Where the stream that `capture` was called on stood.
     pub original: Point,
+    /// Why it can give no graph.
+    pub spoiled: Option<Error>,
     branches: Vec<Branch>,
     histories: BTreeMap<BlockId, History>,
     events: BTreeMap<u64, Captured>,
@@ -51,6 +53,7 @@ impl Recording {
             origin,
             before,
             original,
+            spoiled: None,
             branches: Vec::new(),
             histories: BTreeMap::new(),
             events: BTreeMap::new(),
@@ -197,6 +200,7 @@ impl Recording {
 
     /// `bypassed` says whether the original stream has been given work meanwhile.
     pub fn finish(mut self, bypassed: bool) -> Result<Script> {
+        self.spoiled.take().map_or(Ok(()), Err)?;
         let (main, began) = (LaneId(0), self.origin.location);
         for (lane, side) in (0..).map(LaneId).zip(&self.branches) {
             if !self.is_declared(

@@ -73,6 +73,11 @@ impl State {
         self[point.lane].completed >= point.seq
     }
 
+    /// Whether some thread is calling a backend's stream.
+    pub fn is_any_lane_busy(&self) -> bool {
+        self.lanes.iter().any(|lane| lane.busy)
+    }
+
     /// Whether the backend has the command, which therefore ends with no help from the host.
     #[inline]
     pub fn is_issued(&self, point: Point) -> bool {

@@ -12,7 +12,7 @@ use crate::memory::allocation::{Allocation, extent};
 use crate::memory::cache::Space;
 use crate::memory::lease::Lease;
 use crate::order::{Request, Use};
-use crate::{Buffer, Device, Result, Stream, Waits};
+use crate::{Buffer, Device, Refused, Result, Stream, Waits};
 
 impl Device {
     /// A [`Stream`] whose work goes on a stream of other code. On CUDA `handle` is a `CUstream` of
@@ -32,20 +32,22 @@ impl Device {
     ///
     /// - The stream stays alive, and out of the driver's own graph capture, until `owner` is dropped.
     /// - What other code queues on it needs nothing that gpulane queues later in order to finish.
-    pub unsafe fn adopt_stream(
+    pub unsafe fn adopt_stream<O: Send + 'static>(
         &self,
         name: &str,
         handle: *mut c_void,
-        owner: impl Send + 'static,
-    ) -> Result<Stream> {
-        self.check_adoption("streams")?;
-        // SAFETY: the caller keeps the stream alive until the lease ends, after the last call of it.
-        let raw = unsafe {
-            self.raw()
-                .adopt_stream(handle, &StreamDescriptor::new(name))
-        };
-        let raw = self.reporting(raw)?.into();
-        let stream = Stream::on(self, raw, name.into(), Priority::Normal)?;
+        owner: O,
+    ) -> Result<Stream, Refused<O>> {
+        let (owner, stream) = Refused::unless(owner, |_| {
+            self.check_adoption("streams")?;
+            // SAFETY: the caller keeps the stream alive until the lease ends, after the last call of it.
+            let raw = unsafe {
+                self.raw()
+                    .adopt_stream(handle, &StreamDescriptor::new(name))
+            };
+            let raw = self.reporting(raw)?.into();
+            Stream::on(self, raw, name.into(), Priority::Normal)
+        })?;
         stream.0.lease.get_or_init(|| Mutex::new(Lease::new(owner)));
         Ok(stream)
     }
@@ -81,12 +83,28 @@ impl Stream {
     /// - Whatever else touches it is ordered with the buffer's conflicting work, as by
     ///   [`external`](Self::external).
     #[track_caller]
-    pub unsafe fn adopt<T: Pod>(
+    pub unsafe fn adopt<T: Pod, O: Send + 'static>(
         &self,
         pointer: *mut T,
         len: usize,
-        owner: impl Send + 'static,
-    ) -> Result<Buffer<T>> {
+        owner: O,
+    ) -> Result<Buffer<T>, Refused<O>> {
+        // SAFETY: this is what the caller promises, and the owner is kept from here on.
+        match unsafe { self.adopt_unowned(pointer, len) } {
+            Ok(buffer) if len == 0 => Ok(buffer),
+            Ok(buffer) => {
+                buffer.view().allocation.swap_lease(Lease::new(owner));
+                Ok(buffer)
+            }
+            Err(error) => Err(Refused::new(error, owner)),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`adopt`](Self::adopt), with the caller keeping the memory.
+    #[track_caller]
+    unsafe fn adopt_unowned<T: Pod>(&self, pointer: *mut T, len: usize) -> Result<Buffer<T>> {
         let (device, origin, address) = (self.device(), Origin::caller(), pointer.addr() as u64);
         device.check_adoption("memory")?;
         let extent = extent::<T>(len, origin)?;
@@ -103,7 +121,7 @@ impl Stream {
         // SAFETY: the caller keeps the memory allocated until the lease ends, after its last use.
         let memory =
             device.reporting(unsafe { device.raw().adopt_memory(address, extent.bytes) })?;
-        let lease = Lease::new(owner);
+        let lease = Lease::new(());
         let allocation = Allocation::lent(device, Space::Device, memory, address, extent, lease);
         let written = allocation.view().using(Access::Write);
         self.note_foreign_work("foreign code", origin, &[written])?;

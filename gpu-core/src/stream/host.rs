@@ -8,7 +8,7 @@ use bytemuck::Pod;
 
 use crate::backend::{Access, Origin};
 use crate::error::error;
-use crate::graph::script::Repeatable;
+use crate::graph::script::{Repeatable, Work};
 use crate::lock::lock;
 use crate::order::{Gate, Passage, Point, Request, Use};
 use crate::{AsSliceMut, PinnedMemory, Result, Stream};
@@ -83,7 +83,7 @@ impl Stream {
     ) -> Result<()> {
         let request = self.request(what, origin, uses);
         if self.is_capturing() {
-            return self.capture_call(&request, &(Arc::new(RepeatedJob(job)) as _));
+            return self.capture_call(&request, &Work::Gated(Arc::new(RepeatedJob(job))));
         }
         self.queue_host_job(&request, Box::new(job))
     }

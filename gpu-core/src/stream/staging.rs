@@ -165,7 +165,12 @@ impl Stream {
             return self.write_through_page(what, data, to, origin);
         }
 
-        let size = self.chunk_bytes(data.len());
+        // A graph keeps all of the bytes, so they have room together or the call records nothing.
+        let size = if self.is_capturing() {
+            data.len()
+        } else {
+            self.chunk_bytes(data.len())
+        };
         let mut in_flight = VecDeque::with_capacity(CHUNKS);
         for (at, data) in (0..).step_by(size).zip(data.chunks(size)) {
             let chunk = self.free_chunk(&mut in_flight, size, origin)?;

@@ -41,7 +41,7 @@ pub(crate) fn new_id() -> Result<CommunicatorId> {
     let mut id = UniqueId([0; 128]);
     // SAFETY: `id` outlives the call.
     unsafe { nccl.check((nccl.api.ncclGetUniqueId)(&mut id), "ncclGetUniqueId") }?;
-    Ok(CommunicatorId(id.0.to_vec()))
+    Ok(CommunicatorId::new(id.0))
 }
 
 /// Joins the communicator `id` of `size` ranks as each of `ranks`. If others are in other processes,
@@ -56,7 +56,7 @@ pub(crate) fn join(
     let invalid = |what| Error::new(ErrorKind::InvalidArgument, what);
     let nccl = api::get()?;
     let id = UniqueId(
-        id.0.as_slice()
+        id.as_bytes()
             .try_into()
             .map_err(|_| invalid("the communicator's id is not NCCL's; do all ranks use CUDA?"))?,
     );

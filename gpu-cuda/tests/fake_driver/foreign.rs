@@ -52,9 +52,13 @@ fn only_a_stream_of_the_devices_context_is_adopted_and_it_is_never_destroyed() {
         // SAFETY: the closure queues nothing, and `theirs` outlives the adopted stream.
         unsafe {
             let handle = theirs.external((), |raw| raw.stream())?;
-            let elsewhere = devices[0].adopt_stream("adopted", handle, ());
+            let elsewhere = devices[0]
+                .adopt_stream("adopted", handle, ())
+                .map_err(Into::into);
             refused(elsewhere, ErrorKind::WrongDevice, &["cuda:0"]);
-            let per_thread = devices[0].adopt_stream("adopted", without_provenance_mut(2), ());
+            let per_thread = devices[0]
+                .adopt_stream("adopted", without_provenance_mut(2), ())
+                .map_err(Into::into);
             refused(
                 per_thread,
                 ErrorKind::Unsupported,

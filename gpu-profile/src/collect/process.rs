@@ -48,7 +48,7 @@ static OWNER: OnceLock<u32> = OnceLock::new();
 pub(super) fn start_from_settings() -> Result<()> {
     static STARTED: OnceLock<Result<()>> = OnceLock::new();
     let start = || {
-        if let Some(options) = Options::from_env()? {
+        if let Some(options) = Options::from_settings()? {
             *lock(&AT_EXIT) = Some((Profiler::begin(&options, None)?, options));
             OWNER.get_or_init(std::process::id);
             report_before_drivers_exit();
