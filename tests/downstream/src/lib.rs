@@ -8,7 +8,7 @@ use gpulane::{Device, Result, Stream};
 /// cudarc's stream as one of gpulane's.
 pub fn adopt(device: &Device, stream: Arc<CudaStream>) -> Result<Stream> {
     // SAFETY: the owner keeps the stream alive.
-    unsafe { device.adopt_stream("cudarc", stream.cu_stream().cast(), stream) }
+    Ok(unsafe { device.adopt_stream("cudarc", stream.cu_stream().cast(), stream) }?)
 }
 
 #[cfg(feature = "old")]
