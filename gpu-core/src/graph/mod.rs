@@ -93,8 +93,8 @@ impl Stream {
         let id = device.engine.begin_capture(self.0.lane, &lent, origin)?;
         let unfinished = Unfinished(device, id);
         calls(&lent)?;
+        std::mem::forget(unfinished);
         let mut script = device.engine.end_capture(id)?;
-        drop(unfinished);
         native::compile(&mut script, device, origin)?;
         Ok(Graph(Arc::new(Inner {
             device: device.clone(),

@@ -175,7 +175,7 @@ impl<'a> Replay<'a> {
         let whole = !self.captured && !self.origin.is_profiled();
         if let Some(graph) = run.native.as_ref().filter(|_| whole) {
             let request = Request {
-                long: run.calls.iter().any(|call| call.long),
+                long: run.long,
                 ..self.request(stream, "replay", self.origin, &run.uses)
             };
             // SAFETY: the graph is this device's, and does what the run's calls do. Its uses cover

@@ -41,6 +41,8 @@ pub(crate) struct Run {
     pub calls: Vec<Call>,
     /// All that the calls use.
     pub uses: Vec<Use>,
+    /// Whether any of them is long.
+    pub long: bool,
     /// What the program ordered before them, their own branch included.
     pub declared: Clock,
     pub native: Option<Arc<dyn backend::Graph>>,
@@ -85,6 +87,7 @@ impl Run {
     pub fn new(calls: Vec<Call>, declared: Clock) -> Self {
         Self {
             uses: merged(calls.iter().flat_map(|call| &call.uses)),
+            long: calls.iter().any(|call| call.long),
             calls,
             declared,
             native: None,
