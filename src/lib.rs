@@ -57,6 +57,9 @@
 //! | `tracing` | no | The spans of the `tracing` crate as ranges. |
 //! | `nvtx` | no | Ranges in Nsight Systems and Nsight Compute. Building needs libclang. |
 
+// This keeps the core's module of that name out of the re-exports below.
+#[expect(hidden_glob_reexports)]
+mod internal {}
 #[cfg(feature = "profile")]
 mod profile_rank;
 mod select;

@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use gpu_core::backend::setting;
+use gpu_core::internal::lock;
 use gpu_core::{Device, DeviceKind, Error, ErrorKind, Result};
 
 type Open = fn() -> Result<Vec<Device>>;
@@ -65,7 +66,7 @@ pub fn backends() -> Vec<&'static str> {
 ///
 /// `InvalidArgument` unless `name` is new, and is made of lower-case letters, digits, `-` and `_`.
 pub fn register_backend(name: &'static str, open: fn() -> Result<Vec<Device>>) -> Result<()> {
-    let mut registered = REGISTERED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut registered = lock(&REGISTERED);
     let taken = BUILT_IN.iter().any(|(other, _)| *other == name)
         || registered.iter().any(|(other, _)| *other == name);
     if taken
@@ -84,10 +85,7 @@ pub fn register_backend(name: &'static str, open: fn() -> Result<Vec<Device>>) -
 }
 
 fn available() -> Vec<(&'static str, Open)> {
-    let mut all = REGISTERED
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .clone();
+    let mut all = lock(&REGISTERED).clone();
     all.extend(
         BUILT_IN
             .iter()

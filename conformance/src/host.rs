@@ -2,18 +2,15 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use gpu_core::backend::{Blocked, Job, Origin, Scheduler};
+pub(crate) use gpu_core::internal::lock;
 use gpu_core::{Error, ErrorKind, Result};
 
 use crate::check::{Check, Stop};
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// The backend's scheduler, on which a wait that lasts too long ends with what it waited for.
 #[derive(Clone, Debug)]

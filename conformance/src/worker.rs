@@ -5,10 +5,11 @@
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use crate::host::lock;
 use crate::{Case, Outcome, Subject, cases};
 
 const WORKER: &str = "GPULANE_CONFORM_WORKER";
@@ -80,7 +81,7 @@ pub struct Workers {
 impl Workers {
     /// Runs `case` in an idle worker, or in a new one. Several threads may call this at once.
     pub fn run(&self, subject: &Subject, case: &Case) -> Outcome {
-        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let idle = || lock(&self.idle);
         let worker = idle().pop();
         let mut worker = match worker.map_or_else(Worker::start, Ok) {
             Ok(worker) => worker,

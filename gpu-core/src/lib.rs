@@ -13,6 +13,8 @@ mod error;
 mod event;
 mod float8;
 mod graph;
+#[doc(hidden)]
+pub mod internal;
 mod intervals;
 mod kernel;
 mod lock;

@@ -2,9 +2,9 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// Locks `mutex`. No user code runs under the core's locks, and `Drop` must work while unwinding,
+/// Locks `mutex`. No user code runs under gpulane's locks, and `Drop` must work while unwinding,
 /// so poison tells nothing.
 #[inline(always)]
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,10 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
 use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUevent};
 use gpu_core::Result;
+pub(crate) use gpu_core::internal::lock;
 
 use crate::driver::{self, Driver, Status, call};
 use crate::kernel::{Function, FunctionKey};
@@ -30,10 +31,6 @@ macro_rules! call_on_handle {
     }};
 }
 pub(crate) use call_on_handle;
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// One device. Its context is retained on first use and never released, as other libraries share it.
 pub(crate) struct Context {

@@ -49,7 +49,6 @@ mod check;
 mod clock;
 mod cost;
 mod fault;
-mod lock;
 mod machine;
 mod mock;
 mod report;

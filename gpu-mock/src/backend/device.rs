@@ -11,7 +11,7 @@ use super::Simulator;
 use super::memory::MockMemory;
 use super::stream::MockStream;
 use crate::fault::Step;
-use crate::lock::lock;
+use gpu_core::internal::lock;
 
 #[derive(Debug)]
 pub(super) struct MockDevice {

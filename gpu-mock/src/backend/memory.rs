@@ -13,8 +13,8 @@ use gpu_core::{Capability, Result};
 use super::Simulator;
 use super::device::MockDevice;
 use crate::fault::Step;
-use crate::lock::lock;
 use crate::machine::{Contents, Place, Storage, breach};
+use gpu_core::internal::lock;
 
 /// The memory of any simulator whose address has been asked for.
 static ADDRESSES: Mutex<BTreeMap<u64, Weak<MockMemory>>> = Mutex::new(BTreeMap::new());

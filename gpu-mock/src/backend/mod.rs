@@ -15,9 +15,9 @@ use gpu_core::backend::{self, Backend, CommunicatorOptions, Scheduler, Topology}
 
 use crate::Builder;
 use crate::clock::Clock;
-use crate::lock::lock;
 use crate::machine::Machine;
 use crate::threads::{self, Threads};
+use gpu_core::internal::lock;
 
 thread_local! {
     /// Whether this thread has a machine locked. Only a kernel's closure can call in meanwhile.

@@ -12,8 +12,8 @@ use gpu_core::{Capability, Result};
 use super::Simulator;
 use super::device::MockModule;
 use super::memory::place;
-use crate::lock::lock;
 use crate::machine::{Argument, KernelRun, Moment, Work, breach};
+use gpu_core::internal::lock;
 
 #[derive(Debug)]
 pub(super) struct MockStream {

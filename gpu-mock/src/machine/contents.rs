@@ -12,9 +12,9 @@ use gpu_core::{Error, Result};
 
 use super::{Place, Storage};
 use crate::Builder;
-use crate::lock::lock;
 use crate::report::{Line, Source};
 use crate::spans::Spans;
+use gpu_core::internal::lock;
 
 /// How reports name a buffer.
 pub(crate) struct Label {

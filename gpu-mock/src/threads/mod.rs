@@ -27,8 +27,8 @@ use turns::{Id, Status, Turns};
 
 use crate::Schedule;
 use crate::clock::{Clock, Time};
-use crate::lock::lock;
 use crate::report::{Line, Source};
+use gpu_core::internal::lock;
 
 /// How many turns others get when a thread leaves its scope. One may be polling for that very thread.
 const PARTING_TURNS: usize = 1024;

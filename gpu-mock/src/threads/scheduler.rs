@@ -13,8 +13,8 @@ use super::deadlock::Testimony;
 use super::role::{self, Role};
 use super::turns::{Id, Status};
 use crate::clock::{Time, nanoseconds};
-use crate::lock::lock;
 use crate::report::Line;
+use gpu_core::internal::lock;
 
 /// How much longer a member's timeout takes in real time when only members run. It ends a loop that
 /// polls for ever, and is long enough that a busy machine changes no outcome.

@@ -9,8 +9,8 @@ use gpu_core::backend::Scheduler;
 
 use super::turns::Id;
 use super::{Threads, TurnScheduler};
-use crate::lock::lock;
 use crate::report::Line;
+use gpu_core::internal::lock;
 
 /// Starts threads that may borrow from the caller. See [`Mock::scope`](crate::Mock::scope).
 pub struct Scope<'scope, 'env> {

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use super::turns::{Id, Status, Turns};
 use super::{Locked, Threads};
-use crate::lock::lock;
+use gpu_core::internal::lock;
 
 const INTERVAL: Duration = Duration::from_millis(1);
 

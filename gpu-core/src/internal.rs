@@ -1,0 +1,4 @@
+//! What gpulane's own crates share. It is no part of the API: any release may change it, which is
+//! why those crates depend on each other's exact versions.
+
+pub use crate::lock::lock;

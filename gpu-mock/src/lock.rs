@@ -1,7 +1,0 @@
-//! Locks that outlive a panic: a failing test must not turn into an abort while it unwinds.
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
