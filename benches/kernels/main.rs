@@ -145,7 +145,7 @@ fn in_the_interpreter(device: &Device) -> Result<()> {
     );
     for work in workload::all(1024, 256) {
         let (kernel, input) = (Kernel::wgsl(work.wgsl, "main")?, work.input());
-        let program = Program::new(work.wgsl, "main").map_err(Error::other)?;
+        let program = gpu_wgsl::compile(work.wgsl, "main", &[]).map_err(Error::other)?;
         let (x, mut y) = (stream.upload(&input)?, stream.zeros(work.outputs)?);
         work.assert_same(
             &result(&stream, &kernel, &work, &x)?,

@@ -66,7 +66,7 @@ fn by_the_driver(devices: &[Device]) -> Option<usize> {
     #[cfg(feature = "wgpu")]
     if devices[0].backend() == "wgpu" {
         let allocated = |device| {
-            let report = gpulane::wgpu::raw(device)
+            let report = gpulane::wgpu::v31::raw(device)
                 .ok()?
                 .0
                 .generate_allocator_report()?;

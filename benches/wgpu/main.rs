@@ -13,7 +13,7 @@ mod workload;
 
 use std::time::Instant;
 
-use gpulane::wgpu::wgpu::{BufferUsages as Usages, MapMode};
+use gpulane::wgpu::v31::wgpu::{BufferUsages as Usages, MapMode};
 use gpulane::{Buffer, DeviceKind, Grid, Kernel, Result, SliceMut, Stream};
 
 use raw::Raw;
@@ -250,7 +250,8 @@ fn main() -> Result<()> {
             return Ok(());
         }
     };
-    let (stream, (raw_device, queue)) = (device.stream("bench")?, gpulane::wgpu::raw(&device)?);
+    let (stream, (raw_device, queue)) =
+        (device.stream("bench")?, gpulane::wgpu::v31::raw(&device)?);
     let adapter = raw_device.adapter_info();
     let raw = Raw {
         device: raw_device,

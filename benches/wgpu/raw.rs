@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
-use gpulane::wgpu::wgpu::{self, BufferUsages as Usages};
+use gpulane::wgpu::v31::wgpu::{self, BufferUsages as Usages};
 
 pub struct Raw {
     pub device: wgpu::Device,

@@ -6,7 +6,7 @@ use std::thread;
 use gpu_core::backend::{Arg, Capability, Launch, Module, NativeSource};
 use gpu_core::{Error, ErrorKind, Kernel, Result, WgslFeature};
 use gpu_wgsl::cuda::{Source, Variant, parts};
-use gpu_wgsl::{Program, on_compiler_stack};
+use gpu_wgsl::{Layout, Program, on_compiler_stack};
 use smallvec::SmallVec;
 
 use crate::context::{Context, foreign};
@@ -120,7 +120,7 @@ impl Translated {
             match arg {
                 Arg::Value(bytes) => parameters.push(bytes.as_ptr().cast_mut().cast()),
                 Arg::Buffer(region, _) => {
-                    let layout = binding.layout();
+                    let layout = Layout::of(binding);
                     let unfit = || {
                         Error::new(
                             ErrorKind::InvalidArgument,

@@ -54,24 +54,10 @@ impl Wgpu {
         if chosen.is_empty() {
             return Err(no_adapter(apis));
         }
-        Ok(Self::from_adapters(chosen))
+        Ok(Self::from_sources(chosen.into_iter().map(Source::Adapter)))
     }
 
-    /// A device for each of `adapters`, in their order, with the adapter's own limits.
-    ///
-    /// An adapter that is given twice makes two devices.
-    pub fn from_adapters(adapters: impl IntoIterator<Item = wgpu::Adapter>) -> Self {
-        Self::from_sources(adapters.into_iter().map(Source::Adapter))
-    }
-
-    /// Devices that the program has opened itself, with the features and limits that it asked for.
-    /// See [`wrap`](crate::wrap).
-    pub fn from_devices(devices: impl IntoIterator<Item = (wgpu::Device, wgpu::Queue)>) -> Self {
-        let sources = devices.into_iter();
-        Self::from_sources(sources.map(|(device, queue)| Source::Device(device, queue)))
-    }
-
-    fn from_sources(sources: impl Iterator<Item = Source>) -> Self {
+    pub(crate) fn from_sources(sources: impl Iterator<Item = Source>) -> Self {
         let flags = wgpu::InstanceFlags::empty().with_env();
         Self {
             sources: sources.collect(),
@@ -81,7 +67,7 @@ impl Wgpu {
 
     /// Whether ranges become debug groups. The default is off, unless `WGPU_DEBUG=1` is set.
     ///
-    /// Tools see the groups only if the instance has [`wgpu::InstanceFlags::DEBUG`].
+    /// Tools see the groups only if the instance has wgpu's debug flag, which that variable sets too.
     #[must_use]
     pub fn debug_groups(self, debug_groups: bool) -> Self {
         Self {
@@ -91,6 +77,10 @@ impl Wgpu {
     }
 
     /// The safe handles of this family. A device claims nothing until it is first used.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Device::open`](gpu_core::Device::open).
     pub fn open(self) -> Result<Vec<gpu_core::Device>> {
         gpu_core::Device::open(Arc::new(self))
     }

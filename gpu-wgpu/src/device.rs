@@ -4,11 +4,11 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use gpu_core::backend::{self, KernelCode, Memory, Module, StreamDescriptor};
+use gpu_core::internal::lock;
 use gpu_core::{DeviceInfo, Error, ErrorKind, Result};
 
 use crate::context::Context;
 use crate::kernel::Kernel;
-use crate::lock::lock;
 use crate::memory::{Pinned, Scratch, Storage};
 use crate::queue::{Command, Queue, Threads};
 use crate::ranges::Listener;

@@ -1,8 +1,8 @@
-//! gpulane's backend for Vulkan, Metal and DX12, through [wgpu].
+//! gpulane's backend for Vulkan, Metal and DX12, through wgpu.
 //!
 //! Programs reach it through the `gpulane` crate, with `GPULANE_DEVICE=wgpu` or because there is no
-//! CUDA device. This crate's own API is for choosing adapters ([`Wgpu`]), and for programs that use
-//! wgpu themselves ([`wrap`], [`raw`], [`buffer`]).
+//! CUDA device. [`devices`] and [`Wgpu`] open its devices by hand. Whatever names a type of wgpu is in
+//! [`v31`], for programs that use wgpu themselves.
 //!
 //! # Design
 //!
@@ -26,14 +26,13 @@ mod backend;
 mod context;
 mod device;
 mod info;
-mod interop;
 mod kernel;
-mod lock;
 mod memory;
 mod queue;
 mod ranges;
 mod stream;
 mod transfer;
+pub mod v31;
 #[cfg_attr(
     not(any(target_os = "linux", target_os = "android", windows)),
     path = "no_vulkan.rs"
@@ -44,11 +43,6 @@ use std::sync::OnceLock;
 
 pub use backend::Wgpu;
 use gpu_core::{Device, Result};
-pub use interop::{buffer, raw, wrap};
-
-/// The release of wgpu that this crate is built on.
-#[doc(no_inline)]
-pub use wgpu;
 
 /// The devices of [`Wgpu::new`]. Each call gives the same ones.
 ///

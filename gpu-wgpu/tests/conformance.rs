@@ -7,10 +7,10 @@ mod witness;
 use std::sync::Arc;
 
 use gpu_conformance::Subject;
-use gpu_wgpu::Wgpu;
+use gpu_wgpu::v31;
 
 gpu_conformance::suite!(Subject::new("wgpu", || {
     witness::make_complaints_fatal();
     let adapter = witness::adapter()?;
-    Ok(Arc::new(Wgpu::from_adapters([adapter.clone(), adapter])))
+    Ok(Arc::new(v31::from_adapters([adapter.clone(), adapter])))
 }));

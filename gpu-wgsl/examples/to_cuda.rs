@@ -1,6 +1,5 @@
 //! Prints the CUDA C++ for a WGSL kernel: `to_cuda FILE [ENTRY [OVERRIDE=NUMBER]...]`.
 
-use gpu_wgsl::Program;
 use gpu_wgsl::cuda::{Source, Variant};
 
 const USAGE: &str = "usage: to_cuda FILE [ENTRY [OVERRIDE=NUMBER]...]";
@@ -14,7 +13,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Some((name, value.parse().ok()?))
     });
     let overrides: Vec<_> = overrides.collect::<Option<_>>().ok_or(USAGE)?;
-    let program = Program::with_overrides(&wgsl, entry, &overrides)?;
+    let program = gpu_wgsl::compile(&wgsl, entry, &overrides)?;
     print!("{}", Source::new(&program, Variant::Fast)?);
     Ok(())
 }

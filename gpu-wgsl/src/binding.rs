@@ -14,7 +14,7 @@ pub enum BindingKind {
     Uniform,
 }
 
-/// One variable of `@group(0)`.
+/// One storage or uniform variable of `@group(0)`.
 #[derive(Clone, Debug)]
 pub struct Binding {
     pub(crate) name: String,
@@ -38,11 +38,6 @@ impl Binding {
     /// Its address space and access mode.
     pub fn kind(&self) -> BindingKind {
         self.kind
-    }
-
-    /// How its type lies in memory.
-    pub fn layout(&self) -> &Layout {
-        &self.layout
     }
 
     /// Whether the entry point refers to it. An unused binding still takes an argument, so that

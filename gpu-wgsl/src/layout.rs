@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::Binding;
+
 /// A number type that can be in a binding. An atomic counts as the number that it holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -113,6 +115,12 @@ impl RuntimeArray {
 }
 
 impl Layout {
+    /// How the type of `binding` lies in memory.
+    #[inline]
+    pub fn of(binding: &Binding) -> &Self {
+        &binding.layout
+    }
+
     pub(crate) fn scalar(name: String, scalar: Scalar) -> Self {
         let size = scalar.size();
         Self(Arc::new(Node {

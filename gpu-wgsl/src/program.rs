@@ -4,7 +4,15 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::front::{self, Checked};
-use crate::{Binding, Capability, Error};
+use crate::{Binding, Error, WgslFeature};
+
+/// Checks `source`, selects the compute entry point named `entry`, and fixes its `override` constants.
+///
+/// `overrides` go by name or by `@id`. A value must fit its constant's type: a whole number for an
+/// integer, 0 or 1 for a `bool`.
+pub fn compile(source: &str, entry: &str, overrides: &[(&str, f64)]) -> Result<Program, Error> {
+    front::check(source, entry, overrides).map(|checked| Program(Arc::new(checked)))
+}
 
 /// One compute entry point of a WGSL source, validated and with its overrides fixed.
 ///
@@ -13,37 +21,24 @@ use crate::{Binding, Capability, Error};
 pub struct Program(pub(crate) Arc<Checked>);
 
 impl Program {
-    /// Checks `source` and selects the compute entry point named `entry`.
-    pub fn new(source: &str, entry: &str) -> Result<Self, Error> {
-        Self::with_overrides(source, entry, &[])
-    }
-
-    /// Like [`new`](Self::new), with values for `override` constants, by name or by `@id`.
-    ///
-    /// A value must fit its constant's type: a whole number for an integer, 0 or 1 for a `bool`.
-    pub fn with_overrides(
-        source: &str,
-        entry: &str,
-        overrides: &[(&str, f64)],
-    ) -> Result<Self, Error> {
-        front::check(source, entry, overrides).map(|checked| Self(Arc::new(checked)))
-    }
-
     /// The entry point's name.
     pub fn entry(&self) -> &str {
         &self.0.entry().name
     }
 
-    /// The source as naga takes it, with the same line numbers: no byte-order mark, only `\n` for
-    /// line ends, and no `enable subgroups;`, which naga neither needs nor knows. Conversions that
-    /// naga would miscompile are spelt out.
+    /// The source to hand to a compiler. It may have other entry points too.
+    ///
+    /// It means what the program's text does and has the same line numbers, but is put as wgpu takes
+    /// it: no byte-order mark, only `\n` for line ends, and no `enable subgroups;`. Its syntax may
+    /// nest a thousand levels deep, so give a recursive compiler a large stack.
     pub fn source(&self) -> &str {
         &self.0.portable().source
     }
 
     /// The given override values, keyed as WebGPU keys them: by `@id` if there is one, else by name.
-    pub fn overrides(&self) -> &[(String, f64)] {
-        &self.0.overrides
+    pub fn overrides(&self) -> impl Iterator<Item = (&str, f64)> {
+        let given = self.0.overrides.iter();
+        given.map(|(key, value)| (key.as_str(), *value))
     }
 
     /// Invocations in a workgroup, along x, y and z.
@@ -57,8 +52,8 @@ impl Program {
     }
 
     /// What the entry point needs from a device.
-    pub fn capabilities(&self) -> &[Capability] {
-        &self.0.capabilities
+    pub fn features(&self) -> &[WgslFeature] {
+        &self.0.features
     }
 
     /// The storage and uniform variables of `@group(0)` by rising `@binding`: a launch's arguments.

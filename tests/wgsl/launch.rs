@@ -1,7 +1,7 @@
 //! Launches any program on bytes through the public API, with a margin around every buffer.
 
 use bytemuck::{Pod, Zeroable};
-use gpu_wgsl::{Binding, BindingKind};
+use gpu_wgsl::{Binding, BindingKind, Layout};
 use gpulane::{Argument, Buffer, Error, Grid, Kernel, Result, Scalar, SliceMut, Stream};
 
 const MARGIN: usize = 256;
@@ -39,7 +39,7 @@ macro_rules! sized {
 }
 
 fn storage<'a>(binding: &Binding, slice: SliceMut<'a, u8>) -> Result<Box<dyn Argument + 'a>> {
-    let layout = binding.layout();
+    let layout = Layout::of(binding);
     let unit = match layout.runtime_array() {
         Some(array) if layout.size() == 0 => array.stride(),
         Some(_) => layout.scalar_alignment(),
@@ -64,7 +64,7 @@ pub fn launch(
         .bindings();
     let mut buffers: Vec<(Buffer<u8>, _)> = Vec::new();
     for (binding, bytes) in bindings.iter().zip(data) {
-        let start = MARGIN + placement as usize * binding.layout().scalar_alignment() as usize;
+        let start = MARGIN + placement as usize * Layout::of(binding).scalar_alignment() as usize;
         let padded = [&vec![UNTOUCHED; start], &bytes[..], &[UNTOUCHED; MARGIN]].concat();
         buffers.push((stream.upload(&padded)?, start..start + bytes.len()));
     }

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use gpu_core::backend::{Access, Counters, HostArg, KernelCode, ParameterKind, Simulate, Ticket};
 use gpu_core::{Capability, Error, ErrorKind, Result, Simulation};
-use gpu_wgsl::Program;
 use gpu_wgsl::interpreter::{self, FaultKind};
+use gpu_wgsl::{Layout, Program};
 
 use super::Place;
 use super::contents::Run;
@@ -287,7 +287,7 @@ impl KernelRun {
             if let (HostArg::Write(_), Some(place), Some(mut record)) =
                 (&views[at], self.place(at), record)
             {
-                pad(&mut record, program.bindings()[at].layout());
+                pad(&mut record, Layout::of(&program.bindings()[at]));
                 place.set_gaps(narrowed(gaps, |range| zero_runs(&record[range])));
             }
         }

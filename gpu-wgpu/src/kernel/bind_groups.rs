@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use gpu_core::Result;
+use gpu_core::internal::lock;
 use smallvec::SmallVec;
 
 use crate::context::Id;
-use crate::lock::lock;
 
 /// A group that is not used while this many others are is dropped.
 const GENERATION: usize = 2048;

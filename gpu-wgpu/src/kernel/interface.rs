@@ -10,7 +10,7 @@
 //!
 //! The buffers follow from binding 1 on. What the entry point does not use is left out.
 
-use gpu_wgsl::{BindingKind, Program};
+use gpu_wgsl::{BindingKind, Layout, Program};
 use wgpu::naga;
 
 use crate::queue::INLINE_BYTES;
@@ -104,7 +104,7 @@ impl Interface {
             let Some(variable) = module.global_variables.fetch_if(declares) else {
                 continue;
             };
-            let layout = binding.layout();
+            let layout = Layout::of(binding);
             if binding.kind() == BindingKind::Uniform {
                 let offset = interface.value_bytes.next_multiple_of(layout.alignment());
                 interface.values.push(Value {

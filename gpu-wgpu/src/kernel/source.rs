@@ -41,8 +41,9 @@ impl Source {
                     None => constant.name.as_deref() == Some(key),
                 })
         };
-        let values = program.overrides().iter().filter(|(key, _)| remains(key));
-        let (module, info) = process_overrides(&module, &info, None, &values.cloned().collect())?;
+        let values = program.overrides().filter(|(key, _)| remains(key));
+        let values = values.map(|(key, value)| (key.to_owned(), value)).collect();
+        let (module, info) = process_overrides(&module, &info, None, &values)?;
         Ok(Self {
             module: module.into_owned(),
             info: info.into_owned(),

@@ -6,10 +6,10 @@
 use std::sync::{Arc, Mutex, Weak};
 
 use gpu_core::Result;
+use gpu_core::internal::lock;
 
 use super::Storage;
 use crate::device::Open;
-use crate::lock::lock;
 
 /// Scratch of up to this size is kept for as long as the device.
 const KEPT_BYTES: u64 = 1 << 20;

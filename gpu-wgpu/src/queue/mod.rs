@@ -13,16 +13,16 @@ mod threads;
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use gpu_core::Result;
+use gpu_core::internal::lock;
 
 pub use command::{Bytes, Command, Commands, INLINE_BYTES, Place};
 pub use threads::{Threads, finish_work_before_exit};
 
 use crate::context::Context;
-use crate::lock::{lock, wait};
 use crate::ranges::Group;
 use encoder::Encoder;
 use progress::Flight;
@@ -240,4 +240,8 @@ impl Queue {
         lock(&self.pending).closed = true;
         self.pushed.notify_one();
     }
+}
+
+fn wait<'a, T>(signal: &Condvar, guard: MutexGuard<'a, T>) -> MutexGuard<'a, T> {
+    signal.wait(guard).unwrap_or_else(PoisonError::into_inner)
 }

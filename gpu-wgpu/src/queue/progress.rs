@@ -5,12 +5,12 @@ use std::sync::atomic::Ordering;
 use std::task::Waker;
 
 use gpu_core::Result;
+use gpu_core::internal::lock;
 
-use super::Queue;
 use super::encoder::Encoder;
 use super::recording::Aftermath;
+use super::{Queue, wait};
 use crate::context::{Ticket, catching};
-use crate::lock::{lock, wait};
 
 /// The most submissions that wgpu holds. Each has command buffers of its own, and the commands that
 /// gather meanwhile make fewer and larger ones.

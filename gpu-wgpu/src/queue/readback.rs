@@ -4,10 +4,10 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use gpu_core::internal::lock;
 use gpu_core::{Error, ErrorKind, Result};
 
 use crate::context::{Context, Ticket};
-use crate::lock::lock;
 use crate::memory::HostSpan;
 
 /// What is kept of staging buffers that are not in use.

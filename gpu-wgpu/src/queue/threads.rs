@@ -7,10 +7,10 @@ use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::time::{Duration, Instant};
 use std::{process, thread};
 
+use gpu_core::internal::lock;
 use gpu_core::{Error, ErrorKind, Result};
 
 use super::Queue;
-use crate::lock::lock;
 
 /// How long a drop, or the exit of the process, waits for work that is still running.
 const PATIENCE: Duration = Duration::from_secs(2);

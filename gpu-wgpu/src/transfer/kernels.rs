@@ -3,7 +3,6 @@
 use std::sync::OnceLock;
 
 use gpu_core::{Error, ErrorKind, Result};
-use gpu_wgsl::Program;
 
 use crate::device::Open;
 use crate::kernel::{Argument, Kernel};
@@ -37,7 +36,7 @@ fn load<'a>(open: &Open, slot: &'a OnceLock<Kernel>, entry: &str) -> Result<&'a 
     if let Some(kernel) = slot.get() {
         return Ok(kernel);
     }
-    let program = Program::new(include_str!("bytes.wgsl"), entry)
+    let program = gpu_wgsl::compile(include_str!("bytes.wgsl"), entry, &[])
         .map_err(|cause| Error::caused_by(ErrorKind::Compile, "in a built-in kernel", cause))?;
     let kernel = Kernel::new(open, program)?;
     Ok(slot.get_or_init(|| kernel))

@@ -1,7 +1,7 @@
 //! What wgpu is asked to do, by its own log.
 
 use gpu_core::{Buffer, Grid, Range, Result, Stream};
-use gpu_wgpu::Wgpu;
+use gpu_wgpu::v31;
 
 use crate::lab::{Lab, add_kernel};
 use crate::witness::calls_during;
@@ -52,7 +52,7 @@ fn values_that_overflow_one_submission_all_arrive(lab: &Lab) -> Result<()> {
 
 /// The calls that wgpu gets while `work` runs in three ranges, of which two share an outer one.
 fn calls_in_ranges(lab: &Lab, debug_groups: bool, work: Work) -> Result<Vec<String>> {
-    let backend = Wgpu::from_adapters([lab.adapter.clone()]).debug_groups(debug_groups);
+    let backend = v31::from_adapters([lab.adapter.clone()]).debug_groups(debug_groups);
     let stream = backend.open()?[0].stream("main")?;
     let mut x = stream.zeros::<u32>(1)?;
     stream.sync()?;

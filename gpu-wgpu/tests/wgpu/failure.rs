@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use gpu_core::{Buffer, ErrorKind, Grid, Kernel, Result, Stream};
-use gpu_wgpu::wgpu;
+use gpu_wgpu::v31::wgpu;
 
 use crate::lab::{Lab, add_kernel, eventually, skipped};
 
@@ -23,7 +23,7 @@ fn a_buffer_past_the_limit_is_refused_and_one_at_it_is_not(lab: &Lab) -> Result<
         max_buffer_size: (21 << 20) - 1,
         ..wgpu::Limits::default()
     });
-    let stream = gpu_wgpu::wrap(device, queue)?.stream("main")?;
+    let stream = gpu_wgpu::v31::wrap(device, queue)?.stream("main")?;
     let limit = stream.device().info().limits.buffer_bytes as usize;
     assert_eq!(limit, 20 << 20);
     let error = stream.empty::<u8>(limit + 1).unwrap_err();
@@ -43,7 +43,7 @@ fn a_buffer_past_the_limit_is_refused_and_one_at_it_is_not(lab: &Lab) -> Result<
 fn a_dropped_buffer_is_freed_though_a_bind_group_had_it(lab: &Lab) -> Result<()> {
     const BYTES: u64 = 40 << 20;
     let (stream, add) = (lab.stream()?, add_kernel()?);
-    let (device, _) = gpu_wgpu::raw(stream.device())?;
+    let (device, _) = gpu_wgpu::v31::raw(stream.device())?;
     let allocated = || {
         device
             .generate_allocator_report()
@@ -153,7 +153,7 @@ fn a_kernel_that_wgpu_refuses_is_an_error_and_the_device_lives(lab: &Lab) -> Res
         max_dynamic_uniform_buffers_per_pipeline_layout: 0,
         ..wgpu::Limits::default()
     });
-    let stream = gpu_wgpu::wrap(device, queue)?.stream("main")?;
+    let stream = gpu_wgpu::v31::wrap(device, queue)?.stream("main")?;
     let mut x = stream.upload(&[1u32])?;
     let error = stream
         .launch(&add_kernel()?, Grid::threads(1), (1u32, &mut x))
@@ -182,7 +182,7 @@ fn a_destroyed_device_fails_every_call_and_wakes_its_futures(lab: &Lab) -> Resul
     for wrapped in [false, true] {
         let device = if wrapped {
             let (device, queue) = lab.own_device(wgpu::Limits::default());
-            gpu_wgpu::wrap(device, queue)?
+            gpu_wgpu::v31::wrap(device, queue)?
         } else {
             lab.devices[0].clone()
         };
@@ -195,7 +195,7 @@ fn a_destroyed_device_fails_every_call_and_wakes_its_futures(lab: &Lab) -> Resul
         let result = stream.download(&x)?;
         let waiter = std::thread::spawn(move || pollster::block_on(result).map(drop));
         drop(hold);
-        gpu_wgpu::raw(&device)?.0.destroy();
+        gpu_wgpu::v31::raw(&device)?.0.destroy();
 
         // A fast GPU may have finished first.
         if let Err(error) = waiter.join().unwrap() {
@@ -219,7 +219,7 @@ fn pinned_memory_outlives_a_lost_device(lab: &Lab) -> Result<()> {
     let mut pinned = lab.devices[0].pinned::<u8>(130 << 20)?;
     let mut guard = pinned.write()?;
     guard.fill(5);
-    let (device, _) = gpu_wgpu::raw(&lab.devices[0])?;
+    let (device, _) = gpu_wgpu::v31::raw(&lab.devices[0])?;
     device.destroy();
     device.poll(wgpu::PollType::wait_indefinitely()).unwrap();
     assert!(guard.iter().step_by(4096).all(|&byte| byte == 5));
@@ -228,7 +228,7 @@ fn pinned_memory_outlives_a_lost_device(lab: &Lab) -> Result<()> {
 
 fn an_uncaptured_error_loses_the_device_instead_of_panicking(lab: &Lab) -> Result<()> {
     let stream = lab.stream()?;
-    let _unusable = gpu_wgpu::raw(stream.device())?
+    let _unusable = gpu_wgpu::v31::raw(stream.device())?
         .0
         .create_buffer(&wgpu::BufferDescriptor {
             label: Some("good for nothing"),

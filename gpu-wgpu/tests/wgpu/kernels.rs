@@ -1,7 +1,7 @@
 //! Launches that wgpu would refuse as they are.
 
 use gpu_core::{Argument, Capability, ErrorKind, Grid, Kernel, Result, Stream, WgslFeature, f16};
-use gpu_wgpu::wgpu;
+use gpu_wgpu::v31::wgpu;
 
 use crate::lab::{Lab, add_kernel};
 
@@ -225,7 +225,7 @@ fn with_cap(lab: &Lab, cap: u32) -> Result<Stream> {
         max_compute_workgroups_per_dimension: cap,
         ..wgpu::Limits::default()
     });
-    gpu_wgpu::wrap(device, queue)?.stream("capped")
+    gpu_wgpu::v31::wrap(device, queue)?.stream("capped")
 }
 
 fn a_split_grid_has_no_gaps_or_overlaps(lab: &Lab) -> Result<()> {
@@ -356,7 +356,7 @@ fn a_slice_as_large_as_a_binding_may_be_binds_at_an_odd_offset(lab: &Lab) -> Res
         max_storage_buffer_binding_size: 4 * LEN as u64,
         ..wgpu::Limits::default()
     });
-    let stream = gpu_wgpu::wrap(device, queue)?.stream("main")?;
+    let stream = gpu_wgpu::v31::wrap(device, queue)?.stream("main")?;
     let (mut x, mut seen) = (stream.zeros::<u32>(LEN + 2)?, stream.zeros::<u32>(3)?);
     let args = (LEN as i32 - 1, x.slice_mut(1..=LEN)?, &mut seen);
     stream.launch(&Kernel::wgsl(PROBE, "probe")?, Grid::threads(1), args)?;

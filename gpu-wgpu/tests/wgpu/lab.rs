@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use gpu_core::{Capability, Device, Error, ErrorKind, Kernel, Result, Stream};
-use gpu_wgpu::{Wgpu, wgpu};
+use gpu_wgpu::v31::{self, wgpu};
 
 use crate::witness;
 
@@ -16,7 +16,7 @@ pub struct Lab {
 impl Lab {
     pub fn new() -> Result<Self> {
         let adapter = witness::adapter()?;
-        let devices = Wgpu::from_adapters([adapter.clone(), adapter.clone()]).open()?;
+        let devices = v31::from_adapters([adapter.clone(), adapter.clone()]).open()?;
         Ok(Self { adapter, devices })
     }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use gpu_core::{Capability, Grid, Result};
-use gpu_wgpu::Wgpu;
+use gpu_wgpu::v31;
 
 use crate::lab::{Lab, add_kernel, eventually, skipped};
 use crate::witness::calls_during;
@@ -141,7 +141,7 @@ fn an_idle_device_makes_no_calls_and_wakes_no_thread(lab: &Lab) -> Result<()> {
 }
 
 fn the_threads_end_with_the_last_handle(lab: &Lab) -> Result<()> {
-    let stream = Wgpu::from_adapters([lab.adapter.clone()]).open()?[0].stream("main")?;
+    let stream = v31::from_adapters([lab.adapter.clone()]).open()?[0].stream("main")?;
     let x = stream.upload(&[1u8])?;
     our_threads()?;
     eventually(|| our_threads().unwrap().len() >= 2);

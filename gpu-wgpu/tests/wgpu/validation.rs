@@ -8,7 +8,7 @@ crate::cases![the_validation_layer_is_heard_when_it_has_something_to_say];
 
 #[cfg(target_os = "linux")]
 fn the_validation_layer_is_heard_when_it_has_something_to_say(lab: &Lab) -> Result<()> {
-    use gpu_wgpu::wgpu::{self, hal, hal::Device as _};
+    use gpu_wgpu::v31::wgpu::{self, hal, hal::Device as _};
 
     if !std::fs::read_to_string("/proc/self/maps")?.contains("VkLayer_khronos_validation") {
         return Err(skipped("Vulkan's validation layer is not installed"));

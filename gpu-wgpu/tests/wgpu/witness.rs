@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 use gpu_core::{Error, ErrorKind, Result};
-use gpu_wgpu::wgpu;
+use gpu_wgpu::v31::wgpu;
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
 static COMPLAINTS: Mutex<Vec<String>> = Mutex::new(Vec::new());

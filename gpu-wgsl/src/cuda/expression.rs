@@ -331,8 +331,8 @@ impl FunctionWriter<'_> {
         if self
             .unit
             .program
-            .capabilities
-            .contains(&crate::Capability::F16)
+            .features
+            .contains(&crate::WgslFeature::F16)
         {
             self.operators.insert("f16_conversions");
         }

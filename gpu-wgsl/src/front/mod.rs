@@ -12,7 +12,7 @@ use naga::compact::{KeepUnused, compact};
 use naga::valid::{Capabilities, ModuleInfo, ValidationError, ValidationFlags, Validator};
 use naga::{EntryPoint, Module, ShaderStage, WithSpan};
 
-use crate::{Binding, Capability, Error, ErrorKind, Location};
+use crate::{Binding, Error, ErrorKind, Location, WgslFeature};
 
 pub(crate) struct Checked {
     pub source: String,
@@ -20,7 +20,7 @@ pub(crate) struct Checked {
     pub portable: Option<Box<Checked>>,
     pub overrides: Vec<(String, f64)>,
     pub bindings: Vec<Binding>,
-    pub capabilities: Vec<Capability>,
+    pub features: Vec<WgslFeature>,
     pub workgroup_memory: u32,
     pub module: Module,
     #[cfg_attr(not(any(feature = "cuda", feature = "interpreter")), expect(dead_code))]
@@ -76,7 +76,7 @@ fn compile(source: String, entry: &str, values: &[(&str, f64)]) -> Result<Checke
     let (module, info) = overrides::apply(&source, &module, &info, &overrides)?;
 
     let survey::Needs {
-        capabilities,
+        features,
         workgroup_memory,
     } = survey::survey(&source, &module, &info)?;
     let rewritten = portable::widen_before_changing_sign(&source, &module, &info);
@@ -87,7 +87,7 @@ fn compile(source: String, entry: &str, values: &[(&str, f64)]) -> Result<Checke
             .transpose()?,
         overrides,
         bindings,
-        capabilities,
+        features,
         workgroup_memory,
         module,
         info,

@@ -9,10 +9,10 @@ use naga::{
     Scalar, Span, Statement, TypeInner,
 };
 
-use crate::{Capability, Error, ErrorKind, limits, walk};
+use crate::{Error, ErrorKind, WgslFeature, limits, walk};
 
 pub(super) struct Needs {
-    pub capabilities: Vec<Capability>,
+    pub features: Vec<WgslFeature>,
     pub workgroup_memory: u32,
 }
 
@@ -26,7 +26,7 @@ struct Cost {
 struct Survey<'a> {
     source: &'a str,
     module: &'a Module,
-    capabilities: BTreeSet<Capability>,
+    features: BTreeSet<WgslFeature>,
     /// Callees precede their callers in the arena.
     costs: Vec<Cost>,
     private_bytes: u64,
@@ -36,7 +36,7 @@ pub(super) fn survey(source: &str, module: &Module, info: &ModuleInfo) -> Result
     let mut survey = Survey {
         source,
         module,
-        capabilities: BTreeSet::new(),
+        features: BTreeSet::new(),
         costs: Vec::new(),
         private_bytes: 0,
     };
@@ -67,7 +67,7 @@ pub(super) fn survey(source: &str, module: &Module, info: &ModuleInfo) -> Result
             .help("lower `@workgroup_size` and launch more workgroups"));
     }
     Ok(Needs {
-        capabilities: survey.capabilities.into_iter().collect(),
+        features: survey.features.into_iter().collect(),
         workgroup_memory,
     })
 }
@@ -161,7 +161,7 @@ impl Survey<'_> {
             NumSubgroups | SubgroupId | SubgroupSize | SubgroupInvocationId,
         )) = binding
         {
-            self.capabilities.insert(Capability::Subgroups);
+            self.features.insert(WgslFeature::Subgroups);
         }
     }
 
@@ -172,9 +172,9 @@ impl Survey<'_> {
             | TypeInner::Matrix { scalar, .. }
             | TypeInner::ValuePointer { scalar, .. } => scalar,
             TypeInner::Atomic(scalar) => {
-                self.capabilities.extend(match scalar {
-                    Scalar::F32 => Some(Capability::AtomicF32),
-                    Scalar::I64 | Scalar::U64 => Some(Capability::AtomicInt64),
+                self.features.extend(match scalar {
+                    Scalar::F32 => Some(WgslFeature::AtomicF32),
+                    Scalar::I64 | Scalar::U64 => Some(WgslFeature::AtomicInt64),
                     _ => None,
                 });
                 scalar
@@ -201,10 +201,10 @@ impl Survey<'_> {
                 return Err(self.unsupported("ray queries", span));
             }
         };
-        self.capabilities.extend(match scalar {
-            Scalar::F16 => Some(Capability::F16),
-            Scalar::F64 => Some(Capability::F64),
-            Scalar::I64 | Scalar::U64 => Some(Capability::Int64),
+        self.features.extend(match scalar {
+            Scalar::F16 => Some(WgslFeature::F16),
+            Scalar::F64 => Some(WgslFeature::F64),
+            Scalar::I64 | Scalar::U64 => Some(WgslFeature::Int64),
             Scalar::I16 | Scalar::U16 => return Err(self.unsupported("16-bit integers", span)),
             _ => None,
         });
@@ -331,13 +331,13 @@ impl Survey<'_> {
                     return Err(self.unsupported("texture barriers", span));
                 }
                 Statement::ControlBarrier(barrier) if barrier.contains(Barrier::SUB_GROUP) => {
-                    self.capabilities
-                        .extend([Capability::Subgroups, Capability::SubgroupBarrier]);
+                    self.features
+                        .extend([WgslFeature::Subgroups, WgslFeature::SubgroupBarrier]);
                 }
                 Statement::SubgroupBallot { .. }
                 | Statement::SubgroupGather { .. }
                 | Statement::SubgroupCollectiveOperation { .. } => {
-                    self.capabilities.insert(Capability::Subgroups);
+                    self.features.insert(WgslFeature::Subgroups);
                 }
                 Statement::Emit(_)
                 | Statement::Block(_)

@@ -41,7 +41,7 @@ impl<'a> Argument<'a> {
         // A register holds an offset as a count of two-byte units.
         const LARGEST: u64 = 8 << 30;
         let (bytes, written) = self.view();
-        let (name, layout, size) = (binding.name(), binding.layout(), bytes.len() as u64);
+        let (name, layout, size) = (binding.name(), &binding.layout, bytes.len() as u64);
         let invalid = |message| Fault::new(FaultKind::InvalidArgument, message);
         if binding.kind() == BindingKind::ReadWrite && matches!(self.0, Access::Read(..)) {
             return Err(invalid(format!(

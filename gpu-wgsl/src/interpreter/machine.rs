@@ -65,7 +65,7 @@ impl<'a, 'b> Machine<'a, 'b> {
             .map(|(argument, binding)| argument.array_length(binding))
             .collect::<Result<_, _>>()?;
 
-        let granule = if program.capabilities.contains(&crate::Capability::F16) {
+        let granule = if program.features.contains(&crate::WgslFeature::F16) {
             2
         } else {
             4

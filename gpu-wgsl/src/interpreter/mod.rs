@@ -6,13 +6,13 @@
 //! nothing but the arguments.
 //!
 //! ```
-//! use gpu_wgsl::Program;
 //! use gpu_wgsl::interpreter::{self, Argument, FaultKind, Options};
 //!
-//! let program = Program::new(
+//! let program = gpu_wgsl::compile(
 //!     "@group(0) @binding(0) var<storage, read_write> count: u32;
 //!      @compute @workgroup_size(64) fn main() { count += 1u; }",
 //!     "main",
+//!     &[],
 //! )?;
 //! let mut count = [0; 4];
 //! let arguments = &mut [Argument::read_write(&mut count, None)];

@@ -56,11 +56,7 @@ impl Vulkan {
             label: None,
             source: wgpu::ShaderSource::Wgsl(program.source().into()),
         });
-        let constants: Vec<_> = program
-            .overrides()
-            .iter()
-            .map(|(name, value)| (name.as_str(), *value))
-            .collect();
+        let constants: Vec<_> = program.overrides().collect();
         let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label: None,
             layout: None,

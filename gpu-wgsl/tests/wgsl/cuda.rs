@@ -1,12 +1,13 @@
 //! The launch interface of the CUDA writer. What it writes is tested in `agreement`.
 
 use gpu_wgsl::cuda::{Source, Variant, parts};
-use gpu_wgsl::{ErrorKind, Program};
+use gpu_wgsl::{ErrorKind, Layout, Program};
 
 fn program(declarations: &str, body: &str) -> Program {
-    Program::new(
+    gpu_wgsl::compile(
         &format!("{declarations} @compute @workgroup_size(2, 3, 100) fn main() {{ {body} }}"),
         "main",
+        &[],
     )
     .unwrap()
 }
@@ -37,7 +38,7 @@ fn only_an_aligned_binding_with_elements_gets_the_fast_variant() {
         "",
     );
     let variants = [(32, 1), (32, 0), (36, 1), (34, 1)]
-        .map(|(address, length)| Variant::of(program.bindings()[0].layout(), address, length));
+        .map(|(address, length)| Variant::of(Layout::of(&program.bindings()[0]), address, length));
     assert_eq!(
         variants,
         [
@@ -103,7 +104,11 @@ fn a_check_is_left_out_only_where_the_index_cannot_be_out_of_range() {
             @compute @workgroup_size(32, 2)
             fn main(@builtin(local_invocation_index) me: u32, @builtin(local_invocation_id) id: vec3<u32>) {{ {body} }}"
         );
-        let source = Source::new(&Program::new(&wgsl, "main").unwrap(), Variant::Fast).unwrap();
+        let source = Source::new(
+            &gpu_wgsl::compile(&wgsl, "main", &[]).unwrap(),
+            Variant::Fast,
+        )
+        .unwrap();
         source.text().contains("workgroup.a_[")
     };
     for (safe, unsafe_twin) in [

@@ -8,7 +8,7 @@ fn kernel(body: &str) -> Program {
     let head = "@group(0) @binding(0) var<storage, read_write> data: array<u32>; \
         var<workgroup> tile: array<u32, 64>; var<workgroup> counter: atomic<u32>; \
         @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3<u32>, @builtin(local_invocation_index) me: u32) {";
-    Program::new(&format!("{head}\n{body} }}"), "main").unwrap()
+    gpu_wgsl::compile(&format!("{head}\n{body} }}"), "main", &[]).unwrap()
 }
 
 fn run_with(body: &str, options: &Options) -> Result<Counts, Fault> {
@@ -219,7 +219,7 @@ fn work_is_counted_for_active_invocations() {
 
 #[test]
 fn arguments_that_do_not_suit_the_kernel_are_refused() {
-    let fixed = Program::new("@group(0) @binding(0) var<storage, read_write> x: vec2<u32>; @compute @workgroup_size(1) fn main() { x.y = 1; }", "main").unwrap();
+    let fixed = gpu_wgsl::compile("@group(0) @binding(0) var<storage, read_write> x: vec2<u32>; @compute @workgroup_size(1) fn main() { x.y = 1; }", "main", &[]).unwrap();
     let refused = |arguments: &mut [Argument<'_>]| {
         interpreter::run(&fixed, [1; 3], arguments, &Options::default())
             .unwrap_err()

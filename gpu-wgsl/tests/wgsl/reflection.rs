@@ -1,10 +1,10 @@
 //! What a program says about itself.
 
-use gpu_wgsl::{BindingKind, Capability, Program, Scalar};
+use gpu_wgsl::{BindingKind, Layout, Scalar, WgslFeature};
 
 #[test]
 fn bindings_come_in_binding_order_with_wgsl_layout() {
-    let program = Program::new(
+    let program = gpu_wgsl::compile(
         "struct Body { position: vec3<f32>, id: u32, spin: mat2x3<f32> }
          struct World { count: atomic<u32>, bodies: array<Body> }
          @group(0) @binding(7) var<storage, read_write> world: World;
@@ -12,6 +12,7 @@ fn bindings_come_in_binding_order_with_wgsl_layout() {
          @group(0) @binding(2) var<storage> spare: array<vec3<f32>>;
          @compute @workgroup_size(8, 4) fn main() { world.bodies[0].position *= scale; }",
         "main",
+        &[],
     )
     .unwrap();
     let [scale, spare, world] = program.bindings() else {
@@ -19,22 +20,26 @@ fn bindings_come_in_binding_order_with_wgsl_layout() {
     };
     assert_eq!(program.workgroup_size(), [8, 4, 1]);
     assert_eq!(
-        (scale.name(), scale.kind(), scale.layout().size()),
+        (scale.name(), scale.kind(), Layout::of(scale).size()),
         ("scale", BindingKind::Uniform, 12)
     );
-    assert!(!scale.layout().has_padding());
+    assert!(!Layout::of(scale).has_padding());
     assert_eq!(
-        (spare.kind(), spare.is_used(), spare.layout().has_padding()),
+        (
+            spare.kind(),
+            spare.is_used(),
+            Layout::of(spare).has_padding()
+        ),
         (BindingKind::Read, false, true)
     );
-    assert_eq!(spare.layout().to_string(), "array<vec3<f32>>");
-    assert_eq!(spare.layout().only_scalar(), Some(Scalar::F32));
+    assert_eq!(Layout::of(spare).to_string(), "array<vec3<f32>>");
+    assert_eq!(Layout::of(spare).only_scalar(), Some(Scalar::F32));
     assert_eq!(
         (world.number(), world.kind(), world.is_used()),
         (7, BindingKind::ReadWrite, true)
     );
 
-    let layout = world.layout();
+    let layout = Layout::of(world);
     let bodies = layout.runtime_array().unwrap();
     assert_eq!(
         (layout.size(), layout.alignment(), layout.scalar_alignment()),
@@ -66,11 +71,11 @@ fn entry_points_may_share_a_binding_number_and_need_different_things() {
         @fragment fn paint() -> @location(0) vec4<f32> { return textureLoad(picture, vec2(0), 0); }
         @compute @workgroup_size(1) fn a() { halves[0] = 1h; }
         @compute @workgroup_size(1) fn b() { words[0] = subgroupAdd(1u); }";
-    for (entry, name, capability) in [
-        ("a", "halves", Capability::F16),
-        ("b", "words", Capability::Subgroups),
+    for (entry, name, feature) in [
+        ("a", "halves", WgslFeature::F16),
+        ("b", "words", WgslFeature::Subgroups),
     ] {
-        let program = Program::new(source, entry).unwrap();
+        let program = gpu_wgsl::compile(source, entry, &[]).unwrap();
         assert_eq!(
             program
                 .bindings()
@@ -79,7 +84,7 @@ fn entry_points_may_share_a_binding_number_and_need_different_things() {
                 .collect::<Vec<_>>(),
             [name]
         );
-        assert_eq!(program.capabilities(), [capability]);
+        assert_eq!(program.features(), [feature]);
     }
 }
 
@@ -94,7 +99,7 @@ fn an_entry_point_takes_only_what_it_uses_once_two_variables_share_a_number() {
             @compute @workgroup_size(1) fn forward() {{ y = x * x; }}
             @compute @workgroup_size(1) fn backward() {{ dx = 2 * x * dy; }}"
         );
-        let program = Program::new(&source, entry).unwrap();
+        let program = gpu_wgsl::compile(&source, entry, &[]).unwrap();
         Vec::from_iter(program.bindings().iter().map(|binding| binding.name())).join(" ")
     };
     assert_eq!(arguments(1, "forward"), "x y");
@@ -107,15 +112,14 @@ fn overrides_size_the_workgroup_and_its_memory() {
     let source = "@id(3) override width: u32 = 8; override rows: u32;
         var<workgroup> tile: array<f32, width * rows>;
         @compute @workgroup_size(width, rows) fn main() { tile[0] = 1.0; }";
-    let program =
-        Program::with_overrides(source, "main", &[("width", 5.0), ("rows", 3.0)]).unwrap();
+    let program = gpu_wgsl::compile(source, "main", &[("width", 5.0), ("rows", 3.0)]).unwrap();
     assert_eq!(
         (program.workgroup_size(), program.workgroup_memory()),
         ([5, 3, 1], 64)
     );
     assert_eq!(
-        program.overrides(),
-        [("3".to_owned(), 5.0), ("rows".to_owned(), 3.0)]
+        Vec::from_iter(program.overrides()),
+        [("3", 5.0), ("rows", 3.0)]
     );
 }
 
@@ -123,7 +127,7 @@ fn overrides_size_the_workgroup_and_its_memory() {
 fn a_byte_order_mark_crlf_and_non_ascii_names_are_accepted() {
     let source =
         "\u{feff}enable subgroups;\r\n// größe\r\n@compute @workgroup_size(1)\r\nfn 計算() {}\r\n";
-    let program = Program::new(source, "計算").unwrap();
+    let program = gpu_wgsl::compile(source, "計算", &[]).unwrap();
     assert_eq!(program.source().lines().nth(3), Some("fn 計算() {}"));
     assert!(!program.source().contains(['\r', '\u{feff}']));
 }

@@ -3,9 +3,10 @@
 use gpu_wgsl::{Error, ErrorKind, Program, limits};
 
 fn kernel(declarations: &str, body: &str) -> Result<Program, Error> {
-    Program::new(
+    gpu_wgsl::compile(
         &format!("{declarations}\n@compute @workgroup_size(1) fn main() {{ {body} }}"),
         "main",
+        &[],
     )
 }
 
@@ -17,7 +18,7 @@ fn chain(count: usize, link: impl Fn(usize) -> String) -> String {
 fn an_error_shows_its_line_with_a_caret() {
     let source =
         "\u{feff}@compute @workgroup_size(1)\r\nfn main() {\r\n\tlet größe = 1 + wdith;\r\n}";
-    let error = Program::new(source, "main").unwrap_err();
+    let error = gpu_wgsl::compile(source, "main", &[]).unwrap_err();
     let text = error.to_string();
     let lines: Vec<&str> = text.lines().collect();
     assert_eq!(
@@ -98,7 +99,8 @@ fn a_continue_may_not_skip_a_value_that_continuing_uses() {
 
 #[test]
 fn a_wrong_entry_point_lists_the_right_ones() {
-    let error = Program::new("@compute @workgroup_size(1) fn scan() {}", "main").unwrap_err();
+    let error =
+        gpu_wgsl::compile("@compute @workgroup_size(1) fn scan() {}", "main", &[]).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::EntryPoint);
     assert!(error.to_string().contains("`scan`"), "{error}");
 }
@@ -116,7 +118,7 @@ fn bad_override_values_are_refused() {
         &[("n", 1.0), ("n", 2.0)],
     ];
     for values in cases {
-        let error = Program::with_overrides(source, "main", values).unwrap_err();
+        let error = gpu_wgsl::compile(source, "main", values).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Override, "{values:?}: {error}");
     }
 }

@@ -5,9 +5,9 @@ mod data;
 mod known;
 mod random;
 
-use gpu_wgsl::Program;
 use gpu_wgsl::cuda::Variant;
 use gpu_wgsl::interpreter::{self, Argument, Options};
+use gpu_wgsl::{Layout, Program};
 
 #[derive(Clone)]
 pub struct Case {
@@ -41,8 +41,7 @@ impl Case {
     }
 
     pub fn program(&self) -> Result<Program, String> {
-        Program::with_overrides(&self.source, "main", &self.overrides)
-            .map_err(|error| error.to_string())
+        gpu_wgsl::compile(&self.source, "main", &self.overrides).map_err(|error| error.to_string())
     }
 
     /// The CUDA variants that are worth trying. They differ only in how they treat
@@ -60,7 +59,7 @@ impl Case {
         program
             .bindings()
             .iter()
-            .map(|binding| data::fill(binding.layout(), self.length, binding.number().into()))
+            .map(|binding| data::fill(Layout::of(binding), self.length, binding.number().into()))
             .collect()
     }
 
@@ -108,7 +107,7 @@ impl Case {
         for ((binding, expected), actual) in program.bindings().iter().zip(&expected).zip(actual) {
             let mut reported = Vec::new();
             for (element, text) in
-                data::differences(binding.layout(), expected, actual, self.tolerance)
+                data::differences(Layout::of(binding), expected, actual, self.tolerance)
             {
                 if !reported.contains(&label(element)) || self.labels.is_empty() {
                     differences.push(format!(

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-/// An optional ability that a kernel needs from its device.
+/// An optional part of WGSL, which a kernel may need and a device may lack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
-pub enum Capability {
+pub enum WgslFeature {
     /// The type `f16`.
     F16,
     /// The type `f64`.
@@ -22,8 +22,8 @@ pub enum Capability {
     SubgroupBarrier,
 }
 
-impl Capability {
-    /// Every one that this release knows. The CUDA writer and the interpreter have them all.
+impl WgslFeature {
+    /// Every one that this release knows. CUDA and the simulator have them all.
     pub const ALL: &[Self] = &[
         Self::F16,
         Self::F64,
@@ -35,7 +35,7 @@ impl Capability {
     ];
 }
 
-impl fmt::Display for Capability {
+impl fmt::Display for WgslFeature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::F16 => "f16",

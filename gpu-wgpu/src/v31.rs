@@ -1,14 +1,33 @@
-//! Sharing a device with the program's own wgpu code.
+//! Sharing adapters, devices and buffers with the program's own code for wgpu 31.
+//!
+//! A later release of wgpu gets a module beside this one, and [`devices`](crate::devices) may then
+//! use that. The devices of [`wrap`], [`from_devices`] and [`from_adapters`] always suit this module.
 
 use std::any::Any;
 use std::fmt::Display;
 use std::ops::Range;
 
 use gpu_core::{Error, ErrorKind, External, Result};
+/// The release of wgpu whose types this module takes and gives.
+#[doc(no_inline)]
+pub use wgpu;
 
 use crate::Wgpu;
-use crate::device::Device;
+use crate::device::{Device, Source};
 use crate::memory::Span;
+
+/// A family with a device for each of `adapters`, in their order, with the adapter's own limits.
+///
+/// An adapter that is given twice makes two devices.
+pub fn from_adapters(adapters: impl IntoIterator<Item = wgpu::Adapter>) -> Wgpu {
+    Wgpu::from_sources(adapters.into_iter().map(Source::Adapter))
+}
+
+/// A family of devices that the program has opened itself. Each is as [`wrap`] describes.
+pub fn from_devices(devices: impl IntoIterator<Item = (wgpu::Device, wgpu::Queue)>) -> Wgpu {
+    let devices = devices.into_iter();
+    Wgpu::from_sources(devices.map(|(device, queue)| Source::Device(device, queue)))
+}
 
 /// A gpulane device on a `wgpu::Device` that the program already has.
 ///
@@ -20,7 +39,7 @@ use crate::memory::Span;
 ///
 /// `InvalidArgument` if `queue` is another device's.
 pub fn wrap(device: wgpu::Device, queue: wgpu::Queue) -> Result<gpu_core::Device> {
-    let device = Wgpu::from_devices([(device, queue)]).open()?.remove(0);
+    let device = from_devices([(device, queue)]).open()?.remove(0);
     raw(&device)?;
     Ok(device)
 }
@@ -31,7 +50,7 @@ pub fn wrap(device: wgpu::Device, queue: wgpu::Queue) -> Result<gpu_core::Device
 ///
 /// # Errors
 ///
-/// `WrongDevice` if it is of another backend.
+/// `WrongDevice` if it is of another backend, or of another release of wgpu.
 pub fn raw(device: &gpu_core::Device) -> Result<(wgpu::Device, wgpu::Queue)> {
     let ours = (&**device.raw() as &dyn Any).downcast_ref::<Device>();
     let open = ours.ok_or_else(|| not_wgpu(device))?.open()?;
@@ -46,12 +65,12 @@ pub fn raw(device: &gpu_core::Device) -> Result<(wgpu::Device, wgpu::Queue)> {
 ///
 /// ```no_run
 /// # let stream = gpu_wgpu::devices()?[0].stream("main")?;
-/// let (_device, queue) = gpu_wgpu::raw(stream.device())?;
+/// let (_device, queue) = gpu_wgpu::v31::raw(stream.device())?;
 /// let mut x = stream.zeros::<u32>(1)?;
 /// // SAFETY: the write goes to this device's queue, and touches only `x`.
 /// unsafe {
 ///     stream.external((&mut x,), |raw| {
-///         let (buffer, bytes) = gpu_wgpu::buffer(raw, 0)?;
+///         let (buffer, bytes) = gpu_wgpu::v31::buffer(raw, 0)?;
 ///         queue.write_buffer(buffer, bytes.start, &7u32.to_ne_bytes());
 ///         Ok(())
 ///     })
@@ -69,6 +88,6 @@ pub fn buffer<'a>(raw: &'a External<'_>, index: usize) -> Result<(&'a wgpu::Buff
 }
 
 fn not_wgpu(device: impl Display) -> Error {
-    let text = format!("{device} is not a wgpu device");
+    let text = format!("{device} is not a device of wgpu 31");
     Error::new(ErrorKind::WrongDevice, text)
 }
