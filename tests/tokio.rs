@@ -38,7 +38,7 @@ fn rig(backend: &str) -> Result<Rig> {
         "cuda" => (gpulane::cuda::devices()?.remove(0), Box::new(trap)),
         "wgpu" => {
             let device = gpulane::wgpu::Wgpu::new()?.open()?.remove(0);
-            let (raw, _) = gpulane::wgpu::raw(&device)?;
+            let (raw, _) = gpulane::wgpu::v31::raw(&device)?;
             let destroy = move |_: &Stream| {
                 raw.destroy();
                 Ok(())

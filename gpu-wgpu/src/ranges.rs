@@ -7,8 +7,7 @@ use std::cell::Cell;
 use std::sync::{Arc, Mutex, Weak};
 
 use gpu_core::backend::{Range, RangeInfo, RangeSubscription, subscribe_to_ranges};
-
-use crate::lock::lock;
+use gpu_core::internal::lock;
 
 /// Ranges nested deeper than this make no groups. It bounds the recursion of a [`Group`]'s `Drop`.
 const DEEPEST: usize = 256;

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-pub use gpu_wgsl::Capability as WgslFeature;
+pub use gpu_wgsl::WgslFeature;
 
 /// What a device is and can do.
 #[derive(Clone, Debug)]

@@ -59,4 +59,10 @@ pub use crate::profile::observer as profiler;
 pub use crate::settings::{choice, setting};
 
 #[doc(no_inline)]
-pub use {gpu_wgsl as wgsl, inventory};
+pub use inventory;
+
+/// The WGSL half of a [`KernelCode`], for a backend to compile.
+pub mod wgsl {
+    #[doc(inline)]
+    pub use gpu_wgsl::{Binding, BindingKind, Program};
+}

@@ -11,7 +11,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub use argument::{Argument, Arguments};
-use gpu_wgsl::{BindingKind, Program};
+use gpu_wgsl::{BindingKind, Layout};
 pub use grid::Grid;
 use native::Requirement;
 pub use native::{LaunchArgs, NativeKernel};
@@ -83,7 +83,7 @@ impl Kernel {
 
     /// Like [`wgsl`](Self::wgsl), with values for the source's `override` constants.
     pub fn wgsl_with(source: &str, entry: &str, overrides: &[(&str, f64)]) -> Result<Self> {
-        let program = Program::with_overrides(source, entry, overrides).map_err(|cause| {
+        let program = gpu_wgsl::compile(source, entry, overrides).map_err(|cause| {
             Error::caused_by(
                 ErrorKind::Compile,
                 format_args!("kernel `{entry}` does not compile"),
@@ -91,7 +91,7 @@ impl Kernel {
             )
         })?;
         let parameters = program.bindings().iter().map(|binding| {
-            let layout = binding.layout();
+            let layout = Layout::of(binding);
             Parameter {
                 name: binding.name().to_owned(),
                 kind: parameter_kind(binding.kind()),
@@ -105,7 +105,11 @@ impl Kernel {
             .bindings()
             .iter()
             .map(|binding| {
-                Expected::new(parameter_kind(binding.kind()), None, Some(binding.layout()))
+                Expected::new(
+                    parameter_kind(binding.kind()),
+                    None,
+                    Some(Layout::of(binding)),
+                )
             })
             .collect();
         let code = KernelCode {
@@ -194,7 +198,7 @@ impl Kernel {
             (Some(native), _) => (native.shared_bytes, limits.native_groups),
             (None, Some(program)) if device.supports(Capability::Wgsl) => {
                 if let Some(feature) = program
-                    .capabilities()
+                    .features()
                     .iter()
                     .find(|&&feature| !device.supports(Capability::WgslFeature(feature)))
                 {

@@ -222,7 +222,7 @@ impl NativeKernel {
         let layout = |at: usize| {
             twin.as_ref()
                 .and_then(|twin| twin.bindings().get(at))
-                .map(|binding| binding.layout())
+                .map(gpu_wgsl::Layout::of)
         };
         let expected: Vec<_> = self
             .parameters

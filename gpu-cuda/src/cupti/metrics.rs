@@ -78,7 +78,7 @@ pub(super) fn may_use_f16(code: &KernelCode) -> bool {
             }
             _ => true,
         },
-        (None, Some(program)) => program.capabilities().contains(&WgslFeature::F16),
+        (None, Some(program)) => program.features().contains(&WgslFeature::F16),
         (None, None) => true,
     }
 }
