@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use gpu_core::{Error, ErrorKind, Result};
 
-use super::Compiled;
+use super::{Architecture, Compiled};
 use crate::driver;
 use crate::libraries::{self, Found, Library, Wanted, functions};
 
@@ -33,7 +33,7 @@ functions!(Api -> c_int {
 pub(crate) struct Nvrtc {
     api: Api,
     pub found: Found,
-    /// Ascending.
+    /// The compute capabilities that it compiles for.
     architectures: Vec<c_int>,
     /// Where the toolkit's headers are, such as `cuda_fp16.h`.
     includes: Vec<PathBuf>,
@@ -130,31 +130,16 @@ impl Nvrtc {
         &self,
         source: &str,
         entry: &str,
-        options: &[String],
-        architecture: u32,
+        options: &[&str],
+        architecture: Architecture<'_>,
     ) -> Result<Compiled> {
-        let Some(&target) = self
-            .architectures
-            .iter()
-            .rfind(|&&known| i64::from(known) <= i64::from(architecture))
-        else {
-            let message = format!(
-                "NVRTC {} no longer compiles for sm_{architecture}; run `pip install nvidia-cuda-nvrtc-cu12` and set GPULANE_LIBNVRTC to its file",
-                self.found.version
-            );
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        };
-        // For a device that is newer than NVRTC, the driver finishes the job from PTX.
-        let exact = i64::from(target) == i64::from(architecture);
         let own_target = options
             .iter()
             .any(|option| option.starts_with("-arch") || option.starts_with("--gpu-architecture"));
-        let target = (!own_target).then(|| {
-            format!(
-                "--gpu-architecture={}_{target}",
-                if exact { "sm" } else { "compute" }
-            )
-        });
+        let target = (!own_target)
+            .then(|| architecture.target(&self.architectures, &self.found.version))
+            .transpose()?
+            .map(|target| format!("--gpu-architecture={target}"));
         let includes = self
             .includes
             .iter()
@@ -171,7 +156,7 @@ impl Nvrtc {
         };
         let flags = options
             .iter()
-            .cloned()
+            .map(|&option| option.to_owned())
             .chain(target)
             .chain(includes)
             .map(|flag| text(&flag))

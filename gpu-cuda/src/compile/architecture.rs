@@ -1,0 +1,86 @@
+//! What NVRTC is asked to compile for.
+
+use gpu_core::{Error, ErrorKind, Result};
+
+/// An architecture's name, taken apart.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Architecture<'a> {
+    pub name: &'a str,
+    /// The compute capability: 90 for 9.0.
+    number: i32,
+    /// Whether a suffix asks for features that later architectures may lack.
+    is_specific: bool,
+}
+
+impl<'a> Architecture<'a> {
+    pub fn parse(name: &'a str) -> Result<Self> {
+        let parsed = || {
+            let rest = name.strip_prefix("sm_").or(name.strip_prefix("compute_"))?;
+            let digits = rest.trim_end_matches(|letter: char| letter.is_ascii_lowercase());
+            let is_number = digits.bytes().all(|byte| byte.is_ascii_digit());
+            Some(Self {
+                name,
+                number: digits.parse().ok().filter(|_| is_number)?,
+                is_specific: digits != rest,
+            })
+        };
+        parsed().ok_or_else(|| {
+            Error::new(
+                ErrorKind::InvalidArgument,
+                format_args!(
+                    "{name:?} is no architecture; name one as NVRTC does, such as sm_90, sm_90a or compute_75"
+                ),
+            )
+        })
+    }
+
+    /// What to ask of NVRTC `version`, which has the `known` compute capabilities.
+    pub fn target(&self, known: &[i32], version: &str) -> Result<String> {
+        let name = self.name;
+        let nearest = known.iter().filter(|&&known| known <= self.number).max();
+        let why = match nearest {
+            Some(&nearest) if nearest == self.number => return Ok(name.to_owned()),
+            // The driver finishes the job from PTX.
+            Some(nearest) if !self.is_specific => return Ok(format!("compute_{nearest}")),
+            Some(_) => format!("does not know {name}; run `pip install -U nvidia-cuda-nvrtc`"),
+            None => format!(
+                "no longer compiles for {name}; run `pip install nvidia-cuda-nvrtc-cu12` and set GPULANE_LIBNVRTC to its file"
+            ),
+        };
+        let message = format!("NVRTC {version} {why}");
+        Err(Error::new(ErrorKind::Unsupported, message))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn target(name: &str) -> Result<String, ErrorKind> {
+        let target = Architecture::parse(name).and_then(|it| it.target(&[75, 90, 100], "13.0"));
+        target.map_err(|error| error.kind())
+    }
+
+    #[test]
+    fn a_known_architecture_is_asked_for_as_it_was_named() {
+        for name in ["sm_75", "sm_90a", "sm_100f", "compute_90", "compute_90a"] {
+            assert_eq!(target(name).as_deref(), Ok(name));
+        }
+    }
+
+    #[test]
+    fn an_unknown_one_gets_the_ptx_of_the_nearest_below_if_that_has_all_its_features() {
+        assert_eq!(target("sm_89").as_deref(), Ok("compute_75"));
+        assert_eq!(target("sm_130").as_deref(), Ok("compute_100"));
+        for name in ["sm_130a", "sm_70"] {
+            assert_eq!(target(name), Err(ErrorKind::Unsupported));
+        }
+    }
+
+    #[test]
+    fn other_text_is_no_architecture() {
+        for name in ["", "90", "sm_", "sm_a", "sm_9.0", "sm_+90", "sm_90 -G"] {
+            assert_eq!(target(name), Err(ErrorKind::InvalidArgument), "{name}");
+        }
+    }
+}
