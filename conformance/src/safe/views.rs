@@ -127,10 +127,10 @@ fn check_rows(
     );
     stream.copy_2d(start, target, strided(shape))?;
     stream.copy(&*to, &mut whole)?;
-    let [rows, width, from_pitch, to_pitch] = shape;
+    let [rows, width, source_pitch, destination_pitch] = shape;
     for row in 0..rows {
-        let row_of_source = &source[3 + row * from_pitch..][..width];
-        expected[1 + row * to_pitch..][..width].copy_from_slice(row_of_source);
+        let row_of_source = &source[3 + row * source_pitch..][..width];
+        expected[1 + row * destination_pitch..][..width].copy_from_slice(row_of_source);
     }
     same(&fetch(stream, &whole)?, &expected)
 }

@@ -125,24 +125,24 @@ pub struct Rows {
     /// The length of each.
     pub width: usize,
     /// From the start of one row of the source to the start of the next. At least `width`.
-    pub from_pitch: usize,
+    pub source_pitch: usize,
     /// The same for the destination.
-    pub to_pitch: usize,
+    pub destination_pitch: usize,
 }
 
 impl Rows {
-    /// `count` rows, with the pitch of the source and that of the destination.
-    pub fn new(count: usize, width: usize, [from_pitch, to_pitch]: [usize; 2]) -> Self {
+    /// `count` rows that follow each other on both sides, until a pitch is set.
+    pub fn new(count: usize, width: usize) -> Self {
         Self {
             count,
             width,
-            from_pitch,
-            to_pitch,
+            source_pitch: width,
+            destination_pitch: width,
         }
     }
 
     pub(crate) fn contiguous(bytes: usize) -> Self {
-        Self::new(1, bytes, [bytes; 2])
+        Self::new(1, bytes)
     }
 
     /// Each row of `from`, with its place in `to`.
@@ -158,8 +158,8 @@ impl Rows {
         };
         (0..self.count).map(move |row| {
             (
-                run(from, row * self.from_pitch),
-                run(to, row * self.to_pitch),
+                run(from, row * self.source_pitch),
+                run(to, row * self.destination_pitch),
             )
         })
     }
