@@ -5,7 +5,9 @@ use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
 use gpu_core::dlpack::Tensor;
-use gpu_core::{Buffer, Capability, ErrorKind, NumberType, Result, Stream, Waits, bf16, f16};
+use gpu_core::{
+    Buffer, Capability, Error, ErrorKind, NumberType, Result, Stream, Waits, bf16, f16,
+};
 
 use super::foreign::{Theirs, Watched, stays_unset};
 use crate::check::{Check, Stop, equal, refused, same};
@@ -16,7 +18,9 @@ cases! {
     O3: an_export_is_ordered_like_any_use,
         a_read_only_export_conflicts_only_with_writes;
     M1: an_imported_tensor_is_deleted_once_and_after_its_work,
-        exported_memory_is_reused_only_after_the_consumers_work;
+        exported_memory_is_reused_only_after_the_consumers_work,
+        a_deleter_that_is_called_during_a_capture_frees_the_buffer_after_the_consumers_work,
+        a_deleter_frees_the_buffer_of_a_stream_that_has_failed;
     M3: tensors_of_any_contiguous_shape_are_imported,
         an_export_describes_the_buffer_in_both_forms,
         a_tensor_comes_back_with_no_copy;
@@ -82,7 +86,7 @@ impl Producer {
             data: memory
                 .as_ref()
                 .map_or(Ok(null_mut()), |memory| memory.at(0))?,
-            device: lab.device().info().dlpack_device.unwrap_or_default().into(),
+            device: device_of(lab),
             ndim: 2,
             code_and_bits: [1, 32],
             lanes: 1,
@@ -132,6 +136,11 @@ impl DlTensor {
         (self.ndim, self.shape, self.strides) =
             (shape.len() as i32, shape.as_ptr(), strides.as_ptr());
     }
+}
+
+fn device_of(lab: &Lab) -> [i32; 2] {
+    let device = lab.device().info().dlpack_device;
+    device.map_or((0, 0), Into::into).into()
 }
 
 fn import(stream: &Stream, tensor: Result<Tensor>) -> Result<Buffer<u32>> {
@@ -225,7 +234,7 @@ fn bad_tensors_are_refused_and_deleted(lab: &Lab) -> Check {
     ];
     let of_one_that_adopts: [Flaw; 14] = [
         (|it| it.flags = 1, InvalidArgument, "import_read_only"),
-        (|it| it.tensor.device = [1, 0], WrongDevice, "(1, 0)"),
+        (|it| it.tensor.device = [1, 0], WrongDevice, "on the host"),
         (|it| it.tensor.device[1] += 1, WrongDevice, "help"),
         (
             |it| it.tensor.code_and_bits = [2, 32],
@@ -315,10 +324,7 @@ fn an_export_describes_the_buffer_in_both_forms(lab: &Lab) -> Check {
     let stream = lab.stream()?;
     let check = |tensor: &DlTensor, address| {
         equal((tensor.data, tensor.byte_offset), (address, 0))?;
-        equal(
-            Some(tensor.device.into()),
-            lab.device().info().dlpack_device,
-        )?;
+        equal(tensor.device, device_of(lab))?;
         equal(
             (tensor.ndim, tensor.code_and_bits, tensor.lanes),
             (3, [1, 32], 1),
@@ -435,6 +441,36 @@ fn exported_memory_is_reused_only_after_the_consumers_work(lab: &Lab) -> Check {
     drop(hold);
     consumer.sync()?;
     equal(address_of(&ours, &ours.empty(64)?)?, address)
+}
+
+fn a_deleter_that_is_called_during_a_capture_frees_the_buffer_after_the_consumers_work(
+    lab: &Lab,
+) -> Check {
+    lab.require(Capability::Adoption)?;
+    let ([ours, consumer], pool) = (lab.streams(Waits::Explicit)?, lab.device().pool());
+    let tensor = consumer.export(consumer.zeros::<u32>(64)?, &[64])?;
+    consumer.sync()?;
+    let hold = consumer.hold()?;
+    ours.capture(|ours| {
+        consumer.wait(&ours.record()?)?;
+        drop(tensor);
+        ours.wait(&consumer.record()?)
+    })?;
+    equal((pool.stats().buffers, pool.trim()), (0, 0))?;
+    drop(hold);
+    consumer.sync()?;
+    equal(pool.trim(), 256)
+}
+
+fn a_deleter_frees_the_buffer_of_a_stream_that_has_failed(lab: &Lab) -> Check {
+    lab.require(Capability::Adoption)?;
+    let (consumer, pool) = (lab.stream()?, lab.device().pool());
+    let tensor = consumer.export(consumer.zeros::<u32>(64)?, &[64])?;
+    consumer.host_fn(|| Err(Error::other("planned")))?;
+    refused(consumer.sync(), ErrorKind::Other, &["planned"])?;
+    drop(tensor);
+    equal(pool.stats().buffers, 0)?;
+    Ok(lab.host.poll(|| Ok(pool.trim() == 256))?)
 }
 
 fn bad_exports_are_refused(lab: &Lab) -> Check {

@@ -2,10 +2,11 @@
 
 use std::ffi::c_void;
 
+use super::DeviceId;
 use crate::NumberType;
 
-/// All that is used here dates from 1.0. Later minor versions only add to the enumerations.
-pub const VERSION: [u32; 2] = [1, 0];
+/// The 8-bit floats date from 1.1, and all else from 1.0. Minor versions only add to the enumerations.
+pub const VERSION: [u32; 2] = [1, 1];
 
 pub const READ_ONLY: u64 = 1;
 
@@ -41,8 +42,7 @@ impl DataType {
 #[repr(C)]
 pub struct Description {
     pub data: *mut c_void,
-    /// Its type and its number.
-    pub device: [i32; 2],
+    pub device: DeviceId,
     pub axes: i32,
     pub data_type: DataType,
     pub shape: *mut i64,

@@ -3,9 +3,9 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use super::Tensor;
 use super::abi::DataType;
 use super::tensor::{check_axes, row_major};
+use super::{DeviceId, Tensor};
 use crate::backend::{Access, Origin};
 use crate::error::error;
 use crate::{Buffer, Device, Number, Refused, Result, SliceMut, Stream};
@@ -81,7 +81,7 @@ impl Stream {
             },
             // Some consumers take no other offset.
             byte_offset: 0,
-            device: device.into(),
+            device,
             data_type: DataType::of(T::TYPE),
             shape: shape.to_vec(),
             strides,
@@ -110,14 +110,28 @@ impl<T: Number> Drop for Exported<T> {
         let used = self.buffer.view().using(self.access);
         let what = "a DLPack consumer";
         if (self.stream.note_foreign_work(what, self.origin, &[used])).is_err() {
-            // Nothing will ever say when that work has ended.
-            std::mem::forget(self.buffer.clone());
+            self.keep_until_now();
         }
     }
 }
 
+impl<T: Number> Exported<T> {
+    /// A stream that is capturing or has failed takes no call, but still reaches its marks. So the
+    /// consumer's work counts as that of an earlier buffer, which all later users wait for.
+    fn keep_until_now(&self) {
+        let engine = &self.stream.device().engine;
+        let mut state = engine.lock();
+        let now = state.add_marked_point(self.stream.0.lane);
+        let block = &mut state.memory[self.buffer.view().allocation.id];
+        block.end_streak();
+        block.inherited.retain(|point| point.lane != now.lane);
+        block.inherited.push(now);
+        engine.pump(state);
+    }
+}
+
 impl Device {
-    pub(super) fn dlpack_device(&self) -> Result<(i32, i32)> {
+    pub(super) fn dlpack_device(&self) -> Result<DeviceId> {
         self.check_adoption("tensors")?;
         let device = self.info().dlpack_device;
         device.ok_or_else(|| error!(Unsupported, "DLPack has no name for {self}"))

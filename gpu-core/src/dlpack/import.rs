@@ -72,7 +72,7 @@ impl Stream {
         if tensor.device() != ours {
             return Err(error!(
                 WrongDevice,
-                "the tensor is on DLPack's device {:?}, but {device} is {ours:?}\n\
+                "the tensor is on {}, but {device} is {ours}\n\
                  help: move it there first, or use a stream of its own device",
                 tensor.device()
             ));

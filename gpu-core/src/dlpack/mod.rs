@@ -23,9 +23,11 @@
 //! ```
 
 mod abi;
+mod device;
 mod export;
 mod import;
 mod tensor;
 
+pub use device::{DeviceId, DeviceType};
 pub use import::ReadOnly;
 pub use tensor::Tensor;

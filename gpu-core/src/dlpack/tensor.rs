@@ -6,6 +6,7 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 
+use super::DeviceId;
 use super::abi::{self, DataType, Description, Legacy, Versioned};
 use crate::error::error;
 use crate::{NumberType, Refused, Result};
@@ -17,7 +18,7 @@ pub(super) const MOST_AXES: usize = 64;
 pub struct Tensor {
     pub(super) data: *mut c_void,
     pub(super) byte_offset: u64,
-    pub(super) device: [i32; 2],
+    pub(super) device: DeviceId,
     pub(super) data_type: DataType,
     pub(super) shape: Vec<usize>,
     pub(super) strides: Vec<i64>,
@@ -212,10 +213,10 @@ impl Tensor {
         all.find(|&number| DataType::of(number) == self.data_type)
     }
 
-    /// The type and the number of its device, to compare with
+    /// Where its elements are, to compare with
     /// [`DeviceInfo::dlpack_device`](crate::DeviceInfo::dlpack_device).
-    pub fn device(&self) -> (i32, i32) {
-        self.device.into()
+    pub fn device(&self) -> DeviceId {
+        self.device
     }
 
     /// Whether its consumer may only read it.
