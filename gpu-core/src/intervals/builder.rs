@@ -32,18 +32,22 @@ impl Device {
     /// The store serves every device. From this one it takes only the backend's way to wait and to
     /// start threads, so that the simulator sees them.
     pub fn interval_store<K: IntervalKey>(&self, name: &str) -> IntervalStoreBuilder<K> {
-        IntervalStoreBuilder {
+        IntervalStoreBuilder::new(name, self.engine.scheduler.clone())
+    }
+}
+
+impl<K: IntervalKey> IntervalStoreBuilder<K> {
+    pub(super) fn new(name: &str, scheduler: Arc<dyn Scheduler>) -> Self {
+        Self {
             name: name.into(),
-            scheduler: self.engine.scheduler.clone(),
+            scheduler,
             sources: Vec::new(),
             limit: 4,
             timeout: Duration::from_secs(60),
             prefetch_next: false,
         }
     }
-}
 
-impl<K: IntervalKey> IntervalStoreBuilder<K> {
     /// The product has one version for each of `intervals`. They may come in any order, and may
     /// leave gaps.
     pub fn intervals(self, intervals: impl IntoIterator<Item: Into<Interval<K>>>) -> Self {
@@ -129,6 +133,7 @@ impl<K: IntervalKey> IntervalStoreBuilder<K> {
             boundaries: Arc::new(Boundaries::new(self.name, self.sources)?),
             produce: Box::new(produce),
             shelf: Mutex::new(Shelf::new(self.limit)),
+            prefetches: Arc::default(),
             scheduler: self.scheduler,
             timeout: self.timeout,
             prefetch_next: self.prefetch_next,

@@ -3,11 +3,11 @@
 mod boundaries;
 mod builder;
 mod interval;
+mod prefetch;
 mod shelf;
 mod version;
 
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Duration;
@@ -23,8 +23,9 @@ use crate::lock::lock;
 use crate::mirrored::Turn;
 use crate::{Device, Mirrored, MirroredProduct, Result};
 use boundaries::{Boundaries, overlap};
+use prefetch::Prefetches;
 use shelf::{Need, Shelf, Slot, Taken};
-use version::Hold;
+use version::Holder;
 
 /// What can be the key of an [`IntervalStore`]: a run number, a `(run, block)` pair, a time. Every
 /// type with these bounds is one.
@@ -74,6 +75,7 @@ struct Store<K, P: MirroredProduct> {
     boundaries: Arc<Boundaries<K>>,
     produce: Producer<K, P>,
     shelf: Mutex<Shelf<K, P>>,
+    prefetches: Prefetches<K>,
     scheduler: Arc<dyn Scheduler>,
     timeout: Duration,
     prefetch_next: bool,
@@ -126,16 +128,16 @@ impl<K: IntervalKey, P: MirroredProduct> IntervalStore<K, P> {
     /// Has a thread of the library produce the version for `key`, or the first listed one after it,
     /// and copy it to `device`. The call does not wait.
     ///
-    /// It is a hint. It does nothing if that would free a version that is held or was asked for
-    /// last. A failure is dropped, and comes again from the call that needs the version.
+    /// It is a hint, and may be given as often as is convenient. It does nothing if that would free a
+    /// version that is held or was asked for last, or if `device` has this prefetch under way or as
+    /// many as the limit. A failure is dropped, and comes again from the call that needs the version.
     ///
     /// # Errors
     ///
     /// `Other` if no thread can be started.
     #[track_caller]
     pub fn prefetch(&self, key: &K, device: &Device) -> Result<()> {
-        self.0
-            .prefetch(key.clone(), device, Need::Soon, Origin::caller())
+        self.0.prefetch(key, device, Need::Soon, Origin::caller())
     }
 
     /// Frees the versions that nobody holds, and says how many there were.
@@ -161,8 +163,8 @@ impl<K: IntervalKey, P: MirroredProduct> Store<K, P> {
         known.map_or_else(|| self.boundaries.require(key), Ok)
     }
 
-    fn hold_on(self: &Arc<Self>, slot: &Slot<K, P>) -> Hold<K, P> {
-        Hold {
+    fn hold_on(self: &Arc<Self>, slot: &Slot<K, P>) -> Holder<K, P> {
+        Holder {
             store: self.clone(),
             start: slot.interval.start().clone(),
         }
@@ -200,8 +202,9 @@ impl<K: IntervalKey, P: MirroredProduct> Store<K, P> {
         if !attempt(None) && need == Need::Now && !self.timeout.is_zero() {
             let deadline = self.scheduler.now().checked_add(self.timeout);
             let blocked = Blocked::new(origin, &explain).until(deadline);
-            self.scheduler
-                .block(&blocked, &mut |waker| attempt(Some(waker)))?;
+            let waited = (self.scheduler).block(&blocked, &mut |waker| attempt(Some(waker)));
+            lock(&self.shelf).stop_waiting();
+            waited?;
         }
         let taken = outcome.map_err(|other| overlap(name, &other, interval))?;
         taken.ok_or_else(|| {
@@ -230,26 +233,6 @@ impl<K: IntervalKey, P: MirroredProduct> Store<K, P> {
         lock(&self.shelf).stats.produced += 1;
         Ok(slot.product.get_or_init(|| product).clone())
     }
-
-    fn prefetch(
-        self: &Arc<Self>,
-        key: K,
-        device: &Device,
-        need: Need,
-        origin: Origin,
-    ) -> Result<()> {
-        let (store, device) = (Arc::downgrade(self), device.clone());
-        let fetch = move || -> Option<()> {
-            let store = store.upgrade()?;
-            let known = lock(&store.shelf).interval_at(&key);
-            let interval = known.or_else(|| store.boundaries.first_from(&key).ok()?)?;
-            let version = store.obtain(&interval, need, origin).ok()?;
-            let stream = device.stream("prefetch").ok()?;
-            version.mirrored().get(&stream).ok().map(drop)
-        };
-        let job = move || drop(catch_unwind(AssertUnwindSafe(fetch)));
-        self.scheduler.spawn("a prefetch", Box::new(job))
-    }
 }
 
 impl<K: IntervalKey, P: MirroredProduct> Clone for IntervalStore<K, P> {
@@ -261,5 +244,35 @@ impl<K: IntervalKey, P: MirroredProduct> Clone for IntervalStore<K, P> {
 impl<K: IntervalKey, P: MirroredProduct> fmt::Debug for IntervalStore<K, P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "IntervalStore({:?}, {:?})", self.name(), self.stats())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::SystemScheduler;
+    use crate::{ErrorKind, Stream};
+
+    pub(super) struct Nothing;
+
+    impl MirroredProduct for Nothing {
+        type OnDevice = ();
+
+        fn to_device(&self, _: &Stream) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_wait_for_room_that_times_out_leaves_nothing_behind() -> Result<()> {
+        let store = IntervalStoreBuilder::new("full", Arc::new(SystemScheduler))
+            .changes_at([0, 1])
+            .limit(1)
+            .timeout(Duration::from_micros(1))
+            .build(|_| Ok(Nothing))?;
+        let _held = store.at(&0)?;
+        assert_eq!(store.at(&1).unwrap_err().kind(), ErrorKind::Timeout);
+        assert!(lock(&store.0.shelf).waiters.is_empty());
+        Ok(())
     }
 }

@@ -8,6 +8,7 @@ use std::panic::Location;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::task::Waker;
+use std::thread::{self, ThreadId};
 
 use super::{Interval, IntervalKey};
 use crate::lock::lock;
@@ -77,7 +78,7 @@ pub(super) struct Shelf<K, P: MirroredProduct> {
     /// The start of the version that the program asked for last.
     latest: Option<K>,
     /// Threads that wait for room.
-    waiters: Vec<Waker>,
+    pub waiters: Vec<(ThreadId, Waker)>,
     pub stats: IntervalStats,
 }
 
@@ -91,6 +92,10 @@ impl<K: IntervalKey, P: MirroredProduct> Shelf<K, P> {
             waiters: Vec::new(),
             stats: IntervalStats::default(),
         }
+    }
+
+    pub fn limit(&self) -> usize {
+        self.limit
     }
 
     fn entry_at(&self, key: &K) -> Option<&Entry<K, P>> {
@@ -193,7 +198,7 @@ impl<K: IntervalKey, P: MirroredProduct> Shelf<K, P> {
         let place = self.entries.get_mut(start)?.place.as_mut()?;
         self.stats.held += usize::from(place.holders == 0);
         place.holders += 1;
-        if need == Need::Now || place.used == 0 {
+        if matches!(need, Need::Now | Need::Dependency) || place.used == 0 {
             self.clock += 1;
             (place.used, place.taken_at) = (self.clock, at);
         }
@@ -234,10 +239,8 @@ impl<K: IntervalKey, P: MirroredProduct> Shelf<K, P> {
         self.stats.held -= 1;
         let failed = entry.place.take_if(|it| it.slot.product.get().is_none());
         self.stats.live -= usize::from(failed.is_some());
-        (
-            std::mem::take(&mut self.waiters),
-            failed.map(|place| place.slot),
-        )
+        let waiters = self.waiters.drain(..).map(|(_, waker)| waker);
+        (waiters.collect(), failed.map(|place| place.slot))
     }
 
     /// Takes the versions that nobody holds off the shelf.
@@ -248,8 +251,15 @@ impl<K: IntervalKey, P: MirroredProduct> Shelf<K, P> {
         idle.map(|place| place.slot).collect()
     }
 
+    /// Has this thread woken when a version's last hold ends, unless it stops waiting first.
     pub fn wake_on_release(&mut self, waker: &Waker) {
-        self.waiters.push(waker.clone());
+        self.stop_waiting();
+        self.waiters.push((thread::current().id(), waker.clone()));
+    }
+
+    pub fn stop_waiting(&mut self) {
+        let me = thread::current().id();
+        self.waiters.retain(|(thread, _)| *thread != me);
     }
 
     /// A line for each version that is held.
@@ -269,18 +279,8 @@ impl<K: IntervalKey, P: MirroredProduct> Shelf<K, P> {
 
 #[cfg(test)]
 mod tests {
+    use super::super::tests::Nothing;
     use super::*;
-    use crate::{Result, Stream};
-
-    struct Nothing;
-
-    impl MirroredProduct for Nothing {
-        type OnDevice = ();
-
-        fn to_device(&self, _: &Stream) -> Result<()> {
-            Ok(())
-        }
-    }
 
     fn take(shelf: &mut Shelf<u32, Nothing>, start: u32) -> Arc<Slot<u32, Nothing>> {
         let taken = shelf.take(&(start..start + 1).into(), Need::Now, Location::caller());

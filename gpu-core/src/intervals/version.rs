@@ -20,15 +20,16 @@ pub struct Version<K: IntervalKey, P: MirroredProduct> {
     product: Mirrored<P>,
     slot: Arc<Slot<K, P>>,
     /// `None` in a dependent product, which must not keep this store from moving on.
-    hold: Option<Arc<Hold<K, P>>>,
+    hold: Option<Arc<Holder<K, P>>>,
 }
 
-pub(super) struct Hold<K: IntervalKey, P: MirroredProduct> {
+/// Keeps a version's place on the shelf. A `Version` and its clones share one.
+pub(super) struct Holder<K: IntervalKey, P: MirroredProduct> {
     pub store: Arc<Store<K, P>>,
     pub start: K,
 }
 
-impl<K: IntervalKey, P: MirroredProduct> Drop for Hold<K, P> {
+impl<K: IntervalKey, P: MirroredProduct> Drop for Holder<K, P> {
     fn drop(&mut self) {
         let (waiters, _failed) = lock(&self.store.shelf).release(&self.start);
         waiters.into_iter().for_each(Waker::wake);
@@ -39,7 +40,7 @@ impl<K: IntervalKey, P: MirroredProduct> Version<K, P> {
     pub(super) fn new(
         product: Mirrored<P>,
         slot: Arc<Slot<K, P>>,
-        hold: Option<Hold<K, P>>,
+        hold: Option<Holder<K, P>>,
     ) -> Self {
         Self {
             product,
@@ -67,7 +68,7 @@ impl<K: IntervalKey, P: MirroredProduct> Version<K, P> {
     #[track_caller]
     pub fn get(&self, stream: &Stream) -> Result<&P::OnDevice> {
         let copy = self.product.get(stream)?;
-        if let Some(Hold { store, .. }) = self.hold.as_deref()
+        if let Some(Holder { store, .. }) = self.hold.as_deref()
             && store.prefetch_next
             && let Some(next) = self.interval().end()
         {
@@ -77,7 +78,7 @@ impl<K: IntervalKey, P: MirroredProduct> Version<K, P> {
                 .get(stream.device().opened().ticket.0);
             if !done.load(Ordering::Relaxed) && !done.swap(true, Ordering::Relaxed) {
                 // With no thread to spare, the next version is produced when it is needed.
-                let _ = store.prefetch(next.clone(), stream.device(), Need::Next, Origin::caller());
+                let _ = store.prefetch(next, stream.device(), Need::Next, Origin::caller());
             }
         }
         Ok(copy)

@@ -10,7 +10,7 @@ pub(crate) use turn::Turn;
 
 use crate::backend::Origin;
 use crate::table::Table;
-use crate::{Event, Result, Stream};
+use crate::{Device, Event, Result, Stream};
 
 /// Host data that knows how to put itself on a device. Wrap it in a [`Mirrored`].
 pub trait MirroredProduct: Send + Sync + 'static {
@@ -91,41 +91,14 @@ impl<P: MirroredProduct> Mirrored<P> {
             {
                 Ok(&replica.value)
             }
-            _ => self.prepare(slot, stream),
+            _ => self.prepare(stream),
         }
     }
 
     #[cold]
     #[track_caller]
-    fn prepare<'a>(
-        &self,
-        slot: &'a OnceLock<Box<Replica<P::OnDevice>>>,
-        stream: &Stream,
-    ) -> Result<&'a P::OnDevice> {
-        let name = std::any::type_name::<P>();
-        let replica = if let Some(replica) = slot.get() {
-            replica
-        } else {
-            let what = || format!("the copy of `{name}` on {}", stream.device());
-            let (address, scheduler) = (
-                std::ptr::from_ref(slot).addr(),
-                &stream.device().engine.scheduler,
-            );
-            let _turn = Turn::take(address, &what, &**scheduler, Origin::caller())?;
-            if let Some(replica) = slot.get() {
-                replica
-            } else {
-                let private = stream.device().stream(&format!("mirror {name}"))?;
-                let value = self.host().to_device(&private)?;
-                let replica = Box::new(Replica {
-                    value,
-                    ready: private.record()?,
-                    ordered: Table::default(),
-                });
-                stream.device().engine.predate_captures(&replica.ready.seen);
-                slot.get_or_init(|| replica)
-            }
-        };
+    fn prepare(&self, stream: &Stream) -> Result<&P::OnDevice> {
+        let replica = self.replica(stream.device(), Origin::caller())?;
         stream.wait(&replica.ready)?;
         // A wait that is captured does nothing for the stream's work after the capture.
         if !stream.is_capturing() {
@@ -133,6 +106,33 @@ impl<P: MirroredProduct> Mirrored<P> {
             ordered.store(stream.0.id, Ordering::Release);
         }
         Ok(&replica.value)
+    }
+
+    /// Makes sure of the copy on `device`, and orders no stream after it.
+    pub(crate) fn transfer_to(&self, device: &Device, origin: Origin) -> Result<()> {
+        self.replica(device, origin).map(drop)
+    }
+
+    fn replica(&self, device: &Device, origin: Origin) -> Result<&Replica<P::OnDevice>> {
+        let slot = self.0.replicas.get(device.opened().ticket.0);
+        if let Some(replica) = slot.get() {
+            return Ok(replica);
+        }
+        let name = std::any::type_name::<P>();
+        let what = || format!("the copy of `{name}` on {device}");
+        let address = std::ptr::from_ref(slot).addr();
+        let _turn = Turn::take(address, &what, &*device.engine.scheduler, origin)?;
+        if let Some(replica) = slot.get() {
+            return Ok(replica);
+        }
+        let private = device.stream(&format!("mirror {name}"))?;
+        let replica = Box::new(Replica {
+            value: self.host().to_device(&private)?,
+            ready: private.event(false, origin)?,
+            ordered: Table::default(),
+        });
+        device.engine.predate_captures(&replica.ready.seen);
+        Ok(slot.get_or_init(|| replica))
     }
 }
 

@@ -8,7 +8,7 @@ use gpu_core::{
     Buffer, IntervalStore, IntervalStoreBuilder, MirroredProduct, Result, Stream, Version, Waits,
 };
 
-use super::{Store, Table, holds, logged, tens};
+use super::{Store, Table, holds, live, logged, tens};
 use crate::check::{Check, equal, refused, same};
 use crate::lab::{Lab, fetch};
 
@@ -16,6 +16,7 @@ cases! {
     P4: a_dependent_product_changes_whenever_one_of_its_sources_does,
         a_dependency_that_was_not_declared_is_refused,
         a_dependent_product_neither_waits_for_room_nor_takes_any,
+        a_dependency_counts_as_a_use_of_its_version,
         a_graph_outlives_the_version_that_it_captured;
 }
 
@@ -108,6 +109,17 @@ fn a_dependent_product_neither_waits_for_room_nor_takes_any(lab: &Lab) -> Check 
     }
     equal((tables.stats().produced, log.transfers().len()), (3, 3))?;
     equal((derived.trim(), log.alive.load(SeqCst)), (3, 1))
+}
+
+fn a_dependency_counts_as_a_use_of_its_version(lab: &Lab) -> Check {
+    let (tables, _) = logged(tens(lab).limit(2))?;
+    let builder = lab.device().interval_store("derived").depends_on(&tables);
+    let derived = copies(builder, &[&tables])?;
+    for key in [0, 10, 0, 20] {
+        derived.at(&key)?;
+        derived.trim();
+    }
+    same(&live(&tables), &[0, 20])
 }
 
 fn a_graph_outlives_the_version_that_it_captured(lab: &Lab) -> Check {

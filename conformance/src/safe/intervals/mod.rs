@@ -16,6 +16,7 @@ use gpu_core::{
 use crate::check::{Check, equal, refused, same};
 use crate::host::{Signal, lock};
 use crate::lab::{Lab, fetch};
+use crate::probe::Call;
 
 cases! {
     P1: many_threads_cause_one_version_for_each_interval_and_one_copy_for_each_device,
@@ -32,6 +33,7 @@ cases! {
         at_the_limit_a_call_waits_for_a_version_to_be_dropped,
         a_wait_for_room_ends_with_the_versions_that_are_held,
         a_prefetch_frees_no_version_that_is_in_use,
+        any_number_of_prefetches_take_few_threads_and_no_stream,
         threads_with_keys_out_of_order_never_pass_the_limit;
 }
 
@@ -374,10 +376,34 @@ fn a_prefetch_frees_no_version_that_is_in_use(lab: &Lab) -> Check {
     lab.host.sleep(Duration::from_millis(5))?;
     equal(store.stats().produced, 2)?;
     drop(held);
-    store.prefetch(&20, lab.device())?;
+    // The hint does nothing while the first is still under way.
+    lab.host.poll(|| {
+        store.prefetch(&20, lab.device())?;
+        Ok(!log.transfers().is_empty())
+    })?;
+    same(&live(&store), &[10, 20])
+}
+
+fn any_number_of_prefetches_take_few_threads_and_no_stream(lab: &Lab) -> Check {
+    let (asked, go) = (Arc::new(AtomicUsize::new(0)), Signal::default());
+    let (host, asking, going) = (lab.host.clone(), asked.clone(), go.clone());
+    let builder = lab.device().interval_store("slow").finder(move |_| {
+        asking.fetch_add(1, SeqCst);
+        going.wait(&host, "the count of threads")?;
+        Ok(Some((0..100).into()))
+    });
+    let (store, log) = logged(builder.limit(3))?;
+    for (keys, threads) in [(1, 1), (20, 3)] {
+        (0..20).try_for_each(|at| store.prefetch(&(at % keys), lab.device()))?;
+        lab.host.poll(|| Ok(asked.load(SeqCst) >= threads))?;
+        lab.host.sleep(Duration::from_millis(3))?;
+        equal(asked.load(SeqCst), threads)?;
+    }
+    go.set();
     lab.host
         .poll(|| Ok(!log.transfers().is_empty() && store.stats().held == 0))?;
-    same(&live(&store), &[10, 20])
+    // That is the private one of `to_device`.
+    equal(lab.tap().count(Call::Stream), 1)
 }
 
 fn threads_with_keys_out_of_order_never_pass_the_limit(lab: &Lab<2>) -> Check {
