@@ -1,12 +1,14 @@
 //! Adopted memory and streams. The backend's own traits play the other library.
 
 use std::ffi::c_void;
+use std::pin::pin;
 use std::ptr::{null_mut, without_provenance_mut};
 use std::sync::Arc;
+use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use gpu_core::backend::{self, Memory, Op, Origin, Region, StreamDescriptor};
-use gpu_core::{Capability, Device, ErrorKind, Waits};
+use gpu_core::{Buffer, Capability, Device, ErrorKind, Refused, Waits};
 
 use crate::Subject;
 use crate::check::{Check, Stop, equal, refused, same};
@@ -20,10 +22,11 @@ cases! {
     O3: adopted_memory_counts_as_written_on_its_stream;
     M1: the_owner_of_adopted_memory_outlives_its_work,
         the_owner_of_an_adopted_stream_outlives_its_work,
-        a_panic_of_an_owners_drop_goes_no_further;
+        a_panic_of_an_owners_drop_goes_no_further,
+        an_owner_may_use_the_stream_in_whose_turn_its_buffer_was_dropped;
     G1: a_graph_replays_on_an_adopted_stream_and_keeps_adopted_memory;
     M3: adopted_memory_may_start_at_any_element;
-    M4: what_cannot_be_adopted_is_refused_and_its_owner_dropped,
+    M4: what_cannot_be_adopted_is_refused_and_its_owner_given_back,
         another_devices_memory_is_not_adopted;
 }
 
@@ -33,6 +36,15 @@ pub(super) struct Watched<T>(pub T, pub Signal);
 impl<T> Drop for Watched<T> {
     fn drop(&mut self) {
         self.1.set();
+    }
+}
+
+/// Runs its function when it is dropped.
+pub(super) struct OnDrop<F: FnMut()>(pub F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        self.0();
     }
 }
 
@@ -143,6 +155,37 @@ fn a_panic_of_an_owners_drop_goes_no_further(lab: &Lab) -> Check {
     Ok(dropped.wait(&lab.host, "the next owner's drop")?)
 }
 
+/// The thread that releases a hold issues the held work, and wakes futures as it goes. A task that
+/// has been cancelled is dropped with its last waker.
+fn an_owner_may_use_the_stream_in_whose_turn_its_buffer_was_dropped(lab: &Lab) -> Check {
+    struct Task(#[expect(dead_code, reason = "held to be dropped")] Buffer<u32>);
+    #[allow(
+        unknown_lints,
+        clippy::manual_noop_waker,
+        reason = "it owns the buffer"
+    )]
+    impl Wake for Task {
+        fn wake(self: Arc<Self>) {}
+    }
+    lab.require(Capability::Adoption)?;
+    let (stream, theirs) = (lab.stream()?, Theirs::holding(lab.device(), &[1u32])?);
+    let (own, synced) = (stream.clone(), Signal::default());
+    let syncing = synced.clone();
+    let owner = OnDrop(move || own.sync().into_iter().for_each(|()| syncing.set()));
+    // SAFETY: the owner holds the memory, and its write is complete.
+    let x = unsafe { stream.adopt(theirs.at::<u32>(0)?, 1, (owner, theirs)) }?;
+    stream.sync()?;
+
+    let hold = stream.hold()?;
+    let mut future = pin!(stream.record()?.into_future());
+    let _later = stream.zeros::<u32>(1)?;
+    let waker = Waker::from(Arc::new(Task(x)));
+    let polled = future.as_mut().poll(&mut Context::from_waker(&waker));
+    ensure!(polled.is_pending(), "an event behind a hold is done");
+    drop((waker, hold));
+    Ok(synced.wait(&lab.host, "the owner's use of the stream")?)
+}
+
 fn adopted_memory_may_start_at_any_element(lab: &Lab) -> Check {
     lab.require(Capability::Adoption)?;
     let (stream, theirs) = (lab.stream()?, Theirs::holding(lab.device(), &[0u32; 4])?);
@@ -168,15 +211,14 @@ fn adopted_memory_may_start_at_any_element(lab: &Lab) -> Check {
     )
 }
 
-fn what_cannot_be_adopted_is_refused_and_its_owner_dropped(lab: &Lab) -> Check {
+fn what_cannot_be_adopted_is_refused_and_its_owner_given_back(lab: &Lab) -> Check {
     let stream = lab.stream()?;
     let refuses = |pointer: *mut u32, len, kind, word| {
-        let dropped = Signal::default();
         // SAFETY: each call is refused.
-        let adopted = unsafe { stream.adopt(pointer, len, Watched((), dropped.clone())) };
-        refused(adopted, kind, &[word])?;
-        ensure!(dropped.is_set(), "a refused call kept the owner");
-        Ok(())
+        let adopted = unsafe { stream.adopt(pointer, len, "the owner") };
+        let error = adopted.as_ref().map_err(|it| it.error().clone());
+        refused(error, kind, &[word])?;
+        equal(adopted.err().map(Refused::into_inner), Some("the owner"))
     };
     if !lab.device().supports(Capability::Adoption) {
         // SAFETY: the call is refused.

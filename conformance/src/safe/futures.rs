@@ -24,6 +24,7 @@ cases! {
         a_dropped_wait_for_a_guard_changes_nothing;
     F3: a_failure_wakes_the_futures_behind_it,
         a_loss_that_only_polling_finds_wakes_every_future;
+    G2: a_report_names_the_line_that_awaited_a_guard;
 }
 
 /// Polls a future that must not be ready, and returns the flag that its waker sets.
@@ -213,4 +214,16 @@ fn a_loss_that_only_polling_finds_wakes_every_future(subject: &Subject) -> Check
         &["injected"],
     )
     .map(drop)
+}
+
+fn a_report_names_the_line_that_awaited_a_guard(lab: &Lab) -> Check {
+    let stream = lab.stream()?;
+    let (x, mut pinned) = (stream.zeros(1)?, lab.device().pinned::<u8>(1)?);
+    let graph = stream.capture(|stream| stream.copy(&x, &mut pinned))?;
+    let here = format!("taken at {}", file!());
+    let reading = lab.host.block_on(pinned.read_async())?;
+    refused(stream.replay(&graph), ErrorKind::Capture, &[&here])?;
+    drop(reading);
+    let _writing = lab.host.block_on(pinned.write_async())?;
+    refused(stream.replay(&graph), ErrorKind::Capture, &[&here]).map(drop)
 }

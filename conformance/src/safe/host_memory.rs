@@ -1,13 +1,16 @@
 //! Registered host memory, and pinned memory as a kernel's argument. Each case runs with what the
 //! backend can do, and again with the core standing in.
 
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use gpu_core::{Capability, Error, ErrorKind, Grid, Strided, Waits};
 
+use super::foreign::OnDrop;
 use crate::Subject;
 use crate::check::{Check, Stop, equal, noise, refused, same};
-use crate::host::lock;
+use crate::host::{Signal, lock};
 use crate::kernels::mix;
 use crate::lab::{Lab, fetch};
 use crate::probe::Call;
@@ -20,14 +23,16 @@ cases! {
         a_kernel_keeps_its_pinned_arguments;
     M2: registered_memory_keeps_its_contents_and_comes_back_with_the_devices,
         guards_wait_for_kernels_on_pinned_memory,
-        unregistering_waits_for_the_work_of_parts_that_are_gone;
+        unregistering_waits_for_the_work_of_parts_that_are_gone,
+        unregistering_waits_for_the_host_functions_of_parts_that_are_gone;
     M3: memory_of_any_length_and_alignment_can_be_registered,
         kernels_take_slices_of_pinned_memory_from_any_device;
     M4: only_what_was_registered_can_be_unregistered,
         registered_bytes_are_not_cast_past_their_alignment,
         pinned_memory_of_another_backend_is_no_argument;
     G1: a_graph_keeps_registered_memory_and_reads_it_at_each_replay;
-    M5: memory_that_cannot_be_registered_is_dropped;
+    M5: memory_that_cannot_be_registered_is_given_back,
+        one_thread_gives_back_any_number_of_registrations;
 }
 
 /// The elements `skip..` of some memory, which shows what it held when it was dropped.
@@ -129,7 +134,7 @@ fn registered_memory_is_dropped_only_after_its_work(subject: &Subject) -> Check 
         b.copy(&y, host.slice_mut(2..)?)?;
         drop(host);
         for (hold, stream) in holds.into_iter().zip([&a, &b]) {
-            lab.host.sleep(std::time::Duration::from_millis(3))?;
+            lab.host.sleep(Duration::from_millis(3))?;
             ensure!(lock(&dropped).is_none(), "it was dropped under queued work");
             drop(hold);
             lab.let_finish(stream)?;
@@ -181,6 +186,48 @@ fn unregistering_waits_for_the_work_of_parts_that_are_gone(subject: &Subject) ->
     Ok(())
 }
 
+fn unregistering_waits_for_the_host_functions_of_parts_that_are_gone(subject: &Subject) -> Check {
+    for lab in Lab::<1>::both(subject)? {
+        let (stream, host) = (lab.stream()?, lab.host.clone());
+        let mut head = lab.device().register(vec![1u32; 4])?;
+        stream.host_fn_with(head.split_off(1)?, move |tail| {
+            host.sleep(Duration::from_millis(3))?;
+            tail.fill(2);
+            Ok(())
+        })?;
+        same(&head.unregister::<Vec<u32>>()?, &[1, 2, 2, 2])?;
+    }
+    Ok(())
+}
+
+/// A driver may take long over each, as it waits for the device.
+fn one_thread_gives_back_any_number_of_registrations(lab: &Lab) -> Check {
+    // Each lends the middle one of three, as a driver may refuse to lock a page twice.
+    const PAGE: usize = 64 << 10;
+    struct Slow<F: FnMut()>(Vec<u8>, OnDrop<F>);
+    impl<F: FnMut()> AsMut<[u8]> for Slow<F> {
+        fn as_mut(&mut self) -> &mut [u8] {
+            &mut self.0[PAGE..][..PAGE]
+        }
+    }
+    lab.require(Capability::HostRegistration)?;
+    let (begun, go) = (Arc::new(AtomicUsize::new(0)), Signal::default());
+    for _ in 0..8 {
+        let (begun, go, host) = (begun.clone(), go.clone(), lab.host.clone());
+        let wait = OnDrop(move || {
+            begun.fetch_add(1, SeqCst);
+            let _ = go.wait(&host, "the count of threads");
+        });
+        lab.device().register(Slow(vec![0; 3 * PAGE], wait))?;
+    }
+    lab.host.poll(|| Ok(begun.load(SeqCst) > 0))?;
+    lab.host.sleep(Duration::from_millis(3))?;
+    let at_once = begun.load(SeqCst);
+    go.set();
+    lab.host.poll(|| Ok(begun.load(SeqCst) == 8))?;
+    equal(at_once, 1)
+}
+
 fn only_what_was_registered_can_be_unregistered(lab: &Lab) -> Check {
     let (device, kind) = (lab.device(), ErrorKind::InvalidArgument);
     refused(
@@ -225,12 +272,12 @@ fn registered_bytes_are_not_cast_past_their_alignment(lab: &Lab) -> Check {
     Ok(())
 }
 
-fn memory_that_cannot_be_registered_is_dropped(subject: &Subject) -> Check {
+fn memory_that_cannot_be_registered_is_given_back(subject: &Subject) -> Check {
     for lab in Lab::<1>::both(subject)? {
-        let (memory, dropped) = lender(vec![1u8; 4], 0);
         lab.tap().fail_next(Call::Allocate, ErrorKind::OutOfMemory);
-        refused(lab.device().register(memory), ErrorKind::OutOfMemory, &[])?;
-        equal(lock(&dropped).take(), Some(vec![1; 4]))?;
+        let refusal = lab.device().register(vec![1u8; 4]).err();
+        let refusal = refusal.map(|it| (it.error().kind(), it.into_inner()));
+        equal(refusal, Some((ErrorKind::OutOfMemory, vec![1; 4])))?;
         // Pages that the driver will not lock get a stand-in.
         if lab.device().supports(Capability::HostRegistration) {
             lab.tap().fail_next(Call::Allocate, ErrorKind::Unsupported);

@@ -72,13 +72,28 @@ impl Lease {
         // SAFETY: `lending` leaked this box, and the borrows of it have just ended.
         unsafe { Box::from_raw(self.owner.as_ptr()) }
     }
+
+    /// # Safety
+    ///
+    /// As for [`end`](Self::end).
+    unsafe fn drop_owner(self) {
+        // SAFETY: this is what the caller promises.
+        let owner = unsafe { self.end() };
+        // The panic has been printed, and neither a `Drop` nor a thread of ours may pass it on.
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(owner)));
+    }
 }
 
 type Uses = SmallVec<[Point; 2]>;
 
-/// The leases that wait for work, by a lane that has some left. Each key has a thread.
+/// The leases that have lost their last handle.
 #[derive(Default)]
-pub(super) struct Returns(BTreeMap<LaneId, VecDeque<(Point, Uses, Lease)>>);
+pub(super) struct Returns {
+    /// Those that wait for work, by a lane that has some left. Each key has a thread.
+    waiting: BTreeMap<LaneId, VecDeque<(Point, Uses, Lease)>>,
+    /// Those that wait only for the one thread that ends them, if that is running.
+    due: Option<VecDeque<Lease>>,
+}
 
 impl Engine {
     /// Drops the lease's owner when `uses` are complete: here if they are, and else on a thread of the
@@ -96,20 +111,15 @@ impl Engine {
             // drop may use a stream, whose turn this very thread may have.
             let may_block = matches!(lease.terms, Terms::Unregister(_)) || state.is_any_lane_busy();
             drop(state);
-            let end = move || {
-                // SAFETY: all uses are complete.
-                let owner = unsafe { lease.end() };
-                // The panic has been printed, and neither a `Drop` nor the thread may pass it on.
-                let _ = catch_unwind(AssertUnwindSafe(|| drop(owner)));
+            // SAFETY: all uses are complete.
+            return unsafe {
+                match may_block {
+                    true => self.return_on_thread(lease),
+                    false => lease.drop_owner(),
+                }
             };
-            if may_block {
-                let _ = self.scheduler.spawn("returning memory", Box::new(end));
-            } else {
-                end();
-            }
-            return;
         };
-        let lanes = &mut state.memory.returns.0;
+        let lanes = &mut state.memory.returns.waiting;
         let has_thread = lanes.contains_key(&point.lane);
         let waiting = lanes.entry(point.lane).or_default();
         waiting.push_back((point, uses, lease));
@@ -118,16 +128,48 @@ impl Engine {
             let engine = self.clone();
             let job = Box::new(move || engine.return_leases(point.lane));
             if self.scheduler.spawn("returning memory", job).is_err() {
-                let leaked = self.lock().memory.returns.0.remove(&point.lane);
+                let leaked = self.lock().memory.returns.waiting.remove(&point.lane);
                 drop(leaked);
             }
         }
     }
 
+    /// # Safety
+    ///
+    /// As for [`Lease::end`].
+    unsafe fn return_on_thread(self: &Arc<Self>, lease: Lease) {
+        let mut state = self.lock();
+        let due = &mut state.memory.returns.due;
+        let has_thread = due.is_some();
+        due.get_or_insert_default().push_back(lease);
+        drop(state);
+        if has_thread {
+            return;
+        }
+        let engine = self.clone();
+        let job = Box::new(move || {
+            while let Some(lease) = engine.next_due() {
+                // SAFETY: whoever made it due has promised this.
+                unsafe { lease.drop_owner() };
+            }
+        });
+        if self.scheduler.spawn("returning memory", job).is_err() {
+            let leaked = self.lock().memory.returns.due.take();
+            drop(leaked);
+        }
+    }
+
+    /// With none, the thread that asks must end.
+    fn next_due(&self) -> Option<Lease> {
+        let due = &mut self.lock().memory.returns.due;
+        due.take_if(|leases| leases.is_empty());
+        due.as_mut()?.pop_front()
+    }
+
     fn return_leases(self: &Arc<Self>, lane: LaneId) {
         loop {
             let mut state = self.lock();
-            let lanes = &mut state.memory.returns.0;
+            let lanes = &mut state.memory.returns.waiting;
             let Some((point, rest, lease)) = lanes.get_mut(&lane).and_then(VecDeque::pop_front)
             else {
                 lanes.remove(&lane);

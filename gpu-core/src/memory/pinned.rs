@@ -59,13 +59,15 @@ impl<T: Pod> Pinned<T> {
     }
 
     /// Like [`read`](Self::read), but waits as a future.
-    pub async fn read_async(&self) -> Result<PinnedRead<'_, T>> {
-        Slice::new(self.view()).read_async().await
+    #[track_caller]
+    pub fn read_async(&self) -> impl Future<Output = Result<PinnedRead<'_, T>>> {
+        Slice::new(self.view()).read_async()
     }
 
     /// Like [`write`](Self::write), but waits as a future.
-    pub async fn write_async(&mut self) -> Result<PinnedWrite<'_, T>> {
-        SliceMut::new(self.view()).write_async().await
+    #[track_caller]
+    pub fn write_async(&mut self) -> impl Future<Output = Result<PinnedWrite<'_, T>>> {
+        SliceMut::new(self.view()).write_async()
     }
 }
 
@@ -77,8 +79,10 @@ impl<'a, T: Pod> Slice<'a, T, PinnedMemory> {
     }
 
     /// Like [`read`](Self::read), but waits as a future.
-    pub async fn read_async(self) -> Result<PinnedRead<'a, T>> {
-        self.lend(settle_async(self.view, Access::Read).await?)
+    #[track_caller]
+    pub fn read_async(self) -> impl Future<Output = Result<PinnedRead<'a, T>>> {
+        let origin = Origin::caller();
+        async move { self.lend(settle_async(self.view, Access::Read, origin).await?) }
     }
 
     fn lend(self, loan: Loan<'a>) -> Result<PinnedRead<'a, T>> {
@@ -104,9 +108,13 @@ impl<'a, T: Pod> SliceMut<'a, T, PinnedMemory> {
     }
 
     /// Like [`write`](Self::write), but waits as a future.
-    pub async fn write_async(self) -> Result<PinnedWrite<'a, T>> {
-        let loan = settle_async(self.view, Access::Write).await?;
-        self.lend(loan)
+    #[track_caller]
+    pub fn write_async(self) -> impl Future<Output = Result<PinnedWrite<'a, T>>> {
+        let origin = Origin::caller();
+        async move {
+            let loan = settle_async(self.view, Access::Write, origin).await?;
+            self.lend(loan)
+        }
     }
 
     fn lend(self, loan: Loan<'a>) -> Result<PinnedWrite<'a, T>> {
@@ -123,7 +131,8 @@ impl<'a, T: Pod> SliceMut<'a, T, PinnedMemory> {
     }
 }
 
-fn settle(view: View<'_>, access: Access, origin: Origin) -> Result<Loan<'_>> {
+/// Waits for the queued work that conflicts with this access by the host.
+pub(super) fn settle(view: View<'_>, access: Access, origin: Origin) -> Result<Loan<'_>> {
     let engine = &view.allocation.device.engine;
     loop {
         let terms = engine.lend_to_guard(&view.using(access), origin)?;
@@ -136,10 +145,10 @@ fn settle(view: View<'_>, access: Access, origin: Origin) -> Result<Loan<'_>> {
     }
 }
 
-async fn settle_async(view: View<'_>, access: Access) -> Result<Loan<'_>> {
+async fn settle_async(view: View<'_>, access: Access, origin: Origin) -> Result<Loan<'_>> {
     let engine = &view.allocation.device.engine;
     loop {
-        let terms = engine.lend_to_guard(&view.using(access), Origin::caller())?;
+        let terms = engine.lend_to_guard(&view.using(access), origin)?;
         for seen in terms.conflicts {
             Completion::new(engine.clone(), seen).await?;
         }

@@ -9,8 +9,9 @@ use bytemuck::Pod;
 use super::allocation::{Allocation, extent};
 use super::cache::Space;
 use super::lease::{Lease, Terms};
+use super::pinned::settle;
 use super::slice::View;
-use crate::backend::{Capability, Memory, Origin};
+use crate::backend::{Access, Capability, Memory, Origin};
 use crate::error::error;
 use crate::{Device, ErrorKind, Pinned, Refused, Result, SliceMut};
 
@@ -89,12 +90,13 @@ impl Device {
 }
 
 impl<T: Pod> Pinned<T> {
-    /// Waits for the queued work that uses this memory, and gives back what [`Device::register`] took.
+    /// Waits for the queued work that uses any part of this memory, and gives back what
+    /// [`Device::register`] took.
     ///
     /// # Errors
     ///
     /// `InvalidArgument` if it was not registered as an `M`, or if another part of it or a graph still
-    /// holds it.
+    /// holds it. Else that of the work, if it has failed.
     #[track_caller]
     pub fn unregister<M: Send + 'static>(self) -> Result<M, Refused<Self>> {
         match self.take_owner() {
@@ -106,14 +108,11 @@ impl<T: Pod> Pinned<T> {
     /// After it has succeeded, the handle must only be dropped.
     #[track_caller]
     fn take_owner<M: Send + 'static>(&self) -> Result<M> {
-        // Host functions hold the memory until they have run.
-        SliceMut::<T, _>::new(self.view()).write()?;
         let allocation = self.view().allocation;
         let engine = &allocation.device.engine;
-        let (holders, bytes, lender) = {
+        let (bytes, lender) = {
             let block = &engine.lock().memory[allocation.id];
-            let lender = block.lease.as_ref().map(|lease| lease.lender);
-            (block.holders, block.bytes, lender)
+            (block.bytes, block.lease.as_ref().map(|lease| lease.lender))
         };
         let mistyped = || {
             let name = type_name::<M>();
@@ -125,18 +124,20 @@ impl<T: Pod> Pinned<T> {
         if lender != Some(TypeId::of::<M>()) {
             return Err(mistyped());
         }
-        if holders > 1 {
-            return Err(error!(
-                InvalidArgument,
-                "{allocation} cannot be unregistered while a graph or another part of it is alive or in use by a host function; drop those, and sync, first"
-            ));
-        }
         let whole = View {
             allocation,
             offset: 0,
             len: bytes,
         };
-        // Parts that are gone may have left work behind.
+        // Work on the host holds the memory until it has run, even that of a part that is gone.
+        drop(settle(whole, Access::Write, Origin::caller())?);
+        if engine.lock().memory[allocation.id].holders > 1 {
+            return Err(error!(
+                InvalidArgument,
+                "{allocation} cannot be unregistered while a graph or another part of it is alive; drop those first"
+            ));
+        }
+        // Another thread may have queued more with its part, and dropped that since.
         SliceMut::<u8, _>::new(whole).write()?;
         let lease = allocation.swap_lease(Lease::new(()));
         // SAFETY: all uses are complete, and the one handle is dropped next.
