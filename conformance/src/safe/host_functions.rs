@@ -15,6 +15,7 @@ cases! {
         a_host_function_may_use_the_library;
     O3: a_host_functions_pinned_memory_is_tracked;
     F1: a_host_function_that_waits_for_later_work_is_refused,
+        a_host_function_that_waits_to_queue_foreign_code_is_refused,
         a_panic_in_a_host_function_fails_its_stream;
     F3: a_failed_host_function_fails_only_what_is_ordered_after_it,
         a_host_function_behind_a_failure_is_dropped_unrun;
@@ -114,6 +115,21 @@ fn a_host_function_that_waits_for_later_work_is_refused(lab: &Lab) -> Check {
             false => own.sync(),
         })?;
         refused(a.sync(), ErrorKind::Deadlock, &["host function"])?;
+    }
+    Ok(())
+}
+
+fn a_host_function_that_waits_to_queue_foreign_code_is_refused(lab: &Lab) -> Check {
+    for through_another_stream in [false, true] {
+        let [a, b] = lab.streams(Waits::Inferred)?;
+        let own = a.clone();
+        a.host_fn(move || {
+            b.wait(&own.record()?)?;
+            let behind = if through_another_stream { b } else { own };
+            // SAFETY: the closure queues nothing.
+            unsafe { behind.external((), |_| Ok(())) }
+        })?;
+        refused(a.sync(), ErrorKind::Deadlock, &["queued behind it"])?;
     }
     Ok(())
 }

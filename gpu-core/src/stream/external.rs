@@ -19,6 +19,11 @@ impl Stream {
     /// ordered, checked and kept alive like a launch's. `queue` runs on this thread, with the
     /// device's CUDA context current. If the stream is held, the call first waits until it is not.
     ///
+    /// # Errors
+    ///
+    /// That of `queue`, after which the stream goes on. `Capture` if the stream is capturing, and
+    /// `Deadlock` in a host function that holds it.
+    ///
     /// # Safety
     ///
     /// - The work goes on this stream alone, or is joined back into it before `queue` returns.
@@ -95,24 +100,32 @@ impl Stream {
                 stop.clone()
             })?;
 
-        let explain = || engine.explain(point);
-        let waited =
-            engine.scheduler.block(
-                &Blocked::new(origin, &explain),
-                &mut |waker| match &mut *lock(&stop.state) {
-                    StopState::Awaited(slot) => {
-                        *slot = Some(waker.clone());
-                        false
-                    }
-                    _ => true,
-                },
-            );
+        let waited = self.wait_until_reached(&stop, point);
         let state = std::mem::replace(&mut *lock(&stop.state), StopState::Left);
         waited?;
         match state {
             StopState::Reached(passage) => passage.failure.clone().map_or(Ok((passage, args)), Err),
             _ => Err(error!(Other, "the scheduler ended a wait early")),
         }
+    }
+
+    fn wait_until_reached(&self, stop: &Stop, point: Point) -> Result<()> {
+        if !matches!(*lock(&stop.state), StopState::Awaited(_)) {
+            return Ok(());
+        }
+        let engine = &self.device().engine;
+        let actual = engine.lock()[point.lane].actual.clone();
+        engine.check_not_holding(point, &actual, stop.origin)?;
+        let explain = || engine.explain(point);
+        let mut is_reached = |waker: &Waker| match &mut *lock(&stop.state) {
+            StopState::Awaited(slot) => {
+                *slot = Some(waker.clone());
+                false
+            }
+            _ => true,
+        };
+        let blocked = Blocked::new(stop.origin, &explain);
+        engine.scheduler.block(&blocked, &mut is_reached).map(drop)
     }
 }
 
