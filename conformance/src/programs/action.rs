@@ -30,7 +30,7 @@ pub(super) enum Observe {
 }
 
 /// Numbers name handles: `s` streams, `m` memory, `e` events, `h` holds, `d` downloads, `g`
-/// graphs and `r` profiling ranges.
+/// graphs, `v` versions and `r` profiling ranges.
 #[derive(Clone, Debug)]
 pub(super) enum Call {
     Stream {
@@ -121,6 +121,21 @@ pub(super) enum Call {
     },
     NewMirror {
         data: Vec<u8>,
+    },
+    /// Asks the store for a version. It has then `produced` so many in all.
+    At {
+        v: usize,
+        key: u8,
+        produced: u64,
+    },
+    /// Copies the start of a version's table.
+    FromVersion {
+        s: usize,
+        v: usize,
+        to: Place,
+    },
+    DropVersion {
+        v: usize,
     },
     Download {
         s: usize,

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::action::{Action, Call, Observe, Place, Shape};
+use super::versions::{INTERVALS, LIMIT, TABLE_LEN};
 
 impl Place {
     fn shared(&self) -> String {
@@ -45,6 +46,7 @@ impl fmt::Display for Action {
             Call::DropMemory { m } => return write!(f, "drop(m{m});"),
             Call::DropDownload { d } => return write!(f, "drop(d{d});"),
             Call::DropGraph { g } => return write!(f, "drop(g{g});"),
+            Call::DropVersion { v } => return write!(f, "drop(v{v});"),
             Call::Replayed => return Ok(()),
             Call::Replay { s, g } => (Use::Nothing, format!("s{s}.replay(&g{g})")),
             Call::Capture { s, g, calls } => {
@@ -176,6 +178,19 @@ impl fmt::Display for Action {
                     to.exclusive()
                 ),
             ),
+            Call::At { v, key, produced } => {
+                write!(f, "let found = store.at(&{key}); ")?;
+                write!(f, "assert_eq!(store.stats().produced, {produced}); ")?;
+                (Use::Bind(format!("v{v}")), "found".into())
+            }
+            Call::FromVersion { s, v, to } => (
+                Use::Nothing,
+                format!(
+                    "v{v}.get(&s{s}).and_then(|table| s{s}.copy(table.slice(..{})?, {}))",
+                    to.range.len(),
+                    to.exclusive()
+                ),
+            ),
             Call::Download { s, d, from } => (
                 Use::Bind(format!("d{d}")),
                 format!("s{s}.download({})", from.shared()),
@@ -247,16 +262,21 @@ pub(super) fn listing(program: &[Action], failed: usize) -> String {
         "{}fn program(devices: &[Device]) -> Result<()> {{",
         if awaits { "async " } else { "" }
     )];
-    if program
-        .iter()
-        .any(|action| matches!(action.call, Call::NewMirror { .. }))
-    {
+    let has = |kind: fn(&Call) -> bool| program.iter().any(|action| kind(&action.call));
+    if has(|call| matches!(call, Call::NewMirror { .. } | Call::At { .. })) {
         lines.push("struct Table(Vec<u8>);".into());
         lines.push(
             "impl MirroredProduct for Table { type OnDevice = Buffer<u8>; \
              fn to_device(&self, s: &Stream) -> Result<Buffer<u8>> { s.upload(&self.0) } }"
                 .into(),
         );
+    }
+    if has(|call| matches!(call, Call::At { .. })) {
+        lines.push(format!(
+            "let store = devices[0].interval_store::<u8>(\"store\").intervals({INTERVALS:?})\
+             .limit({LIMIT}).timeout(Default::default())\
+             .build(|it| Ok(Table((*it.interval().start()..).take({TABLE_LEN}).collect())))?;"
+        ));
     }
     let printed = program.iter().map(Action::to_string);
     let printed: Vec<_> = printed.filter(|line| !line.is_empty()).collect();
@@ -332,6 +352,7 @@ mod tests {
             Registered,
             Adopted,
             Rows,
+            FromVersion,
             DropMemory,
             FailingHostFn,
             DropStream,

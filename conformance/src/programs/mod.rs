@@ -10,6 +10,7 @@ mod run;
 mod sink;
 mod steps;
 mod streams;
+mod versions;
 
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};

@@ -10,6 +10,7 @@ use gpu_core::{ErrorKind, Waits};
 use super::action::{Action, Call, Observe, Place};
 use super::graphs::Graph;
 use super::sink::Seen;
+use super::versions::Store;
 use crate::kernels::mix;
 
 /// An `Option` of a place, or a list of them.
@@ -69,6 +70,7 @@ pub(super) struct Model {
     /// The open profiling ranges, outermost first.
     pub ranges: Vec<usize>,
     pub table: Vec<u8>,
+    pub store: Store,
     /// The past of each piece of work, itself included.
     pub work: BTreeMap<usize, Past>,
     pub observed: BTreeSet<usize>,

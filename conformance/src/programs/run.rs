@@ -1,15 +1,17 @@
 //! Makes a program's calls, and compares each outcome with the model's.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use gpu_core::{
-    AsSlice, AsSliceMut, Buffer, Capability, Error, Event, Graph, Grid, Hold, Mirrored,
-    MirroredProduct, Pending, Pinned, Range, Result, Stream, Strided,
+    AsSlice, AsSliceMut, Buffer, Capability, Error, Event, Graph, Grid, Hold, IntervalStore,
+    Mirrored, MirroredProduct, Pending, Pinned, Range, Result, Stream, Strided, Version,
 };
 
 use super::action::{Action, Call, Observe, Place};
 use super::listing::listing;
 use super::sink::{Seen, Sink};
+use super::versions;
 use crate::check::{Check, Stop, equal, refused, same};
 use crate::kernels::slow_rounds;
 use crate::lab::Lab;
@@ -36,10 +38,18 @@ struct Handles {
     ranges: BTreeMap<usize, Range>,
     graphs: BTreeMap<usize, Graph>,
     table: Option<Mirrored<Table>>,
+    store: Option<IntervalStore<u8, Table>>,
+    versions: BTreeMap<usize, Version<u8, Table>>,
 }
 
 pub(super) fn run(lab: &Lab<2>, program: &[Action]) -> Check {
     let (sink, mut handles) = (Sink::subscribe(), Handles::default());
+    let store = lab.device().interval_store("store");
+    let store = store.intervals(versions::INTERVALS).limit(versions::LIMIT);
+    handles.store = Some(
+        (store.timeout(Duration::ZERO))
+            .build(|demand| Ok(Table(versions::table(*demand.interval().start()))))?,
+    );
     for (at, action) in program.iter().enumerate() {
         let outcome = handles
             .check(lab, action)
@@ -241,6 +251,19 @@ impl Handles {
                     self.buffer(to)?,
                 )
             }
+            Call::At { v, key, produced } => {
+                let store = self.store.as_ref().expect(LIVE);
+                let version = store.at(key);
+                equal(store.stats().produced, *produced)?;
+                keep(&mut self.versions, *v, version)
+            }
+            Call::FromVersion { s, v, to } => {
+                let (stream, len) = (stream(s), to.range.len());
+                let to = live(&mut self.buffers, to.memory).slice_mut(to.range.clone())?;
+                let table = self.versions[v].get(&stream);
+                table.and_then(|table| stream.copy(table.slice(..len)?, to))
+            }
+            Call::DropVersion { v } => forget(&mut self.versions, *v),
             Call::Download { s, d, from } => {
                 let download = stream(s).download(self.buffer(from)?);
                 keep(&mut self.downloads, *d, download)

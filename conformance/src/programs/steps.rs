@@ -123,6 +123,9 @@ impl Model {
                     None,
                 )
             }
+            Kind::DropVersion => {
+                self.drop_version(pick(self.store.handles.keys().copied(), step.picks[0])?)
+            }
             Kind::Take => self.take_download(
                 pick(self.downloads.keys().copied(), step.picks[0])?,
                 step.how,
@@ -289,6 +292,7 @@ impl Model {
                 self.set(&to, self.table.clone());
                 Some(())
             }
+            Kind::FromVersion => self.copy_from_version(s, self.place(step, local)?, value),
             Kind::Download => {
                 let from = self.place(step, local)?;
                 self.queue(
