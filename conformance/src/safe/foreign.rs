@@ -8,7 +8,7 @@ use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use gpu_core::backend::{self, Memory, Op, Origin, Region, StreamDescriptor};
-use gpu_core::{Buffer, Capability, Device, ErrorKind, Refused, Waits};
+use gpu_core::{Capability, Device, ErrorKind, Refused, Stream, Waits};
 
 use crate::Subject;
 use crate::check::{Check, Stop, equal, refused, same};
@@ -155,18 +155,27 @@ fn a_panic_of_an_owners_drop_goes_no_further(lab: &Lab) -> Check {
     Ok(dropped.wait(&lab.host, "the next owner's drop")?)
 }
 
+/// Has `value` dropped by a thread that is calling the backend's stream.
+///
 /// The thread that releases a hold issues the held work, and wakes futures as it goes. A task that
 /// has been cancelled is dropped with its last waker.
-fn an_owner_may_use_the_stream_in_whose_turn_its_buffer_was_dropped(lab: &Lab) -> Check {
-    struct Task(#[expect(dead_code, reason = "held to be dropped")] Buffer<u32>);
-    #[allow(
-        unknown_lints,
-        clippy::manual_noop_waker,
-        reason = "it owns the buffer"
-    )]
-    impl Wake for Task {
+pub(super) fn drop_in_a_turn(stream: &Stream, value: impl Send + Sync + 'static) -> Check {
+    struct Task<T>(T);
+    #[allow(unknown_lints, clippy::manual_noop_waker, reason = "it owns a value")]
+    impl<T> Wake for Task<T> {
         fn wake(self: Arc<Self>) {}
     }
+    let hold = stream.hold()?;
+    let mut future = pin!(stream.record()?.into_future());
+    stream.zeros::<u32>(1)?;
+    let waker = Waker::from(Arc::new(Task(value)));
+    let polled = future.as_mut().poll(&mut Context::from_waker(&waker));
+    ensure!(polled.is_pending(), "an event behind a hold is done");
+    drop((waker, hold));
+    Ok(())
+}
+
+fn an_owner_may_use_the_stream_in_whose_turn_its_buffer_was_dropped(lab: &Lab) -> Check {
     lab.require(Capability::Adoption)?;
     let (stream, theirs) = (lab.stream()?, Theirs::holding(lab.device(), &[1u32])?);
     let (own, synced) = (stream.clone(), Signal::default());
@@ -175,14 +184,7 @@ fn an_owner_may_use_the_stream_in_whose_turn_its_buffer_was_dropped(lab: &Lab) -
     // SAFETY: the owner holds the memory, and its write is complete.
     let x = unsafe { stream.adopt(theirs.at::<u32>(0)?, 1, (owner, theirs)) }?;
     stream.sync()?;
-
-    let hold = stream.hold()?;
-    let mut future = pin!(stream.record()?.into_future());
-    let _later = stream.zeros::<u32>(1)?;
-    let waker = Waker::from(Arc::new(Task(x)));
-    let polled = future.as_mut().poll(&mut Context::from_waker(&waker));
-    ensure!(polled.is_pending(), "an event behind a hold is done");
-    drop((waker, hold));
+    drop_in_a_turn(&stream, x)?;
     Ok(synced.wait(&lab.host, "the owner's use of the stream")?)
 }
 

@@ -108,16 +108,18 @@ impl<T: Number> Drop for Exported<T> {
     fn drop(&mut self) {
         // Consumers call the deleter when their last handle goes, with their work still queued.
         let used = self.buffer.view().using(self.access);
-        let what = "a DLPack consumer";
-        if (self.stream.note_foreign_work(what, self.origin, &[used])).is_err() {
+        let (stream, what) = (&self.stream, "a DLPack consumer");
+        // A call would wait for its turn on the stream, which this very thread may have.
+        let is_busy = stream.device().engine.lock().is_busy(stream.0.lane);
+        if is_busy || (stream.note_foreign_work(what, self.origin, &[used])).is_err() {
             self.keep_until_now();
         }
     }
 }
 
 impl<T: Number> Exported<T> {
-    /// A stream that is capturing or has failed takes no call, but still reaches its marks. So the
-    /// consumer's work counts as that of an earlier buffer, which all later users wait for.
+    /// A stream that takes no call, as it is busy, is capturing or has failed, still reaches its
+    /// marks. So the consumer's work counts as an earlier buffer's, which later users wait for.
     fn keep_until_now(&self) {
         let engine = &self.stream.device().engine;
         let mut state = engine.lock();

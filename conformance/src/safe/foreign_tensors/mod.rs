@@ -1,4 +1,6 @@
-//! DLPack, against a producer and a consumer that have their own statement of its C structures.
+//! Tensors that come and go through DLPack.
+
+mod producer;
 
 use std::ffi::c_void;
 use std::ptr::{NonNull, null_mut};
@@ -9,10 +11,11 @@ use gpu_core::{
     Buffer, Capability, Error, ErrorKind, NumberType, Result, Stream, Waits, bf16, f16,
 };
 
-use super::foreign::{Theirs, Watched, stays_unset};
+use super::foreign::{drop_in_a_turn, stays_unset};
 use crate::check::{Check, Stop, equal, refused, same};
 use crate::host::Signal;
 use crate::lab::{Lab, fetch};
+use producer::{DlTensor, Legacy, Producer, Versioned, device_of};
 
 cases! {
     O3: an_export_is_ordered_like_any_use,
@@ -20,127 +23,14 @@ cases! {
     M1: an_imported_tensor_is_deleted_once_and_after_its_work,
         exported_memory_is_reused_only_after_the_consumers_work,
         a_deleter_that_is_called_during_a_capture_frees_the_buffer_after_the_consumers_work,
-        a_deleter_frees_the_buffer_of_a_stream_that_has_failed;
+        a_deleter_frees_the_buffer_of_a_stream_that_has_failed,
+        a_deleter_does_not_wait_for_the_turn_that_its_own_thread_has;
     M3: tensors_of_any_contiguous_shape_are_imported,
         an_export_describes_the_buffer_in_both_forms,
         a_tensor_comes_back_with_no_copy;
     M4: bad_tensors_are_refused_and_deleted,
         a_read_only_tensor_is_never_handed_on_as_writable,
         bad_exports_are_refused;
-}
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct DlTensor {
-    data: *mut c_void,
-    device: [i32; 2],
-    ndim: i32,
-    code_and_bits: [u8; 2],
-    lanes: u16,
-    shape: *const i64,
-    strides: *const i64,
-    byte_offset: u64,
-}
-
-#[repr(C)]
-struct Legacy {
-    tensor: DlTensor,
-    context: *mut c_void,
-    deleter: Option<unsafe extern "C" fn(*mut Self)>,
-}
-
-#[repr(C)]
-struct Versioned {
-    version: [u32; 2],
-    context: *mut c_void,
-    deleter: Option<unsafe extern "C" fn(*mut Self)>,
-    flags: u64,
-    tensor: DlTensor,
-}
-
-type Context = Watched<Option<Theirs>>;
-
-unsafe extern "C" fn delete(managed: *mut Versioned) {
-    // SAFETY: `Producer::versioned` boxed both, and this is called once.
-    drop(unsafe { Box::from_raw(Box::from_raw(managed).context.cast::<Context>()) });
-}
-
-unsafe extern "C" fn delete_legacy(managed: *mut Legacy) {
-    // SAFETY: `Producer::legacy` boxed both, and this is called once.
-    drop(unsafe { Box::from_raw(Box::from_raw(managed).context.cast::<Context>()) });
-}
-
-/// Offers the `u32`s 0 to 7, as a 2 × 3 tensor from element 1 on.
-struct Producer {
-    tensor: DlTensor,
-    memory: Option<Theirs>,
-    deleted: Signal,
-}
-
-impl Producer {
-    fn new(lab: &Lab) -> Check<Self> {
-        let adopts = lab.device().supports(Capability::Adoption);
-        let memory = adopts.then(|| Theirs::holding(lab.device(), &[0u32, 1, 2, 3, 4, 5, 6, 7]));
-        let memory = memory.transpose()?;
-        let tensor = DlTensor {
-            data: memory
-                .as_ref()
-                .map_or(Ok(null_mut()), |memory| memory.at(0))?,
-            device: device_of(lab),
-            ndim: 2,
-            code_and_bits: [1, 32],
-            lanes: 1,
-            shape: const { &[2, 3] }.as_ptr(),
-            strides: std::ptr::null(),
-            byte_offset: 4,
-        };
-        let deleted = Signal::default();
-        Ok(Self {
-            tensor,
-            memory,
-            deleted,
-        })
-    }
-
-    fn context(&self) -> *mut c_void {
-        let context: Context = Watched(self.memory.clone(), self.deleted.clone());
-        Box::into_raw(Box::new(context)).cast()
-    }
-
-    fn versioned(&self, edit: impl FnOnce(&mut Versioned)) -> Result<Tensor> {
-        let managed = Box::leak(Box::new(Versioned {
-            version: [1, 99],
-            context: self.context(),
-            deleter: Some(delete),
-            flags: 0,
-            tensor: self.tensor,
-        }));
-        edit(managed);
-        // SAFETY: this is such a structure, whose lists are static.
-        unsafe { Tensor::from_raw(NonNull::from(managed).cast()) }
-    }
-
-    fn legacy(&self) -> Result<Tensor> {
-        let managed = Box::leak(Box::new(Legacy {
-            tensor: self.tensor,
-            context: self.context(),
-            deleter: Some(delete_legacy),
-        }));
-        // SAFETY: as in `versioned`.
-        unsafe { Tensor::from_raw_legacy(NonNull::from(managed).cast()) }
-    }
-}
-
-impl DlTensor {
-    fn reshape(&mut self, shape: &'static [i64], strides: &'static [i64]) {
-        (self.ndim, self.shape, self.strides) =
-            (shape.len() as i32, shape.as_ptr(), strides.as_ptr());
-    }
-}
-
-fn device_of(lab: &Lab) -> [i32; 2] {
-    let device = lab.device().info().dlpack_device;
-    device.map_or((0, 0), Into::into).into()
 }
 
 fn import(stream: &Stream, tensor: Result<Tensor>) -> Result<Buffer<u32>> {
@@ -471,6 +361,16 @@ fn a_deleter_frees_the_buffer_of_a_stream_that_has_failed(lab: &Lab) -> Check {
     drop(tensor);
     equal(pool.stats().buffers, 0)?;
     Ok(lab.host.poll(|| Ok(pool.trim() == 256))?)
+}
+
+fn a_deleter_does_not_wait_for_the_turn_that_its_own_thread_has(lab: &Lab) -> Check {
+    lab.require(Capability::Adoption)?;
+    let (consumer, clock) = (lab.stream()?, &lab.host.scheduler);
+    let tensor = consumer.export(consumer.zeros::<u32>(64)?, &[64])?;
+    let gives_up = clock.now() + lab.host.patience;
+    drop_in_a_turn(&consumer, tensor)?;
+    ensure!(clock.now() < gives_up, "the deleter waited for itself");
+    equal(lab.device().pool().stats().buffers, 0)
 }
 
 fn bad_exports_are_refused(lab: &Lab) -> Check {
