@@ -92,10 +92,14 @@ mod manual {
     mod asynchronous {}
     #[doc = include_str!("../docs/changing-data.md")]
     mod changing_data {}
+    #[doc = include_str!("../docs/foreign-code.md")]
+    mod foreign_code {}
     #[doc = include_str!("../docs/graphs.md")]
     mod graphs {}
     #[doc = include_str!("../docs/guide.md")]
     mod guide {}
+    #[doc = include_str!("../docs/memory.md")]
+    mod memory {}
     #[doc = include_str!("../docs/testing-without-a-gpu.md")]
     mod testing_without_a_gpu {}
 }

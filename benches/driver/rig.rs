@@ -44,7 +44,7 @@ impl Rig {
         let context = CudaContext::new(0)?;
         let (major, minor) = context.compute_capability()?;
         let image =
-            gpulane::cuda::compile(SOURCE, "add", &[], (10 * major + minor).try_into()?)?.image;
+            gpulane::cuda::compile(SOURCE, "add", &[], &format!("sm_{major}{minor}"))?.image;
         // SAFETY: NVRTC has just made the image, and the context is current.
         let raw_add = unsafe {
             result::module::get_function(

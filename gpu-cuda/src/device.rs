@@ -11,6 +11,7 @@ use gpu_core::backend::{
     self, Backend, Capability, Collective, CommunicatorId, CommunicatorOptions, DeviceInfo,
     DeviceKind, GraphDescriptor, KernelCode, Memory, Module, StreamDescriptor,
 };
+use gpu_core::dlpack::{DeviceId, DeviceType};
 use gpu_core::{Error, ErrorKind, Result};
 
 use crate::context::{Context, foreign};
@@ -231,8 +232,7 @@ fn describe(context: &Context) -> Result<DeviceInfo> {
             info.capabilities.insert(capability);
         }
     }
-    const DLPACK_CUDA: i32 = 2;
-    info.dlpack_device = Some((DLPACK_CUDA, device));
+    info.dlpack_device = Some(DeviceId::new(DeviceType::CUDA, device));
     info.capabilities
         .extend(graph::api(driver).map(|_| Capability::Graphs));
     info.capabilities

@@ -74,7 +74,9 @@ impl Function {
         let compiled;
         let (image, symbol): (&[u8], &str) = match &key.source {
             NativeSource::Cuda(source) => {
-                compiled = compile(source, entry, &key.options, context.architecture()?)?;
+                let options: Vec<_> = key.options.iter().map(String::as_str).collect();
+                let architecture = format!("sm_{}", context.architecture()?);
+                compiled = compile(source, entry, &options, &architecture)?;
                 (&compiled.image, &compiled.symbol)
             }
             NativeSource::Ptx(text) => (text.trim_start_matches('\u{feff}').as_bytes(), entry),

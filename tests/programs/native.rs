@@ -15,7 +15,8 @@ const SCALE: &str = "
 pub fn tests() -> Vec<Trial> {
     let with_nvrtc = tests![
         the_benchmarks_and_examples_compile,
-        a_compile_error_shows_its_line
+        a_compile_error_shows_its_line,
+        an_architectures_own_instructions_need_its_suffix
     ];
     let with_gpu = tests![
         source_ptx_and_cubin_give_the_same_result,
@@ -56,7 +57,7 @@ fn the_benchmarks_and_examples_compile() -> Result<()> {
             .0
             .trim();
         assert!(
-            compile(&source, entry, &[], 90)?
+            compile(&source, entry, &[], "sm_90")?
                 .image
                 .starts_with(b"\x7fELF"),
             "{entry}"
@@ -68,26 +69,32 @@ fn the_benchmarks_and_examples_compile() -> Result<()> {
 fn a_compile_error_shows_its_line() -> Result<()> {
     let source = "\u{feff}__global__ void broken() {\r\n    missing();\r\n}";
     assert_error(
-        compile(source, "broken", &[], 90),
+        compile(source, "broken", &[], "sm_90"),
         ErrorKind::Compile,
         &["kernel `broken`", "kernel.cu(2)", "missing"],
     );
     assert_error(
-        compile(SCALE, "no_such_kernel", &[], 90),
+        compile(SCALE, "no_such_kernel", &[], "sm_90"),
         ErrorKind::Compile,
         &["no_such_kernel"],
     );
     Ok(())
 }
 
+fn an_architectures_own_instructions_need_its_suffix() -> Result<()> {
+    let source = r#"__global__ void fence() { asm volatile("wgmma.fence.sync.aligned;"); }"#;
+    let cubin = compile(source, "fence", &[], "sm_90a")?;
+    assert!(cubin.image.starts_with(b"\x7fELF"));
+    let plain = compile(source, "fence", &[], "sm_90");
+    assert_error(plain, ErrorKind::Compile, &["wgmma"]);
+    let ptx = compile(source, "fence", &[], "compute_90a")?;
+    assert!(String::from_utf8_lossy(&ptx.image).contains(".target sm_90a"));
+    Ok(())
+}
+
 fn source_ptx_and_cubin_give_the_same_result() -> Result<()> {
     let stream = gpulane::cuda::devices()?[0].stream("main")?;
-    let ptx = compile(
-        SCALE,
-        "scale<float>",
-        &["--gpu-architecture=compute_75".into()],
-        75,
-    )?;
+    let ptx = compile(SCALE, "scale<float>", &[], "compute_75")?;
     let text = String::from_utf8_lossy(&ptx.image).into_owned();
     let mut x = stream.upload(&[1.0f32, 2.0, 3.0])?;
     let mut run = |kernel: NativeKernel| {
@@ -104,7 +111,7 @@ fn source_ptx_and_cubin_give_the_same_result() -> Result<()> {
     run(NativeKernel::cuda(SCALE, "scale<float>"))?;
     run(NativeKernel::ptx(text, &ptx.symbol))?;
     // The driver refuses the cubins of all architectures but its device's.
-    let cubins = [75, 80, 90, 100, 120]
+    let cubins = ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120"]
         .map(|architecture| compile(SCALE, "scale<float>", &[], architecture));
     let mut cubins = cubins
         .into_iter()

@@ -2,6 +2,8 @@ use std::collections::BTreeSet;
 
 pub use gpu_wgsl::WgslFeature;
 
+use crate::dlpack::DeviceId;
+
 /// What a device is and can do.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -16,8 +18,8 @@ pub struct DeviceInfo {
     pub uuid: Option<[u8; 16]>,
     /// Its PCI address as `domain:bus:device.function` in lower-case hexadecimal, if known.
     pub pci_address: Option<String>,
-    /// The type and the number that DLPack has for it, as `__dlpack_device__` returns them.
-    pub dlpack_device: Option<(i32, i32)>,
+    /// DLPack's name for it, if it has one.
+    pub dlpack_device: Option<DeviceId>,
     /// The host's NUMA node that is nearest to it, if known.
     pub numa_node: Option<u32>,
     /// Whether it supports GPUDirect RDMA, by which a network card reaches its memory.

@@ -189,6 +189,12 @@ impl State {
         }
     }
 
+    /// A mark as a command of its own, which also covers what other code has queued on the stream.
+    pub fn add_marked_point(&mut self, lane: LaneId) -> Point {
+        self.next_point(lane);
+        self.add_mark(lane, false).point
+    }
+
     /// A timed mark, as a command of its own.
     pub fn add_timestamp(&mut self, lane: LaneId) -> Arc<Mark> {
         self.next_point(lane);

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::completion::Waiter;
 use super::lane::Command;
-use super::{Engine, LaneId, Mark, Point, Seen, State};
+use super::{Clock, Engine, LaneId, Mark, Point, Seen, State};
 use crate::Result;
 use crate::backend::{Blocked, Origin};
 use crate::error::error;
@@ -136,17 +136,7 @@ impl Engine {
         origin: Origin,
         deadline: Option<Duration>,
     ) -> Result<bool> {
-        if let Some((engine, held)) = HOLDING.get()
-            && std::ptr::eq(engine, &**self)
-            && (mark.actual.covers(held) || (held.lane == point.lane && held.seq <= point.seq))
-        {
-            return Err(error!(
-                Deadlock,
-                "a host function waits at {} for work that is queued behind it\n\
-                 help: wait outside the function, or reach pinned memory through `host_fn_with`",
-                origin.location,
-            ));
-        }
+        self.check_not_holding(point, &mark.actual, origin)?;
         let mut waiter = Waiter::new(self.clone(), point.lane);
         let explain = || self.explain(point);
         let recorded = self.scheduler.block(
@@ -162,6 +152,22 @@ impl Engine {
         )?;
         self.lock().check_point(point)?;
         Ok(recorded)
+    }
+
+    /// Refuses a wait for `point`, which comes after `actual`, by a host function that holds it back.
+    pub fn check_not_holding(&self, point: Point, actual: &Clock, origin: Origin) -> Result<()> {
+        if let Some((engine, held)) = HOLDING.get()
+            && std::ptr::eq(engine, self)
+            && (actual.covers(held) || (held.lane == point.lane && held.seq <= point.seq))
+        {
+            return Err(error!(
+                Deadlock,
+                "a host function waits at {} for work that is queued behind it\n\
+                 help: wait outside the function, or reach pinned memory through `host_fn_with`",
+                origin.location,
+            ));
+        }
+        Ok(())
     }
 
     /// Runs a host function that holds its lane at `point`, so that waits for later work are refused.

@@ -73,6 +73,11 @@ impl State {
         self[point.lane].completed >= point.seq
     }
 
+    /// Whether some thread is calling the lane's stream.
+    pub fn is_busy(&self, lane: LaneId) -> bool {
+        self[lane].busy
+    }
+
     /// Whether some thread is calling a backend's stream.
     pub fn is_any_lane_busy(&self) -> bool {
         self.lanes.iter().any(|lane| lane.busy)

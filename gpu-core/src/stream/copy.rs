@@ -117,8 +117,8 @@ impl Stream {
         let (from, to) = (from.share(), to.share());
         self.on_host_repeatably("copy", origin, uses, move |_| {
             for row in 0..rows.count {
-                let from = from.view().part(row * rows.from_pitch, rows.width);
-                let to = to.view().part(row * rows.to_pitch, rows.width);
+                let from = from.view().part(row * rows.source_pitch, rows.width);
+                let to = to.view().part(row * rows.destination_pitch, rows.width);
                 // SAFETY: the gate's uses keep all other work and guards off these bytes until it
                 // ends, and a source never overlaps a destination that was borrowed mutably.
                 let (from, to) = unsafe { (from.host()?, to.host_mut()?) };
@@ -159,9 +159,9 @@ impl Stream {
                     .map(|(slot, (row, at))| {
                         let len = piece.min(rows.width - at);
                         [
-                            from.part(row * rows.from_pitch + at, len).region(),
+                            from.part(row * rows.source_pitch + at, len).region(),
                             bridge.part(half * turn + slot * piece, len).region(),
-                            to.part(row * rows.to_pitch + at, len).region(),
+                            to.part(row * rows.destination_pitch + at, len).region(),
                         ]
                     })
                     .collect();

@@ -75,7 +75,11 @@ impl Strided {
         if rows <= 1 || width == 0 || self.pitches == [width; 2] {
             return Rows::contiguous(rows * width * size);
         }
-        Rows::new(rows, width * size, self.pitches.map(|pitch| pitch * size))
+        Rows {
+            source_pitch: self.pitches[0] * size,
+            destination_pitch: self.pitches[1] * size,
+            ..Rows::new(rows, width * size)
+        }
     }
 }
 
@@ -112,8 +116,8 @@ impl Stream {
         let rows = shape.in_bytes(size_of::<T>());
         let span = |pitch: usize| (rows.count - 1) * pitch + rows.width;
         self.copy_rows(
-            from.view.part(0, span(rows.from_pitch)),
-            to.view.part(0, span(rows.to_pitch)),
+            from.view.part(0, span(rows.source_pitch)),
+            to.view.part(0, span(rows.destination_pitch)),
             rows,
             Origin::caller(),
         )
@@ -132,9 +136,9 @@ impl Stream {
             ));
         }
         let route = self.route(from, to)?;
-        let uses = uses_of(from, rows.from_pitch, &rows, Access::Read).chain(uses_of(
+        let uses = uses_of(from, rows.source_pitch, &rows, Access::Read).chain(uses_of(
             to,
-            rows.to_pitch,
+            rows.destination_pitch,
             &rows,
             Access::Write,
         ));

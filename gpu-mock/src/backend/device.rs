@@ -5,6 +5,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use gpu_core::backend::{self, KernelCode, StreamDescriptor};
+use gpu_core::dlpack::{DeviceId, DeviceType};
 use gpu_core::{DeviceInfo, DeviceKind, Result};
 
 use super::Simulator;
@@ -31,9 +32,7 @@ impl backend::Device for MockDevice {
         info.memory = Some(settings.memory);
         info.capabilities = settings.capabilities.clone();
         info.limits = settings.limits.clone();
-        // The type that DLPack keeps for experiments.
-        const EXTENSION_DEVICE: i32 = 12;
-        info.dlpack_device = Some((EXTENSION_DEVICE, self.index as i32));
+        info.dlpack_device = Some(DeviceId::new(DeviceType::EXTENSION, self.index as i32));
         settings.wiring.describe(self.index, &mut info);
         info
     }
