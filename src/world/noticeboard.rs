@@ -1,9 +1,9 @@
 //! How ranks on one host meet with no settings: rank 0 leaves its invitation in a file that only the
 //! user can read, under a name that only the processes of this job work out.
 
-use std::fs;
+use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -27,7 +27,11 @@ const JOB_VARIABLES: [&str; 7] = [
 pub(super) struct Notice(PathBuf);
 
 /// Takes the notice down when dropped.
-pub(super) struct Posted(PathBuf);
+pub(super) struct Posted {
+    path: PathBuf,
+    /// Its lock ends with the process, which tells a notice from one that a killed job has left behind.
+    _locked: File,
+}
 
 impl Notice {
     /// The place for the invitation to this process's next world.
@@ -51,17 +55,28 @@ impl Notice {
 
     pub fn post(self, invitation: &Invitation) -> Result<Posted> {
         let unfinished = self.0.with_extension("new");
-        let written = fs::write(&unfinished, invitation.to_string())
-            .and_then(|()| fs::rename(&unfinished, &self.0));
+        let written = File::create(&unfinished).and_then(|mut file| {
+            // Where files cannot be locked, every notice counts as live.
+            let _ = try_lock(&file, Lock::Exclusive);
+            file.write_all(invitation.to_string().as_bytes())?;
+            fs::rename(&unfinished, &self.0).map(|()| file)
+        });
         written
             .map_err(|cause| unusable(&self.0.to_string_lossy(), cause))
-            .map(|()| Posted(self.0))
+            .map(|file| Posted {
+                path: self.0,
+                _locked: file,
+            })
     }
 
     pub fn read(self, timeout: Duration) -> Result<Invitation> {
         let start = Instant::now();
         loop {
-            match fs::read_to_string(&self.0) {
+            let live = File::open(&self.0).and_then(|file| match try_lock(&file, Lock::Shared) {
+                true => Err(io::ErrorKind::NotFound.into()),
+                false => io::read_to_string(file),
+            });
+            match live {
                 Ok(text) => return text.parse(),
                 Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
                     return Err(unusable(&self.0.to_string_lossy(), cause));
@@ -84,8 +99,31 @@ impl Notice {
 
 impl Drop for Posted {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.0);
+        let _ = fs::remove_file(&self.path);
     }
+}
+
+enum Lock {
+    Shared,
+    Exclusive,
+}
+
+/// Whether the lock was there to be had. It lasts until `file` is closed.
+#[cfg(unix)]
+fn try_lock(file: &File, lock: Lock) -> bool {
+    use std::os::fd::AsRawFd;
+
+    let operation = match lock {
+        Lock::Shared => libc::LOCK_SH,
+        Lock::Exclusive => libc::LOCK_EX,
+    };
+    // SAFETY: the descriptor is open.
+    unsafe { libc::flock(file.as_raw_fd(), operation | libc::LOCK_NB) == 0 }
+}
+
+#[cfg(not(unix))]
+fn try_lock(_: &File, _: Lock) -> bool {
+    false
 }
 
 fn unusable(what: &str, cause: io::Error) -> Error {
@@ -152,4 +190,23 @@ fn launcher_process(rank_variable: &str) -> Option<(u32, Option<String>)> {
 #[cfg(not(unix))]
 fn launcher_process(_: &str) -> Option<(u32, Option<String>)> {
     None
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_notice_that_a_killed_job_has_left_behind_is_passed_over() -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let notice = || Notice(folder.path().join("job"));
+        fs::write(notice().0, "old@127.0.0.1:1")?;
+        let stale = notice().read(Duration::ZERO);
+        assert_eq!(stale.map_err(|error| error.kind()), Err(ErrorKind::Timeout));
+
+        let invitation = Invitation::new("127.0.0.1:2", "new")?;
+        let _posted = notice().post(&invitation)?;
+        assert_eq!(notice().read(Duration::ZERO)?, invitation);
+        Ok(())
+    }
 }
