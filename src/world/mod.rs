@@ -3,12 +3,12 @@
 mod launcher;
 mod noticeboard;
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use gpu_core::backend::setting;
+use gpu_core::internal::{WeakCollective, lock};
 use gpu_core::{
     Collective, CommunicatorOptions, Device, Error, ErrorKind, Invitation, Meeting, Result,
-    WeakCollective,
 };
 pub use launcher::Placement;
 use noticeboard::Notice;
@@ -31,7 +31,7 @@ use crate::Choice;
 #[track_caller]
 pub fn world() -> Result<Collective> {
     static WORLD: Mutex<Option<WeakCollective>> = Mutex::new(None);
-    let mut kept = WORLD.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut kept = lock(&WORLD);
     if let Some(world) = kept.as_ref().and_then(WeakCollective::upgrade) {
         return Ok(world);
     }
@@ -42,7 +42,7 @@ pub fn world() -> Result<Collective> {
         &devices[choice.index().unwrap_or(local_rank % devices.len())],
         &CommunicatorOptions::from_settings()?,
     )?;
-    *kept = Some(world.downgrade());
+    *kept = Some(WeakCollective::new(&world));
     Ok(world)
 }
 

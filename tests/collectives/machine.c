@@ -1,9 +1,7 @@
-// A machine with nine GPUs, as the CUDA driver, NVML and NCCL show it. One file stands in for all three.
-// It is linked to the fake two-device driver, which answers the calls that are not here.
+// A machine with nine GPUs, as the CUDA driver and NVML show it. It is built into one library with
+// `nccl.c`, and linked to the fake two-device driver, which answers the calls that are not here.
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 // What lies between device 0 and each device. NVML's levels go from INTERNAL, 0, to SYSTEM, 50.
 enum { DEVICES = 9, UNKNOWN_TO_NVML = -1 };
@@ -49,41 +47,3 @@ int nvmlDeviceGetP2PStatus(size_t a, size_t b, int ability, int *status) {
     return 0;
 }
 int nvmlDeviceGetTopologyCommonAncestor(size_t a, size_t b, int *level) { *level = from_first[further(a, b) - 1].level; return 0; }
-
-// NCCL only says how it is set up.
-typedef struct { char bytes[128]; } Id;
-typedef struct {
-    size_t size;
-    unsigned magic, version;
-    int blocking, cluster_size, min_ctas, max_ctas;
-    const char *net_name;
-    int split_share;
-} Config;
-static int group_depth;
-
-int ncclGetVersion(int *version) { *version = 22703; return 0; }
-const char *ncclGetLastError(void *comm) { return "the fake has no such call"; }
-int ncclGetUniqueId(Id *id) { memset(id, 1, sizeof *id); return 0; }
-int ncclGroupStart(void) { group_depth++; return 0; }
-int ncclGroupEnd(void) { group_depth--; return 0; }
-int ncclCommInitRankConfig(int **comm, int size, Id id, int rank, Config *config) {
-    if (config->size != sizeof *config || config->magic != 0xcafebeef) return 4;
-    // The real one would wait for ever for the ranks that this thread has yet to start.
-    if ((config->blocking || getenv("NCCL_COMM_BLOCKING")) && size > 1 && !group_depth) abort();
-    printf("rank %d of %d: blocking %d, network %s", rank, size, config->blocking, config->net_name ?: "unset");
-    if (config->min_ctas > 0) printf(", at least %d", config->min_ctas);
-    if (config->max_ctas > 0) printf(", at most %d", config->max_ctas);
-    puts("");
-    // On a network that does not exist, rank 0 fails and the others wait for it.
-    enum { INVALID_USAGE = 5, IN_PROGRESS = 7 };
-    *comm = malloc(sizeof(int));
-    **comm = strcmp(config->net_name ?: "", "Pigeons") ? 0 : rank ? IN_PROGRESS : INVALID_USAGE;
-    return 0;
-}
-int ncclCommGetAsyncError(int *comm, int *status) { *status = *comm; return 0; }
-int ncclCommFinalize(void *comm) { return 0; }
-int ncclCommDestroy(void *comm) { free(comm); return 0; }
-int ncclCommAbort(int *comm) { usleep(100000); printf("aborted in state %d\n", *comm); fflush(stdout); free(comm); return 0; }
-#define REFUSED(name) int name(void) { return 3; }
-REFUSED(ncclAllReduce) REFUSED(ncclReduce) REFUSED(ncclBroadcast) REFUSED(ncclAllGather)
-REFUSED(ncclReduceScatter) REFUSED(ncclSend) REFUSED(ncclRecv)

@@ -23,13 +23,15 @@ pub fn tests() -> Vec<Trial> {
 }
 
 /// What `program` prints in a child on the fake machine.
-fn run(program: &str, settings: &[(&str, &str)]) -> Result<String> {
+pub fn run(program: &str, settings: &[(&str, &str)]) -> Result<String> {
     let folder = tempfile::tempdir()?;
-    let (source, file) = (folder.path().join("m.c"), folder.path().join("machine.so"));
-    std::fs::write(&source, include_str!("machine.c"))?;
+    let [machine, nccl, file] =
+        ["m.c", "nccl.c", "machine.so"].map(|name| folder.path().join(name));
+    std::fs::write(&machine, include_str!("machine.c"))?;
+    std::fs::write(&nccl, include_str!("nccl.c"))?;
     let compiled = Command::new("cc")
         .args(["-shared", "-fPIC", "-Wl,--no-as-needed", "-o"])
-        .args([&file, &source, &library::driver(&[])])
+        .args([&file, &machine, &nccl, &library::driver(&[])])
         .status()?;
     assert!(compiled.success());
     let mut command = Command::new(std::env::current_exe()?);
@@ -45,7 +47,7 @@ pub fn run_as_child(program: &str) -> Result<()> {
         "copy" => print_way_of_copy(),
         "options" => connect_with_options(),
         "no network" => join_on_no_network(),
-        _ => Err(Error::other("no such program")),
+        _ => crate::stuck::run_as_child(program),
     }
 }
 

@@ -13,7 +13,11 @@ mod machine;
 mod model;
 mod network;
 mod processes;
+mod properties;
+mod reports;
 mod ring;
+mod simulated;
+mod stuck;
 
 use libtest_mimic::Arguments;
 
@@ -33,6 +37,9 @@ fn main() -> gpulane::Result<()> {
         machine::tests(),
         network::tests(),
         processes::tests(),
+        properties::tests(),
+        reports::tests(),
+        stuck::tests(),
     ];
     libtest_mimic::run(
         &Arguments::from_args(),

@@ -19,6 +19,7 @@ pub fn tests() -> Vec<Trial> {
         ranks_that_disagree_on_the_size_are_refused,
         a_mismatch_deep_in_the_tree_reaches_every_rank,
         two_ranks_keep_talking_after_the_root_has_left,
+        a_port_is_free_again_once_the_ranks_have_met,
         an_invitation_parses_as_it_prints_and_hides_its_token,
     ]
 }
@@ -184,6 +185,19 @@ fn two_ranks_keep_talking_after_the_root_has_left() -> Result<()> {
         Ok(())
     })?;
     outcomes.into_iter().collect()
+}
+
+fn a_port_is_free_again_once_the_ranks_have_met() -> Result<()> {
+    let (device, meeting) = (device()?, Meeting::open("127.0.0.1:0")?);
+    let invitation = meeting.invitation().clone();
+    let first = meeting.start(&device, 1, &within(120))?;
+    let again = (0..30).map(|_| Collective::join(&device, 0, 1, &invitation, &within(120)));
+    let again = again.collect::<Result<Vec<_>>>()?;
+    assert_eq!(
+        [count_ranks(&first, 1)?, count_ranks(&again[29], 1)?],
+        [[1]; 2]
+    );
+    Ok(())
 }
 
 fn an_invitation_parses_as_it_prints_and_hides_its_token() -> Result<()> {

@@ -27,6 +27,8 @@ const PROGRAMS: &[(&str, Program, &[usize])] = programs![
     a_split_makes_communicators_of_its_own: [4],
     ranks_that_ask_for_other_channels_get_a_mismatch: [2],
     floats_of_8_bits_reduce_and_saturate: [2],
+    unchecked_every_operation_is_right: [2],
+    unchecked_a_rank_that_never_calls_is_named_at_the_deadline: [2],
     in_blocking_mode_every_operation_is_right: [2],
     in_blocking_mode_a_rank_that_is_killed_is_named: [2],
 ];
@@ -241,6 +243,7 @@ fn a_group_reduces_many_tensors_and_unchecked_calls_follow(
         .iter_mut()
         .try_for_each(|tensor| unchecked.all_reduce(&side, tensor, Reduce::Sum))?;
     assert_eq!(sum(&world, &stream, &[1])?, [2]);
+    assert_eq!(sum(&unchecked, &stream, &[3])?, [6]);
     for (len, tensor) in (1..).zip(&tensors) {
         assert_eq!(
             stream.download(tensor)?.wait()?,
@@ -377,6 +380,28 @@ fn ranks_that_ask_for_other_channels_get_a_mismatch(
         ErrorKind::Mismatch,
         &parts,
     );
+    sum(&world, &stream, &[0]).map(drop)
+}
+
+fn unchecked_every_operation_is_right(world: Collective, stream: Stream) -> Result<()> {
+    // SAFETY: all ranks make the same calls through it.
+    every_operation_is_right(unsafe { world.unchecked() }, stream)
+}
+
+fn unchecked_a_rank_that_never_calls_is_named_at_the_deadline(
+    world: Collective,
+    stream: Stream,
+) -> Result<()> {
+    let (impatient, side) = (impatient(&world, &stream)?, world.device().stream("side")?);
+    if world.rank() == 0 {
+        // SAFETY: no other rank makes a call that could differ.
+        let outcome = sum(&unsafe { impatient.unchecked() }, &side, &[1]);
+        assert_error(
+            outcome,
+            ErrorKind::Timeout,
+            &["rank 1: has not made the call"],
+        );
+    }
     sum(&world, &stream, &[0]).map(drop)
 }
 

@@ -88,7 +88,7 @@ impl<'a> Ranks<'a> {
                         .map(|block| (block.len > 8).then(|| block.at(4..block.len - 4)));
                     let reduces = matches!(
                         kind,
-                        Kind::AllReduce(_) | Kind::Reduce(..) | Kind::ReduceScatter(_)
+                        Kind::AllReduce { .. } | Kind::Reduce { .. } | Kind::ReduceScatter { .. }
                     );
                     let (number, count) = if reduces {
                         (NumberType::U32, SHARE)
@@ -160,12 +160,14 @@ fn reductions_match_their_definition(rig: &Rig) -> Check {
                 .filter_map(|word| column(word).reduce(combine))
                 .collect()
         };
-        ranks.all(Kind::AllReduce(reduce), |rank| (share(rank, 0), reduced(0)))?;
-        ranks.all(Kind::Reduce(reduce, root), |rank| {
+        ranks.all(Kind::AllReduce { reduce }, |rank| {
+            (share(rank, 0), reduced(0))
+        })?;
+        ranks.all(Kind::Reduce { reduce, root }, |rank| {
             (share(rank, 0), only(rank == root, reduced(0)))
         })?;
         let shares = |rank| (0..size).flat_map(|at| share(rank, at)).collect();
-        ranks.all(Kind::ReduceScatter(reduce), |rank| {
+        ranks.all(Kind::ReduceScatter { reduce }, |rank| {
             (shares(rank), reduced(rank))
         })?;
     }
@@ -177,14 +179,14 @@ fn moves_match_their_definition(rig: &Rig) -> Check {
     let (size, root) = (ranks.ranks.len(), ranks.ranks.len() - 1);
     let shares_of = |rank| (0..size).flat_map(|at| share(rank, at)).collect();
     let from_each = |at| (0..size).flat_map(|rank| share(rank, at)).collect();
-    ranks.all(Kind::Broadcast(root), |rank| {
+    ranks.all(Kind::Broadcast { root }, |rank| {
         (only(rank == root, share(root, 0)), share(root, 0))
     })?;
     ranks.all(Kind::AllGather, |rank| (share(rank, 0), from_each(0)))?;
-    ranks.all(Kind::Gather(root), |rank| {
+    ranks.all(Kind::Gather { root }, |rank| {
         (share(rank, 0), only(rank == root, from_each(0)))
     })?;
-    ranks.all(Kind::Scatter(root), |rank| {
+    ranks.all(Kind::Scatter { root }, |rank| {
         (only(rank == root, shares_of(root)), share(root, rank))
     })?;
     ranks.all(Kind::AllToAll, |rank| (shares_of(rank), from_each(rank)))
@@ -193,11 +195,11 @@ fn moves_match_their_definition(rig: &Rig) -> Check {
 fn sends_match_receives_in_order(rig: &Rig) -> Check {
     rig.require_two_devices()?;
     Ranks::connect(rig)?.check(&[
-        (0, Kind::Receive(1), Vec::new(), share(1, 0)),
-        (0, Kind::Send(1), share(0, 1), Vec::new()),
-        (0, Kind::Send(1), share(0, 2), Vec::new()),
-        (1, Kind::Receive(0), Vec::new(), share(0, 1)),
-        (1, Kind::Receive(0), Vec::new(), share(0, 2)),
-        (1, Kind::Send(0), share(1, 0), Vec::new()),
+        (0, Kind::Receive { peer: 1 }, Vec::new(), share(1, 0)),
+        (0, Kind::Send { peer: 1 }, share(0, 1), Vec::new()),
+        (0, Kind::Send { peer: 1 }, share(0, 2), Vec::new()),
+        (1, Kind::Receive { peer: 0 }, Vec::new(), share(0, 1)),
+        (1, Kind::Receive { peer: 0 }, Vec::new(), share(0, 2)),
+        (1, Kind::Send { peer: 0 }, share(1, 0), Vec::new()),
     ])
 }

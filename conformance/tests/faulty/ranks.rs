@@ -65,9 +65,13 @@ impl Collective for Faulty<Box<dyn Collective>> {
     ) -> Result<()> {
         let mut call = *call;
         match (self.1, call.kind) {
-            (Some(AlwaysSums), Kind::AllReduce(_)) => call.kind = Kind::AllReduce(Reduce::Sum),
+            (Some(AlwaysSums), Kind::AllReduce { .. }) => {
+                call.kind = Kind::AllReduce {
+                    reduce: Reduce::Sum,
+                }
+            }
             (Some(SkipsAllToAll), Kind::AllToAll)
-            | (Some(SkipsSendsAndReceives), Kind::Send(_) | Kind::Receive(_)) => {
+            | (Some(SkipsSendsAndReceives), Kind::Send { .. } | Kind::Receive { .. }) => {
                 return Ok(());
             }
             (Some(IgnoresAReceiveOffset), _) => {

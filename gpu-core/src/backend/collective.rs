@@ -10,7 +10,8 @@ use crate::{NumberType, Reduce, Result};
 pub trait Collective: Any + Debug + Send + Sync {
     /// Queues this rank's part of a call on `stream`, inside [`Backend::group`](super::Backend::group).
     ///
-    /// The calls of one group may run in any order, or together.
+    /// The calls of one group may run in any order, or together. An error must not stop the rank's
+    /// earlier calls: the core takes a call that ends as good, unless it has called `abort` itself.
     ///
     /// # Safety
     ///
@@ -81,29 +82,58 @@ impl<'a> CollectiveCall<'a> {
 }
 
 /// A collective operation. A *share* is `count` elements; *n shares* are one for each rank, in order.
+///
+/// A kind's fields define its result, so they are final. Later releases add kinds, which they send
+/// only to a device that claims a capability for them, and put hints in [`CollectiveCall`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum CollectiveKind {
     /// Each rank sends a share and receives the reduction of all.
-    AllReduce(Reduce),
+    AllReduce {
+        /// How the shares combine.
+        reduce: Reduce,
+    },
     /// Each rank sends a share. The root receives their reduction.
-    Reduce(Reduce, usize),
+    Reduce {
+        /// How the shares combine.
+        reduce: Reduce,
+        /// The rank that receives.
+        root: usize,
+    },
     /// The root sends a share. Each rank receives it, the root too.
-    Broadcast(usize),
+    Broadcast {
+        /// The rank that sends.
+        root: usize,
+    },
     /// Each rank sends a share and receives all n.
     AllGather,
     /// Each rank sends n shares. Rank r receives the reduction of the r-th ones.
-    ReduceScatter(Reduce),
+    ReduceScatter {
+        /// How the shares combine.
+        reduce: Reduce,
+    },
     /// Each rank sends a share. The root receives all n.
-    Gather(usize),
+    Gather {
+        /// The rank that receives.
+        root: usize,
+    },
     /// The root sends n shares. Rank r receives the r-th.
-    Scatter(usize),
+    Scatter {
+        /// The rank that sends.
+        root: usize,
+    },
     /// Each rank sends n shares. Rank r receives the r-th ones. Never in place.
     AllToAll,
-    /// Sends a share to this other rank, whose `Receive` calls match in order.
-    Send(usize),
-    /// Receives a share from this other rank.
-    Receive(usize),
+    /// Sends a share to another rank, whose `Receive` calls match in order.
+    Send {
+        /// The receiver.
+        peer: usize,
+    },
+    /// Receives a share from another rank.
+    Receive {
+        /// The sender.
+        peer: usize,
+    },
 }
 
 /// The bytes by which ranks in several processes find one communicator.
@@ -149,7 +179,8 @@ pub struct CommunicatorOptions {
     /// In its other mode NCCL starts a thread for each launch, which costs the host far more than a
     /// small call does. But only there can a call be stopped while the host is inside it, as when a rank
     /// dies before NCCL has connected to it. In blocking mode that thread stays stuck: the caller's, if
-    /// the call is unchecked or the ranks are local, and else one of the library's.
+    /// the call is unchecked or the ranks are local, and else one of the library's. So does a thread
+    /// that waits for an earlier call which needs the abort to end.
     pub blocking: bool,
 }
 

@@ -2,13 +2,12 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::panic::Location;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::backend::{CollectiveCall, CollectiveKind, Origin, OwnedRegion};
-use crate::{NumberType, Reduce};
+use crate::backend::{self, CollectiveCall, CollectiveKind, Origin, OwnedRegion};
+use crate::{NumberType, Reduce, Result};
 
 /// The most calls in a group, and bytes in a tag. They bound the size of a control message.
 pub(super) const GROUP_CALLS: usize = 4096;
@@ -36,10 +35,11 @@ impl Shape {
         self.count * self.element.map_or(1, |element| element.size)
     }
 
+    #[inline]
     pub fn reduction(&self) -> Option<(Reduce, NumberType)> {
-        let (CollectiveKind::AllReduce(reduce)
-        | CollectiveKind::Reduce(reduce, _)
-        | CollectiveKind::ReduceScatter(reduce)) = self.kind
+        let (CollectiveKind::AllReduce { reduce }
+        | CollectiveKind::Reduce { reduce, .. }
+        | CollectiveKind::ReduceScatter { reduce }) = self.kind
         else {
             return None;
         };
@@ -52,10 +52,11 @@ impl Shape {
     }
 
     /// The sender and the receiver, if this is a call of `rank` that involves just two ranks.
+    #[inline]
     pub fn pair(&self, rank: usize) -> Option<Pair> {
         match self.kind {
-            CollectiveKind::Send(to) => Some(Pair { from: rank, to }),
-            CollectiveKind::Receive(from) => Some(Pair { from, to: rank }),
+            CollectiveKind::Send { peer: to } => Some(Pair { from: rank, to }),
+            CollectiveKind::Receive { peer: from } => Some(Pair { from, to: rank }),
             _ => None,
         }
     }
@@ -72,24 +73,28 @@ impl fmt::Display for Shape {
             None => format!("{} elements of {size} bytes", self.count),
         };
         match self.kind {
-            CollectiveKind::AllReduce(reduce) => write!(f, "all_reduce ({reduce}) of {elements}"),
-            CollectiveKind::Reduce(reduce, root) => {
+            CollectiveKind::AllReduce { reduce } => {
+                write!(f, "all_reduce ({reduce}) of {elements}")
+            }
+            CollectiveKind::Reduce { reduce, root } => {
                 write!(f, "reduce ({reduce}) of {elements} to rank {root}")
             }
-            CollectiveKind::Broadcast(root) => {
+            CollectiveKind::Broadcast { root } => {
                 write!(f, "broadcast of {elements} from rank {root}")
             }
             CollectiveKind::AllGather => write!(f, "all_gather of {elements} each"),
-            CollectiveKind::ReduceScatter(reduce) => {
+            CollectiveKind::ReduceScatter { reduce } => {
                 write!(f, "reduce_scatter ({reduce}) of {elements} each")
             }
-            CollectiveKind::Gather(root) => write!(f, "gather of {elements} each to rank {root}"),
-            CollectiveKind::Scatter(root) => {
+            CollectiveKind::Gather { root } => {
+                write!(f, "gather of {elements} each to rank {root}")
+            }
+            CollectiveKind::Scatter { root } => {
                 write!(f, "scatter of {elements} each from rank {root}")
             }
             CollectiveKind::AllToAll => write!(f, "all_to_all of {elements} each"),
-            CollectiveKind::Send(peer) => write!(f, "send of {elements} to rank {peer}"),
-            CollectiveKind::Receive(peer) => write!(f, "receive of {elements} from rank {peer}"),
+            CollectiveKind::Send { peer } => write!(f, "send of {elements} to rank {peer}"),
+            CollectiveKind::Receive { peer } => write!(f, "receive of {elements} from rank {peer}"),
         }
     }
 }
@@ -99,6 +104,17 @@ impl fmt::Display for Shape {
 pub(super) struct Pair {
     pub from: usize,
     pub to: usize,
+}
+
+impl Pair {
+    /// The end that `rank` is not.
+    pub fn other(self, rank: usize) -> usize {
+        if rank == self.from {
+            self.to
+        } else {
+            self.from
+        }
+    }
 }
 
 /// Calls as a rank announces them to the others.
@@ -112,19 +128,6 @@ pub(super) struct Signature {
 }
 
 impl Signature {
-    pub fn new(
-        shapes: impl IntoIterator<Item = Shape>,
-        tag: &Option<Arc<str>>,
-        location: &'static Location<'static>,
-    ) -> Self {
-        Self {
-            shapes: shapes.into_iter().collect(),
-            tag: tag.clone(),
-            file: location.file().into(),
-            line: location.line(),
-        }
-    }
-
     pub fn matches(&self, other: &Self) -> bool {
         self.shapes == other.shapes && self.tag == other.tag
     }
@@ -152,7 +155,8 @@ pub(super) struct Call {
 
 impl Call {
     /// The call for the backend, unless it has no elements.
-    pub fn raw(&self) -> Option<CollectiveCall<'_>> {
+    #[inline]
+    fn raw(&self) -> Option<CollectiveCall<'_>> {
         let (number, count) = match self.shape.reduction() {
             Some((_, number)) => (number, self.shape.count),
             None => (NumberType::U8, self.shape.share_bytes()),
@@ -174,8 +178,43 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn signature(&self, shapes: impl IntoIterator<Item = Shape>) -> Signature {
-        Signature::new(shapes, &self.tag, self.origin.location)
+    /// The signature of those of its calls that have these shapes.
+    #[inline]
+    pub fn signature(&self, shapes: impl Into<SmallVec<[Shape; 1]>>) -> Signature {
+        Signature {
+            shapes: shapes.into(),
+            tag: self.tag.clone(),
+            file: self.origin.location.file().into(),
+            line: self.origin.location.line(),
+        }
+    }
+
+    #[inline]
+    pub fn whole_signature(&self) -> Signature {
+        match &self.calls[..] {
+            [call] => self.signature([call.shape]),
+            _ => self.signature(self.shapes().collect::<Vec<_>>()),
+        }
+    }
+
+    /// Gives the backend the calls that have elements, inside its group.
+    ///
+    /// # Safety
+    ///
+    /// As for [`backend::Collective::submit`]. Each call's regions were checked against its shape.
+    #[inline]
+    pub unsafe fn submit(
+        &self,
+        rank: &dyn backend::Collective,
+        stream: &dyn backend::Stream,
+    ) -> Result<()> {
+        for call in &self.calls {
+            if let Some(call) = call.raw() {
+                // SAFETY: the caller's promise is the same.
+                unsafe { rank.submit(stream, &call, &self.origin) }?;
+            }
+        }
+        Ok(())
     }
 
     /// The bytes that the rank sends or receives, whichever are more in each call.

@@ -14,17 +14,19 @@ use crate::backend::{Access, CollectiveKind, Origin};
 use crate::error::error;
 use crate::graph::script::{Repeatable, Work};
 use crate::memory::slice::{SharedView, View};
-use crate::order::{Point, Request, Use};
+use crate::order::{Request, Use};
 use crate::{NumberType, Result, Slice, Stream};
 
 /// Calls that run together, as one launch. See [`Collective::group`].
 pub struct Group<'a> {
     pub(super) collective: &'a Collective,
     pub(super) stream: &'a Stream,
-    calls: SmallVec<[Call; 1]>,
+    plan: Plan,
     uses: SmallVec<[Use; 2]>,
     /// Keeps each use's buffer from the pool until the tracker knows of it.
-    held: SmallVec<[SharedView; 2]>,
+    held: Vec<SharedView>,
+    /// Whether it is one call, whose arguments outlive it and so need not be held.
+    lone: bool,
     /// Copies among the uses, from and to, that come before the calls.
     pub(super) copies: Vec<(SharedView, SharedView)>,
     /// The rank's sends to itself and its receives from itself, which become such copies.
@@ -52,15 +54,27 @@ impl Collective {
     /// Queues all the calls that `calls` makes as one launch, which costs far less than a launch for
     /// each. Sends and receives in a group can match in any order, as an exchange needs.
     ///
-    /// Every rank groups its collective calls alike. Nothing that the group writes may overlap
-    /// anything else in it. It holds at most 4,096 calls, and queues none if `calls` fails.
+    /// Every rank groups its collective calls alike, and two ranks the sends and receives between them.
+    /// Nothing that the group writes may overlap anything else in it. It holds at most 4,096 calls,
+    /// and queues none if `calls` fails.
     #[track_caller]
     pub fn group(
         &self,
         stream: &Stream,
         calls: impl FnOnce(&mut Group<'_>) -> Result<()>,
     ) -> Result<()> {
-        let origin = Origin::caller();
+        self.gather_and_queue(stream, Origin::caller(), false, calls)
+    }
+
+    /// With `lone`, `calls` makes one call, whose buffers outlive this or are adopted.
+    #[inline]
+    pub(super) fn gather_and_queue(
+        &self,
+        stream: &Stream,
+        origin: Origin,
+        lone: bool,
+        calls: impl FnOnce(&mut Group<'_>) -> Result<()>,
+    ) -> Result<()> {
         if stream.device() != self.device() {
             let (name, theirs, ours) = (stream.name(), stream.device(), self.device());
             return Err(error!(
@@ -79,16 +93,19 @@ impl Collective {
         let mut group = Group {
             collective: self,
             stream,
-            calls: SmallVec::new(),
+            plan: Plan {
+                calls: SmallVec::new(),
+                tag: self.tag.clone(),
+                origin,
+            },
             uses: SmallVec::new(),
-            held: SmallVec::new(),
+            held: Vec::new(),
+            lone,
             copies: Vec::new(),
             own: Vec::new(),
         };
         calls(&mut group)?;
-        group.check_overlaps()?;
-        group.match_own_sends()?;
-        group.queue(origin)
+        group.queue()
     }
 }
 
@@ -119,7 +136,7 @@ impl Group<'_> {
     }
 
     pub(super) fn add_shape(&mut self, shape: Shape, buffers: Buffers<'_>) -> Result<()> {
-        if self.calls.len() + self.own.len() == GROUP_CALLS {
+        if self.plan.calls.len() + self.own.len() == GROUP_CALLS {
             return Err(error!(
                 InvalidArgument,
                 "a group holds at most {GROUP_CALLS} calls; use several groups"
@@ -133,15 +150,17 @@ impl Group<'_> {
             }
             Buffers::InPlace { all, send, receive } => (Some(send), Some(receive), None, Some(all)),
         };
-        let uses = || {
-            read.map(|view| (view, Access::Read))
-                .into_iter()
-                .chain(written.map(|view| (view, Access::Write)))
-        };
-        uses().try_for_each(|(view, _)| self.stream.check_local(&view, "a collective"))?;
-        for (view, access) in uses() {
-            self.uses.push(view.using(access));
-            self.held.push(view.share());
+        let uses = [(read, Access::Read), (written, Access::Write)];
+        for view in [read, written].iter().flatten() {
+            self.stream.check_local(view, "a collective")?;
+        }
+        for (view, access) in uses {
+            if let Some(view) = view {
+                self.uses.push(view.using(access));
+                if !self.lone {
+                    self.held.push(view.share());
+                }
+            }
         }
         let pair = shape.pair(self.collective.rank());
         if let Some(view) = send
@@ -151,12 +170,17 @@ impl Group<'_> {
             self.own.push((shape, view.share()));
             return Ok(());
         }
-        self.calls.push(Call {
+        self.plan.calls.push(Call {
             shape,
             send: send.map(|view| view.region().into()),
             receive: receive.map(|view| view.region().into()),
         });
         Ok(())
+    }
+
+    /// Holds a buffer that the group has made for a call, even if that is a lone one.
+    pub(super) fn adopt(&mut self, temporary: View<'_>) {
+        self.held.extend(self.lone.then(|| temporary.share()));
     }
 
     /// Checks that `rank`, the root or the peer of a call, exists. Says whether it is this one.
@@ -186,9 +210,6 @@ impl Group<'_> {
     }
 
     fn check_overlaps(&self) -> Result<()> {
-        if self.calls.len() + self.own.len() == 1 {
-            return Ok(());
-        }
         let mut order: Vec<_> = self
             .uses
             .iter()
@@ -215,12 +236,9 @@ impl Group<'_> {
     }
 
     fn match_own_sends(&mut self) -> Result<()> {
-        if self.own.is_empty() {
-            return Ok(());
-        }
         let (sends, receives): (Vec<_>, Vec<_>) = std::mem::take(&mut self.own)
             .into_iter()
-            .partition(|(shape, _)| matches!(shape.kind, CollectiveKind::Send(_)));
+            .partition(|(shape, _)| matches!(shape.kind, CollectiveKind::Send { .. }));
         let payload = |(shape, _): &(Shape, SharedView)| (shape.element, shape.count);
         if !sends.iter().map(payload).eq(receives.iter().map(payload)) {
             return Err(error!(
@@ -236,37 +254,42 @@ impl Group<'_> {
         Ok(())
     }
 
-    fn queue(self, origin: Origin) -> Result<()> {
+    fn queue(&mut self) -> Result<()> {
+        if self.plan.calls.len() + self.own.len() > 1 {
+            self.check_overlaps()?;
+        }
+        if !self.own.is_empty() {
+            self.match_own_sends()?;
+        }
         let Self {
             collective,
             stream,
-            calls,
+            plan,
             uses,
-            held: _held,
             copies,
             ..
-        } = self;
-        let staged = collective.is_staged()?;
+        } = &*self;
+        if !copies.is_empty() || plan.calls.is_empty() {
+            collective.check()?;
+        }
         for (from, to) in copies.iter().filter(|(from, _)| from.view().len > 0) {
             // The copy claims all that the group uses, so that a race refuses it before anything is queued.
             let claimed = [&uses[..], &[to.view().using(Access::Write)]].concat();
             // SAFETY: these are two buffers of this device, of one length, and both are claimed.
-            unsafe { stream.submit_copy("collective", origin, &claimed, from.view(), to.view()) }?;
+            unsafe {
+                stream.submit_copy("collective", plan.origin, &claimed, from.view(), to.view())
+            }?;
         }
-        if calls.is_empty() {
+        if plan.calls.is_empty() {
             return Ok(());
         }
-        let plan = Plan {
-            calls,
-            tag: collective.tag.clone(),
-            origin,
-        };
-        let request = stream.request("collective", origin, &uses);
+        let request = stream.request("collective", plan.origin, uses);
         if stream.is_capturing() {
-            let round = Arc::new(Captured(collective.clone(), plan));
+            collective.check()?;
+            let round = Arc::new(Captured((*collective).clone(), plan.clone()));
             return stream.capture_call(&request, &Work::Gated(round));
         }
-        collective.queue_round(stream, &request, plan, staged)
+        collective.queue_round(stream, &request, plan)
     }
 }
 
@@ -284,62 +307,31 @@ impl Repeatable for Captured {
             origin: request.origin,
             ..plan.clone()
         };
-        collective.queue_round(stream, request, plan, collective.is_staged()?)
+        collective.queue_round(stream, request, &plan)
     }
 }
 
 impl Collective {
-    /// Whether the data goes through the host, unless the communicator has failed.
-    fn is_staged(&self) -> Result<bool> {
-        let state = self.seat.communicator.lock();
-        state.failure.clone().map_or(Ok(state.raw.is_empty()), Err)
-    }
-
-    fn queue_round(
-        &self,
-        stream: &Stream,
-        request: &Request<'_>,
-        plan: Plan,
-        staged: bool,
-    ) -> Result<()> {
+    fn queue_round(&self, stream: &Stream, request: &Request<'_>, plan: &Plan) -> Result<()> {
         let Seat {
             communicator,
             member,
         } = &*self.seat;
-        // The mark after a long request also tells the communicator when the round has ended.
-        let request = &Request {
-            long: !staged,
-            ..*request
-        };
-        let (now, mut outcome) = (communicator.clock.now(), Ok(()));
-        let queued = stream
-            .device()
-            .engine
-            .submit_gate(request, staged, |before| {
-                let gate;
-                (gate, outcome) = communicator.enrol(
-                    *member,
-                    plan,
-                    self.checked,
-                    Point {
-                        seq: before.seq + 1,
-                        ..before
-                    },
-                    now,
-                );
-                gate
-            });
-        if let Some(fatal) = queued.as_ref().err().filter(|error| error.is_fatal()) {
-            communicator.blame(*member, fatal.clone());
+        // A lone rank has nobody to agree with, and among local ranks agreement costs nothing.
+        let checked = communicator.size > 1 && (self.checked || communicator.session.is_none());
+        // A profile measures rounds at their gates.
+        let direct = !checked && !plan.origin.is_profiled();
+        if direct && communicator.queue_direct(stream, request, plan)? {
+            return Ok(());
         }
-        queued.and_then(|_| communicator.accepted(outcome))
+        communicator.queue_gated(*member, stream, request, plan.clone(), checked)
     }
 }
 
 impl fmt::Debug for Group<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list()
-            .entries(self.calls.iter().map(|call| call.shape.to_string()))
+            .entries(self.plan.calls.iter().map(|call| call.shape.to_string()))
             .finish()
     }
 }

@@ -9,7 +9,7 @@ use crate::backend::CommunicatorOptions;
 use crate::error::error;
 use crate::lock::lock;
 use crate::order::Engine;
-use crate::{Device, Error, Result};
+use crate::{Device, Result};
 
 /// The communicators that [`Collective::local`] has made, by their devices.
 #[derive(Default)]
@@ -17,9 +17,6 @@ pub(crate) struct LocalCommunicators(Mutex<HashMap<Vec<usize>, Arc<Slot>>>);
 
 /// Stays locked while its communicator connects, so that threads which ask at once get the same one.
 type Slot = Mutex<Option<Arc<Communicator>>>;
-
-/// The longest name of a network.
-const NETWORK_BYTES: usize = 256;
 
 impl Collective {
     /// One rank for each of `devices`, in their order.
@@ -59,7 +56,12 @@ impl Collective {
             Communicator::connect(engine, indices, CommunicatorOptions::from_settings()?)?;
         communicator.lock().kept = true;
         let failed = kept.replace(communicator.clone());
-        drop((kept, failed));
+        drop(kept);
+        if let Some(failed) = failed {
+            // A mismatch has left its earlier rounds running.
+            failed.lock().kept = false;
+            failed.outlive_running();
+        }
         Ok(seat_all(&communicator, devices))
     }
 
@@ -138,60 +140,5 @@ impl Communicator {
             state.gone.clear();
         }
         state.failure.is_none()
-    }
-}
-
-impl CommunicatorOptions {
-    /// What all ranks must choose alike, in words. NCCL does not compare it, and may hang.
-    pub(super) fn terms(&self) -> String {
-        let network = self.network.as_ref();
-        let network = network.map_or("any network".into(), |name| format!("the network {name:?}"));
-        match (self.min_channels, self.max_channels) {
-            (None, None) => format!("{network} and any number of channels"),
-            (Some(least), None) => format!("{network} and at least {least} channels"),
-            (None, Some(most)) => format!("{network} and at most {most} channels"),
-            (Some(least), Some(most)) => format!("{network} and {least} to {most} channels"),
-        }
-    }
-
-    /// Adds to a failure to connect the network that was asked for, which NCCL's own words leave out.
-    pub(super) fn explain(&self, cause: Error) -> Error {
-        match &self.network {
-            Some(name) => Error::caused_by(
-                cause.kind(),
-                format_args!("cannot connect over the network {name:?}"),
-                cause,
-            ),
-            None => cause,
-        }
-    }
-
-    pub(super) fn check(&self) -> Result<()> {
-        let (least, most) = (
-            self.min_channels.unwrap_or(1),
-            self.max_channels.unwrap_or(u32::MAX),
-        );
-        if least == 0 || least > most {
-            return Err(error!(
-                InvalidArgument,
-                "a communicator cannot have at least {least} and at most {most} channels; it needs one or more"
-            ));
-        }
-        if let Some(name) = &self.network
-            && !(1..=NETWORK_BYTES).contains(&name.len())
-        {
-            return Err(error!(
-                InvalidArgument,
-                "a network's name has 1 to {NETWORK_BYTES} bytes, and this one has {}",
-                name.len()
-            ));
-        }
-        if self.timeout.is_zero() {
-            return Err(error!(
-                InvalidArgument,
-                "a communicator's timeout must be above zero"
-            ));
-        }
-        Ok(())
     }
 }

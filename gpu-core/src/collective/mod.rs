@@ -1,22 +1,31 @@
 //! Operations that several ranks do together.
 //!
-//! A call, or a group of calls, is a *round*. It stops its stream at a gate while the ranks compare
-//! what they have called (`agreement`). An agreed round goes to the backend (`native`), or through
-//! the host if the backend has no collectives (`staged`). A round that cannot end well fails the
+//! A call (`operations`), or a `group` of calls, is a `round`. It stops its stream at a `gate` while
+//! the ranks compare what they have called (`agreement`). An agreed round goes to the backend
+//! (`native`), or through the host if the backend has no collectives (`staged`). One that needs no
+//! agreement can skip the gate (`direct`).
+//!
+//! A round that passes its `deadline`, or needs a rank that is gone (`departure`), fails the
 //! communicator (`failure`). Ranks in other processes are reached through `remote`.
 
 mod agreement;
 mod arithmetic;
 mod call;
 mod communicator;
+mod deadline;
+mod departure;
+mod direct;
 mod failure;
+mod gate;
 mod group;
 mod local;
 mod native;
 mod operations;
+mod options;
 mod reduce;
 mod remote;
 mod report;
+mod round;
 mod split;
 mod staged;
 
@@ -100,12 +109,16 @@ impl Collective {
     }
 
     /// The same rank, whose calls go to the backend with no agreement between processes, for the
-    /// lowest latency. Deadlines still hold. The first such call may block while the ranks connect.
+    /// lowest latency. Deadlines still hold. A call may block while the backend connects the ranks,
+    /// which NCCL does on the first use of each algorithm or peer.
+    ///
+    /// Its clones and its [`tagged`](Self::tagged) handles are unchecked too. A communicator that is
+    /// split from it is not.
     ///
     /// # Safety
     ///
-    /// Every rank makes each call through such a handle, with arguments that match. Otherwise the
-    /// backend may read and write past the ends of buffers.
+    /// Every rank that makes a call makes it through such a handle, with arguments that match.
+    /// Otherwise the backend may read and write past the ends of buffers.
     #[must_use]
     pub unsafe fn unchecked(&self) -> Self {
         Self {
@@ -114,26 +127,19 @@ impl Collective {
         }
     }
 
-    /// A handle for a cache, which does not keep the rank from leaving.
-    pub fn downgrade(&self) -> WeakCollective {
-        WeakCollective {
-            device: self.device.clone(),
-            seat: Arc::downgrade(&self.seat),
-        }
-    }
-
     /// The error that the communicator has failed with, if it has.
     pub fn check(&self) -> Result<()> {
         self.seat.communicator.check()
     }
 
-    /// The ranks that are known to have died or left, or that were missing at a deadline.
+    /// The ranks that are known to have died, and those that the failure blames: for leaving before a
+    /// call, for an error of their own, or for being missing at a deadline. In ascending order.
     pub fn lost_ranks(&self) -> Vec<usize> {
         self.seat.communicator.lost_ranks()
     }
 }
 
-/// A handle to a rank that does not keep it in its communicator. See [`Collective::downgrade`].
+/// A handle to a rank that does not keep it in its communicator. `gpulane::world` keeps one.
 #[derive(Clone, Debug)]
 pub struct WeakCollective {
     device: Device,
@@ -141,6 +147,14 @@ pub struct WeakCollective {
 }
 
 impl WeakCollective {
+    /// A weak handle to `rank`.
+    pub fn new(rank: &Collective) -> Self {
+        Self {
+            device: rank.device.clone(),
+            seat: Arc::downgrade(&rank.seat),
+        }
+    }
+
     /// The rank, with no tag, if another handle to it is still alive.
     pub fn upgrade(&self) -> Option<Collective> {
         Some(Collective {

@@ -1,28 +1,34 @@
 //! Rounds that the backend runs itself.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use smallvec::SmallVec;
-
-use super::communicator::{Communicator, Started};
-use crate::backend::{Scheduler, SystemScheduler};
+use super::call::Plan;
+use super::communicator::Communicator;
+use super::round::{Entrant, Round};
+use crate::backend::{self, Scheduler, SystemScheduler};
+use crate::lock::lock;
 use crate::order::Mark;
 use crate::{Error, Result};
 
 /// How many running rounds a rank gathers before it looks for those that have ended.
-const UNPRUNED: usize = 32;
+pub(super) const UNPRUNED: usize = 32;
 
-type Marks = SmallVec<[Arc<Mark>; 1]>;
+/// Makes `stream` wait for the rank's last round on another one, so that rounds run in the order called.
+#[inline]
+pub(super) fn follow(stream: &dyn backend::Stream, last: Option<&Mark>, plan: &Plan) -> Result<()> {
+    last.and_then(Mark::event)
+        .map_or(Ok(()), |event| stream.wait(event, &plan.origin))
+}
 
 impl Communicator {
     /// For ranks in other processes, whose first call blocks until they have all connected. Neither
     /// the caller nor the thread that reads their messages may wait for that.
-    pub fn run_native_on_thread(self: &Arc<Self>, party: SmallVec<[Started; 1]>) {
+    pub fn run_native_on_thread(self: &Arc<Self>, party: Vec<Entrant>) {
         // The gates must not open before the communicator has failed, if the thread cannot start.
-        let party = Arc::new(std::sync::Mutex::new(party));
+        let party = Arc::new(Mutex::new(party));
         let (this, theirs) = (self.clone(), party.clone());
         let job = move || {
-            let party = std::mem::take(&mut *crate::lock::lock(&theirs));
+            let party = std::mem::take(&mut *lock(&theirs));
             this.run_native(party);
             this.advance(0);
         };
@@ -32,42 +38,21 @@ impl Communicator {
     }
 
     /// Puts the rounds of `party` on their streams, and lets the streams go on.
-    pub fn run_native(self: &Arc<Self>, party: SmallVec<[Started; 1]>) {
-        let outcome = self.submit(&party);
-        let mut state = self.lock();
-        let (mut crowded, mut failure) = (false, state.failure.clone());
-        match outcome {
-            Ok(marks) if failure.is_none() => {
-                for (started, mark) in party.iter().zip(marks) {
-                    let member = &mut state.members[started.member];
-                    member
-                        .running
-                        .extend(member.rounds.pop_front().map(|round| (round, mark)));
-                    crowded |= member.running.len().is_multiple_of(UNPRUNED);
-                }
-            }
-            Ok(_) => {}
-            Err((member, error)) => {
-                drop(state);
-                if let Some(engine) = self.engine.upgrade() {
-                    let cause = engine.report(self.devices[member], error);
-                    if self.session.is_some() {
-                        self.blame_network(cause)
-                    } else {
-                        self.blame(member, cause)
-                    }
-                }
-                state = self.lock();
-                failure = state.failure.clone();
+    pub fn run_native(self: &Arc<Self>, party: Vec<Entrant>) {
+        let marks = self
+            .submit(&party)
+            .map_err(|(member, error)| self.launch_failed(member, error));
+        let (mut state, mut crowded) = (self.lock(), false);
+        // A failure has taken the rounds, and failed their streams.
+        if let (Ok(marks), None) = (marks, &state.failure) {
+            for (entrant, mark) in party.iter().zip(marks) {
+                let running = state.members[entrant.member].ledger.launched(mark);
+                crowded |= running.is_multiple_of(UNPRUNED);
             }
         }
-        let abandoned = state.members.iter().all(|member| member.seats == 0);
+        let abandoned = !state.kept && state.members.iter().all(|member| member.seats == 0);
         drop(state);
-        // The thread that has failed the communicator may not have told the engine yet.
-        party
-            .into_iter()
-            .map(|Started { passage, .. }| passage)
-            .for_each(|passage| passage.finish(failure.clone().map_or(Ok(()), Err)));
+        drop(party);
         if crowded {
             self.prune();
         }
@@ -77,32 +62,20 @@ impl Communicator {
     }
 
     /// Gives the mark after each member's round, or the member at fault.
-    fn submit(&self, party: &[Started]) -> Result<Marks, (usize, Error)> {
+    fn submit(&self, party: &[Entrant]) -> Result<Vec<Arc<Mark>>, (usize, Error)> {
         let Some(first) = party.first() else {
-            return Ok(Marks::new());
+            return Ok(Vec::new());
         };
-        let mut ranks = SmallVec::<[_; 1]>::new();
-        for started in party {
+        let mut ranks = Vec::new();
+        for entrant in party {
+            let (member, passage) = (entrant.member, &entrant.passage);
             let state = self.lock();
-            let raw = state
-                .raw
-                .get(started.member)
-                .cloned()
-                .ok_or_else(|| (started.member, Error::other("the communicator is closed")))?;
-            let last = state.members[started.member].running.back();
-            let elsewhere = last
-                .filter(|(round, _)| round.point.lane != started.passage.point.lane)
-                .map(|(_, mark)| mark.clone());
+            let raw = state.raw.get(member).cloned();
+            let last = state.members[member].ledger.predecessor(passage.point);
             drop(state);
-            // One rank's rounds run in the order called, whichever streams they are on.
-            if let Some(event) = elsewhere.as_deref().and_then(Mark::event) {
-                started
-                    .passage
-                    .raw
-                    .wait(event, &started.plan.origin)
-                    .map_err(|error| (started.member, error))?;
-            }
-            ranks.push(raw);
+            follow(&*passage.raw, last.as_deref(), &entrant.plan)
+                .map_err(|error| (member, error))?;
+            ranks.push(raw.ok_or_else(|| (member, Error::other("the communicator is closed")))?);
         }
 
         let measured: Vec<_> = (party.iter())
@@ -112,67 +85,77 @@ impl Communicator {
             .collect();
         let mut current = first.member;
         let submitted = first.passage.engine.backend.group(&mut || {
-            party.iter().zip(&ranks).try_for_each(
-                |(
-                    Started {
-                        member,
-                        plan,
-                        passage,
-                    },
-                    raw,
-                )| {
-                    current = *member;
-                    plan.calls
-                        .iter()
-                        .filter_map(|call| call.raw())
-                        .try_for_each(|call| {
-                            // SAFETY: the regions were checked against the call and are the uses of the
-                            // gate, at which the stream stands. The ranks have agreed on the call, or the
-                            // user has vouched for that.
-                            unsafe { raw.submit(&*passage.raw, &call, &plan.origin) }
-                        })
-                },
-            )
+            party.iter().zip(&ranks).try_for_each(|(entrant, raw)| {
+                current = entrant.member;
+                // SAFETY: the plan's regions are the uses of the gate, at which the stream stands,
+                // and it follows the last round. The ranks have agreed on the calls, or the user has
+                // vouched for that.
+                unsafe { entrant.plan.submit(&**raw, &*entrant.passage.raw) }
+            })
         });
         drop(measured);
         submitted.map_err(|error| (current, error))?;
-        party
-            .iter()
-            .map(|started| {
-                started
-                    .passage
-                    .record_mark()
-                    .map_err(|error| (started.member, error))
-            })
-            .collect()
+        let mark = |it: &Entrant| it.passage.record_mark().map_err(|error| (it.member, error));
+        party.iter().map(mark).collect()
+    }
+
+    /// Fails the communicator for the backend's refusal of a round of `member`, and gives its error.
+    #[cold]
+    pub fn launch_failed(self: &Arc<Self>, member: usize, error: Error) -> Error {
+        let cause = match self.engine.upgrade() {
+            Some(engine) => engine.report(self.devices[member], error),
+            None => error,
+        };
+        match self.session {
+            Some(_) => self.blame_network(cause.clone()),
+            None => self.blame(member, cause.clone()),
+        }
+        self.check().err().unwrap_or(cause)
     }
 
     /// Forgets the running rounds that have ended. They end in order, so few need to be asked.
     pub fn prune(&self) {
+        (0..self.devices.len()).for_each(|member| drop(self.prune_member(member)));
+    }
+
+    /// Prunes, and fails the communicator if a member's device has died under a running round. The
+    /// other ranks would wait for it until the deadline.
+    pub fn mind_devices(self: &Arc<Self>) {
         for member in 0..self.devices.len() {
-            let mut stride = 0;
-            loop {
-                let state = self.lock();
-                let running = &state.members[member].running;
-                let Some((round, mark)) = running.get(stride).or(running.back()) else {
-                    break;
-                };
-                let (serial, mark) = (round.serial, mark.clone());
-                drop(state);
-                if mark
-                    .event()
-                    .is_some_and(|event| event.is_done().unwrap_or(false))
-                {
+            if let Err(cause) = self.prune_member(member) {
+                self.blame(member, cause);
+            }
+        }
+    }
+
+    fn prune_member(&self, member: usize) -> Result<()> {
+        let mut stride = 0;
+        loop {
+            let state = self.lock();
+            let running = || state.members[member].ledger.running();
+            let round = running().nth(stride).or(running().next_back());
+            let Some((round, mark)) = round.zip(round.and_then(Round::mark).cloned()) else {
+                return Ok(());
+            };
+            let serial = round.serial;
+            drop(state);
+            match mark.event().map_or(Ok(false), |event| event.is_done()) {
+                Ok(true) => {
                     // If the communicator has failed since, which may be why the event is done, the
                     // rounds have been taken and failed already.
                     let (now, mut state) = (self.clock.now(), self.lock());
-                    state.members[member].progressed_at = now;
-                    let running = &mut state.members[member].running;
-                    running.drain(..running.partition_point(|(round, _)| round.serial <= serial));
+                    state.members[member].ledger.end_through(serial, now);
                     stride = 2 * stride + 1;
-                } else if std::mem::take(&mut stride) == 0 {
-                    break;
                 }
+                Err(error) if error.is_fatal() => {
+                    // The device's own users are to get its error, and not the communicator's.
+                    if let Some(engine) = self.engine.upgrade() {
+                        engine.poll_quietly(mark.point.lane);
+                    }
+                    return Err(error);
+                }
+                _ if stride == 0 => return Ok(()),
+                _ => stride = 0,
             }
         }
     }
@@ -183,11 +166,8 @@ impl Communicator {
             return;
         }
         self.prune();
-        let last: Vec<_> = self
-            .lock()
-            .members
-            .iter()
-            .filter_map(|member| member.running.back().map(|(_, mark)| mark.clone()))
+        let last: Vec<_> = (self.lock().ledgers())
+            .filter_map(|ledger| ledger.running().next_back()?.mark().cloned())
             .collect();
         if last.is_empty() {
             return;

@@ -6,7 +6,7 @@ use bytemuck::Pod;
 use super::call::Shape;
 use super::group::Buffers;
 use super::{Collective, Group, Reduce};
-use crate::backend::CollectiveKind as Kind;
+use crate::backend::{CollectiveKind as Kind, Origin};
 use crate::error::error;
 use crate::memory::slice::View;
 use crate::{AsSlice, AsSliceMut, DeviceMemory, Number, Result, Stream};
@@ -29,8 +29,10 @@ macro_rules! operations {
         impl Collective {$(
             $(#[$doc])*
             #[track_caller]
-            pub fn $name$(<$t: $bound>)?(&self, stream: &Stream $(, $arg: $ty)*) -> Result<()> {
-                self.group(stream, |group| group.$name($($arg),*))
+            #[allow(unused_mut)]
+            pub fn $name$(<$t: $bound>)?(&self, stream: &Stream $(, mut $arg: $ty)*) -> Result<()> {
+                // The body only borrows the arguments, so a buffer that is passed by value lives on here.
+                self.gather_and_queue(stream, Origin::caller(), true, |$group| $body)
             }
         )*}
     };
@@ -58,7 +60,7 @@ operations! {
     /// Replaces `buffer` with the reduction of all ranks' buffers.
     fn all_reduce<T: Number>(group, buffer: impl AsSliceMut<Element = T, Memory = DeviceMemory>, reduce: Reduce) {
         let buffer = buffer.as_slice_mut();
-        group.add::<T>(Kind::AllReduce(reduce), buffer.len(), in_place(buffer.view))
+        group.add::<T>(Kind::AllReduce { reduce }, buffer.len(), in_place(buffer.view))
     }
 
     /// Puts the reduction of all ranks' `from` in each rank's `to`.
@@ -70,14 +72,14 @@ operations! {
     ) {
         let (from, to) = (from.as_slice(), to.as_slice_mut());
         check_len("`to`", to.len(), from.len())?;
-        group.add::<T>(Kind::AllReduce(reduce), from.len(), Buffers::Apart { send: from.view, receive: to.view })
+        group.add::<T>(Kind::AllReduce { reduce }, from.len(), Buffers::Apart { send: from.view, receive: to.view })
     }
 
     /// Replaces the root's `buffer` with the reduction of all ranks' buffers.
     fn reduce<T: Number>(group, buffer: impl AsSliceMut<Element = T, Memory = DeviceMemory>, reduce: Reduce, root: usize) {
         let buffer = buffer.as_slice_mut();
         let buffers = if group.is_me(root)? { in_place(buffer.view) } else { Buffers::Send(buffer.view) };
-        group.add::<T>(Kind::Reduce(reduce, root), buffer.len(), buffers)
+        group.add::<T>(Kind::Reduce { reduce, root }, buffer.len(), buffers)
     }
 
     /// Puts the reduction of all ranks' `from` in the root's `to`. Other ranks' `to` may be empty.
@@ -94,14 +96,14 @@ operations! {
             check_len("the root's `to`", to.len(), from.len())?;
             buffers = Buffers::Apart { send: from.view, receive: to.view };
         }
-        group.add::<T>(Kind::Reduce(reduce, root), from.len(), buffers)
+        group.add::<T>(Kind::Reduce { reduce, root }, from.len(), buffers)
     }
 
     /// Replaces each rank's `buffer` with the root's.
     fn broadcast<T: Pod>(group, buffer: impl AsSliceMut<Element = T, Memory = DeviceMemory>, root: usize) {
         let buffer = buffer.as_slice_mut();
         let buffers = if group.is_me(root)? { in_place(buffer.view) } else { Buffers::Receive(buffer.view) };
-        group.add::<T>(Kind::Broadcast(root), buffer.len(), buffers)
+        group.add::<T>(Kind::Broadcast { root }, buffer.len(), buffers)
     }
 
     /// Puts the root's `from` in each rank's `to`. Other ranks' `from` may be empty.
@@ -117,7 +119,7 @@ operations! {
             check_len("the root's `from`", from.len(), to.len())?;
             buffers = Buffers::Apart { send: from.view, receive: to.view };
         }
-        group.add::<T>(Kind::Broadcast(root), to.len(), buffers)
+        group.add::<T>(Kind::Broadcast { root }, to.len(), buffers)
     }
 
     /// Fills each share of `buffer` from the rank that it belongs to, on every rank.
@@ -142,7 +144,7 @@ operations! {
     fn reduce_scatter<T: Number>(group, buffer: impl AsSliceMut<Element = T, Memory = DeviceMemory>, reduce: Reduce) {
         let all = buffer.as_slice_mut();
         let own = group.own_share(all.as_slice())?;
-        group.add::<T>(Kind::ReduceScatter(reduce), own.len(), Buffers::InPlace { all: all.view, send: all.view, receive: own.view })
+        group.add::<T>(Kind::ReduceScatter { reduce }, own.len(), Buffers::InPlace { all: all.view, send: all.view, receive: own.view })
     }
 
     /// Puts in each rank's `to` the reduction of its share of all ranks' `from`.
@@ -154,7 +156,7 @@ operations! {
     ) {
         let (from, to) = (from.as_slice(), to.as_slice_mut());
         check_len("`from`", from.len(), to.len().saturating_mul(group.collective.size()))?;
-        group.add::<T>(Kind::ReduceScatter(reduce), to.len(), Buffers::Apart { send: from.view, receive: to.view })
+        group.add::<T>(Kind::ReduceScatter { reduce }, to.len(), Buffers::Apart { send: from.view, receive: to.view })
     }
 
     /// Fills each share of the root's `buffer` from the rank that it belongs to. On the other ranks
@@ -162,10 +164,10 @@ operations! {
     fn gather<T: Pod>(group, buffer: impl AsSliceMut<Element = T, Memory = DeviceMemory>, root: usize) {
         let all = buffer.as_slice_mut();
         if !group.is_me(root)? {
-            return group.add::<T>(Kind::Gather(root), all.len(), Buffers::Send(all.view));
+            return group.add::<T>(Kind::Gather { root }, all.len(), Buffers::Send(all.view));
         }
         let own = group.own_share(all.as_slice())?;
-        group.add::<T>(Kind::Gather(root), own.len(), Buffers::InPlace { all: all.view, send: own.view, receive: all.view })
+        group.add::<T>(Kind::Gather { root }, own.len(), Buffers::InPlace { all: all.view, send: own.view, receive: all.view })
     }
 
     /// Puts each rank's `from` in its share of the root's `to`. Other ranks' `to` may be empty.
@@ -181,7 +183,7 @@ operations! {
             check_len("the root's `to`", to.len(), from.len().saturating_mul(group.collective.size()))?;
             buffers = Buffers::Apart { send: from.view, receive: to.view };
         }
-        group.add::<T>(Kind::Gather(root), from.len(), buffers)
+        group.add::<T>(Kind::Gather { root }, from.len(), buffers)
     }
 
     /// Gives each rank its share of the root's `buffer`. On the other ranks `buffer` is just their
@@ -189,10 +191,10 @@ operations! {
     fn scatter<T: Pod>(group, buffer: impl AsSliceMut<Element = T, Memory = DeviceMemory>, root: usize) {
         let all = buffer.as_slice_mut();
         if !group.is_me(root)? {
-            return group.add::<T>(Kind::Scatter(root), all.len(), Buffers::Receive(all.view));
+            return group.add::<T>(Kind::Scatter { root }, all.len(), Buffers::Receive(all.view));
         }
         let own = group.own_share(all.as_slice())?;
-        group.add::<T>(Kind::Scatter(root), own.len(), Buffers::InPlace { all: all.view, send: all.view, receive: own.view })
+        group.add::<T>(Kind::Scatter { root }, own.len(), Buffers::InPlace { all: all.view, send: all.view, receive: own.view })
     }
 
     /// Puts in each rank's `to` its share of the root's `from`. Other ranks' `from` may be empty.
@@ -208,7 +210,7 @@ operations! {
             check_len("the root's `from`", from.len(), to.len().saturating_mul(group.collective.size()))?;
             buffers = Buffers::Apart { send: from.view, receive: to.view };
         }
-        group.add::<T>(Kind::Scatter(root), to.len(), buffers)
+        group.add::<T>(Kind::Scatter { root }, to.len(), buffers)
     }
 
     /// Swaps share `j` of rank `i`'s `buffer` with share `i` of rank `j`'s, through a temporary copy.
@@ -239,19 +241,20 @@ operations! {
     fn send<T: Pod>(group, from: impl AsSlice<Element = T, Memory = DeviceMemory>, peer: usize) {
         group.is_me(peer)?;
         let from = from.as_slice();
-        group.add::<T>(Kind::Send(peer), from.len(), Buffers::Send(from.view))
+        group.add::<T>(Kind::Send { peer }, from.len(), Buffers::Send(from.view))
     }
 
     /// Receives into `to` the next send of `peer`, which has the same length.
     fn receive<T: Pod>(group, to: impl AsSliceMut<Element = T, Memory = DeviceMemory>, peer: usize) {
         group.is_me(peer)?;
         let to = to.as_slice_mut();
-        group.add::<T>(Kind::Receive(peer), to.len(), Buffers::Receive(to.view))
+        group.add::<T>(Kind::Receive { peer }, to.len(), Buffers::Receive(to.view))
     }
 
     /// Makes the stream wait until every rank's stream has got here. For the host to wait too, `sync`.
     fn barrier(group) {
         let byte = group.stream.zeros::<u8>(1)?;
-        group.add_shape(Shape { kind: Kind::AllReduce(Reduce::Max), element: None, count: 1 }, in_place(byte.view()))
+        group.adopt(byte.view());
+        group.add_shape(Shape { kind: Kind::AllReduce { reduce: Reduce::Max }, element: None, count: 1 }, in_place(byte.view()))
     }
 }

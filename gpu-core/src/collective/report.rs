@@ -66,7 +66,7 @@ impl fmt::Display for Ranks {
 pub(super) struct Progress {
     /// The collective rounds that it has called.
     pub called: u64,
-    /// The first of them that its stream has not let start, if any.
+    /// If a stream has yet to get to its next round, the first collective round that this holds up.
     pub held_at: Option<u64>,
     /// Its last calls, a line each, oldest first.
     pub last_calls: String,

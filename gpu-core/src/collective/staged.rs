@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use super::arithmetic;
 use super::call::{Call, Pair, Plan, Shape};
-use super::communicator::{Communicator, Started};
+use super::communicator::Communicator;
+use super::round::Entrant;
 use crate::backend::{Blocked, CollectiveKind, Origin, Region, Scheduler};
 use crate::error::error;
 use crate::memory::allocation::Allocation;
@@ -72,14 +73,12 @@ impl Communicator {
         outcome
     }
 
-    pub fn run_staged(
-        self: &Arc<Self>,
-        Started {
+    pub fn run_staged(self: &Arc<Self>, serial: u64, entrant: Entrant) {
+        let Entrant {
             member,
             plan,
             passage,
-        }: Started,
-    ) {
+        } = entrant;
         let this = self.clone();
         passage.finish_on_thread("a collective", move |passage| {
             if let Err(cause) = this.stage(member, &plan, passage) {
@@ -88,8 +87,7 @@ impl Communicator {
             }
             drop(plan);
             let (now, mut state) = (this.clock.now(), this.lock());
-            state.members[member].progressed_at = now;
-            state.members[member].rounds.pop_front();
+            state.members[member].ledger.end_through(serial, now);
             drop(state);
             this.advance(member);
             Ok(())
@@ -128,11 +126,11 @@ impl Communicator {
             bytes.ok_or_else(|| error!(Other, "the scheduler ended a wait early"))
         };
         let route = |shape: &Shape| match shape.kind {
-            CollectiveKind::Send(peer) | CollectiveKind::Receive(peer) => (peer, Topic::Send),
-            CollectiveKind::Reduce(_, root)
-            | CollectiveKind::Broadcast(root)
-            | CollectiveKind::Gather(root)
-            | CollectiveKind::Scatter(root) => (root, Topic::Collective),
+            CollectiveKind::Send { peer } | CollectiveKind::Receive { peer } => (peer, Topic::Send),
+            CollectiveKind::Reduce { root, .. }
+            | CollectiveKind::Broadcast { root }
+            | CollectiveKind::Gather { root }
+            | CollectiveKind::Scatter { root } => (root, Topic::Collective),
             _ => (0, Topic::Collective),
         };
 
@@ -202,9 +200,9 @@ impl Communicator {
 
 fn shares_sent(kind: CollectiveKind, rank: usize, size: usize) -> usize {
     match kind {
-        CollectiveKind::Broadcast(root) => usize::from(rank == root),
-        CollectiveKind::Scatter(root) => usize::from(rank == root) * size,
-        CollectiveKind::ReduceScatter(_) | CollectiveKind::AllToAll => size,
+        CollectiveKind::Broadcast { root } => usize::from(rank == root),
+        CollectiveKind::Scatter { root } => usize::from(rank == root) * size,
+        CollectiveKind::ReduceScatter { .. } | CollectiveKind::AllToAll => size,
         _ => 1,
     }
 }
@@ -222,9 +220,11 @@ fn distribute(shape: &Shape, inputs: &[Vec<u8>], mut give: impl FnMut(usize, &[u
     let share = shape.share_bytes();
     for source in sources {
         match shape.kind {
-            CollectiveKind::Reduce(_, root) | CollectiveKind::Gather(root) => give(root, source),
-            CollectiveKind::ReduceScatter(_)
-            | CollectiveKind::Scatter(_)
+            CollectiveKind::Reduce { root, .. } | CollectiveKind::Gather { root } => {
+                give(root, source)
+            }
+            CollectiveKind::ReduceScatter { .. }
+            | CollectiveKind::Scatter { .. }
             | CollectiveKind::AllToAll => {
                 source
                     .chunks(share)

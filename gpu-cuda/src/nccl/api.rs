@@ -104,9 +104,17 @@ impl Nccl {
     }
 
     /// A call that is still in progress has not failed.
+    #[inline]
     pub(super) fn check(&self, status: c_int, function: &str) -> Result<()> {
+        match status {
+            0 | IN_PROGRESS => Ok(()),
+            _ => Err(self.error(status, function)),
+        }
+    }
+
+    #[cold]
+    fn error(&self, status: c_int, function: &str) -> Error {
         let (kind, what) = match status {
-            0 | IN_PROGRESS => return Ok(()),
             1 => (ErrorKind::Other, "a CUDA error"),
             2 => (ErrorKind::Other, "a system error"),
             4 | 5 => (ErrorKind::InvalidArgument, "invalid usage"),
@@ -119,12 +127,12 @@ impl Nccl {
         // SAFETY: the argument is unused, and the result is a static buffer that ends in zero.
         let detail =
             unsafe { CStr::from_ptr((self.last_error)(std::ptr::null_mut())) }.to_string_lossy();
-        Err(Error::new(
+        Error::new(
             kind,
             format_args!(
                 "{function} reported {what}: {}; NCCL_DEBUG=WARN tells more",
                 detail.trim()
             ),
-        ))
+        )
     }
 }

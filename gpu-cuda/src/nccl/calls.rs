@@ -83,11 +83,11 @@ pub(super) unsafe fn submit(
         let peers =
             |own_share_moves: bool| (0..size).filter(move |&peer| peer != rank || own_share_moves);
         match call.kind {
-            CollectiveKind::AllReduce(reduce) => nccl.check(
+            CollectiveKind::AllReduce { reduce } => nccl.check(
                 (api.ncclAllReduce)(from, to, count, ty, operation(reduce)?, raw, stream),
                 "ncclAllReduce",
             ),
-            CollectiveKind::Reduce(reduce, root) => {
+            CollectiveKind::Reduce { reduce, root } => {
                 let to = if to.is_null() { from } else { to };
                 nccl.check(
                     (api.ncclReduce)(
@@ -103,7 +103,7 @@ pub(super) unsafe fn submit(
                     "ncclReduce",
                 )
             }
-            CollectiveKind::Broadcast(root) => nccl.check(
+            CollectiveKind::Broadcast { root } => nccl.check(
                 (api.ncclBroadcast)(either, to, count, ty, root as c_int, raw, stream),
                 "ncclBroadcast",
             ),
@@ -111,19 +111,19 @@ pub(super) unsafe fn submit(
                 (api.ncclAllGather)(from, to, count, ty, raw, stream),
                 "ncclAllGather",
             ),
-            CollectiveKind::ReduceScatter(reduce) => nccl.check(
+            CollectiveKind::ReduceScatter { reduce } => nccl.check(
                 (api.ncclReduceScatter)(from, to, count, ty, operation(reduce)?, raw, stream),
                 "ncclReduceScatter",
             ),
             // NCCL's own calls for the next three date from 2.28, and come to the same sends.
-            CollectiveKind::Gather(root) if root == rank => peers(from != share(to, rank))
+            CollectiveKind::Gather { root } if root == rank => peers(from != share(to, rank))
                 .try_for_each(|peer| {
                     if peer == rank {
                         send(from, rank)?;
                     }
                     receive(share(to, peer), peer)
                 }),
-            CollectiveKind::Scatter(root) if root == rank => peers(to != share(from, rank))
+            CollectiveKind::Scatter { root } if root == rank => peers(to != share(from, rank))
                 .try_for_each(|peer| {
                     if peer == rank {
                         receive(to, rank)?;
@@ -134,8 +134,12 @@ pub(super) unsafe fn submit(
                 send(share(from, peer), peer)?;
                 receive(share(to, peer), peer)
             }),
-            CollectiveKind::Gather(peer) | CollectiveKind::Send(peer) => send(from, peer),
-            CollectiveKind::Scatter(peer) | CollectiveKind::Receive(peer) => receive(to, peer),
+            CollectiveKind::Gather { root: peer } | CollectiveKind::Send { peer } => {
+                send(from, peer)
+            }
+            CollectiveKind::Scatter { root: peer } | CollectiveKind::Receive { peer } => {
+                receive(to, peer)
+            }
             other => Err(unsupported(other)),
         }
     }

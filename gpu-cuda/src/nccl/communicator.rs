@@ -87,12 +87,16 @@ impl Communicator {
         unsafe { is_settled(self.nccl, raw.0) }
     }
 
-    /// Waits until the last call is on its stream. If it fails, NCCL is stopped before this returns,
-    /// since it might otherwise still put the call there.
-    pub fn settle(self: &Arc<Self>, deadline: Option<Instant>) -> Result<()> {
+    /// Waits until the last call is on its stream. If an abort ends the wait, NCCL has stopped before
+    /// this returns, since it might otherwise still put the call there.
+    ///
+    /// It never aborts by itself. Earlier calls would end over garbage before the core had failed them.
+    pub fn settle(&self, deadline: Option<Instant>) -> Result<()> {
         poll(deadline, || self.is_settled()).inspect_err(|_| {
-            self.abort();
-            self.wait_for_teardown();
+            let aborted = lock(&self.state).raw.is_none();
+            if aborted {
+                self.wait_for_teardown();
+            }
         })
     }
 

@@ -9,10 +9,11 @@ mod communicator;
 
 use std::cell::RefCell;
 use std::ffi::{CString, c_int};
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::time::Instant;
 
-use api::{Comm, Config, OLDEST, UniqueId};
+use api::{Comm, Config, IN_PROGRESS, OLDEST, UniqueId};
 use communicator::Communicator;
 use gpu_core::backend::{
     self, Collective, CollectiveCall, CommunicatorId, CommunicatorOptions, Origin, setting,
@@ -24,16 +25,16 @@ use crate::context::{Context, Entered};
 use crate::stream::Stream;
 
 /// This thread's open group.
-#[derive(Default)]
 struct Group {
     /// The communicators that have calls in it.
     members: SmallVec<[Arc<Communicator>; 1]>,
     /// NCCL sets the runtime's device, which replaces the context on top of the thread's stack.
-    entered: Option<Entered>,
+    entered: Entered,
 }
 
 thread_local! {
-    static GROUP: RefCell<Group> = RefCell::default();
+    // It is empty between calls. With no destructor it also serves a call from a thread's destructors.
+    static GROUP: RefCell<ManuallyDrop<Option<Group>>> = const { RefCell::new(ManuallyDrop::new(None)) };
 }
 
 pub(crate) fn new_id() -> Result<CommunicatorId> {
@@ -123,14 +124,19 @@ pub(crate) fn group(submit: &mut dyn FnMut() -> Result<()>) -> Result<()> {
     // SAFETY: the call has no precondition, and the group is ended below on every path.
     unsafe { nccl.check((nccl.api.ncclGroupStart)(), "ncclGroupStart") }?;
     let submitted = submit();
-    let Group { members, entered } = GROUP.take();
+    let group = GROUP.with_borrow_mut(|group| group.take());
     // SAFETY: a group is open, and none of its communicators can be torn down before `leave_group`.
-    let ended = unsafe { nccl.check((nccl.api.ncclGroupEnd)(), "ncclGroupEnd") };
-    drop(entered);
-    members.iter().for_each(|member| member.leave_group());
-    // The core's deadline ends this wait, through `abort`.
-    let settled = members.iter().try_for_each(|member| member.settle(None));
-    submitted.and(ended).and(settled)
+    let status = unsafe { (nccl.api.ncclGroupEnd)() };
+    let mut outcome = submitted.and(nccl.check(status, "ncclGroupEnd"));
+    if let Some(Group { members, entered }) = group {
+        drop(entered);
+        members.iter().for_each(|member| member.leave_group());
+        // The core's deadline ends this wait, through `abort`.
+        for member in members.iter().filter(|_| status == IN_PROGRESS) {
+            outcome = outcome.and(member.settle(None));
+        }
+    }
+    outcome
 }
 
 #[derive(Debug)]
@@ -144,15 +150,18 @@ impl Collective for Rank {
         _: &Origin,
     ) -> Result<()> {
         let stream = Stream::of(stream)?;
-        let raw = GROUP.with_borrow_mut(|Group { members, entered }| {
-            if entered.is_none() {
-                *entered = Some(self.0.context.enter_anew()?);
+        let raw = GROUP.with_borrow_mut(|group| {
+            let is_this = |member: &_| Arc::ptr_eq(member, &self.0);
+            match &mut **group {
+                Some(group) if group.members.iter().any(is_this) => {}
+                Some(group) => group.members.push(self.0.clone()),
+                none => {
+                    let entered = self.0.context.enter_anew()?;
+                    let members = [self.0.clone()].into();
+                    *none = Some(Group { members, entered });
+                }
             }
-            let raw = self.0.enter_group()?;
-            if !members.iter().any(|member| Arc::ptr_eq(member, &self.0)) {
-                members.push(self.0.clone());
-            }
-            Ok::<_, Error>(raw)
+            self.0.enter_group()
         })?;
         // SAFETY: `raw` stays alive while it is in the group, and the caller promises the rest.
         unsafe { calls::submit(&self.0, raw, stream, call) }

@@ -51,16 +51,16 @@ impl Exchange {
         for part in &parts {
             let at_root = |root: usize, shares: usize| if part.rank == root { shares } else { 0 };
             let (sends, receives) = match part.kind {
-                AllReduce(_) => (1, 1),
-                Reduce(_, root) if root < n => (1, at_root(root, 1)),
-                Broadcast(root) if root < n => (at_root(root, 1), 1),
+                AllReduce { .. } => (1, 1),
+                Reduce { root, .. } if root < n => (1, at_root(root, 1)),
+                Broadcast { root } if root < n => (at_root(root, 1), 1),
                 AllGather => (1, n),
-                ReduceScatter(_) => (n, 1),
-                Gather(root) if root < n => (1, at_root(root, n)),
-                Scatter(root) if root < n => (at_root(root, n), 1),
+                ReduceScatter { .. } => (n, 1),
+                Gather { root } if root < n => (1, at_root(root, n)),
+                Scatter { root } if root < n => (at_root(root, n), 1),
                 AllToAll => (n, n),
-                Send(_) => (1, 0),
-                Receive(_) => (0, 1),
+                Send { .. } => (1, 0),
+                Receive { .. } => (0, 1),
                 other => {
                     return Err(error!(
                         Unsupported,
@@ -68,7 +68,7 @@ impl Exchange {
                     ));
                 }
             };
-            let agrees = (part.kind == kind || matches!(kind, Send(_)))
+            let agrees = (part.kind == kind || matches!(kind, Send { .. }))
                 && (part.number, part.count) == (first.number, first.count);
             let device = Some(part.communicator.devices[part.rank]);
             let fits = [(&part.send, sends), (&part.receive, receives)]
@@ -100,8 +100,10 @@ impl Exchange {
     pub fn bytes_over_a_link(&self) -> f64 {
         let (share, n) = (self.share as f64, self.parts.len() as f64);
         match self.kind {
-            AllReduce(_) => 2.0 * share * (n - 1.0) / n,
-            AllGather | ReduceScatter(_) | Gather(_) | Scatter(_) | AllToAll => share * (n - 1.0),
+            AllReduce { .. } => 2.0 * share * (n - 1.0) / n,
+            AllGather | ReduceScatter { .. } | Gather { .. } | Scatter { .. } | AllToAll => {
+                share * (n - 1.0)
+            }
             _ => share * (n - 1.0).min(1.0),
         }
     }
@@ -130,7 +132,9 @@ impl Exchange {
             all
         };
         let common = match self.kind {
-            AllReduce(how) | Reduce(how, _) | ReduceScatter(how) => {
+            AllReduce { reduce: how }
+            | Reduce { reduce: how, .. }
+            | ReduceScatter { reduce: how } => {
                 let inputs: Vec<_> = sent.iter().map(|parcel| &parcel.bytes[..]).collect();
                 let bytes = reduce(how, self.parts[0].number, &inputs);
                 Parcel {
@@ -141,7 +145,7 @@ impl Exchange {
                         .collect(),
                 }
             }
-            AllGather | Gather(_) => joined(&sent, share_of(0)),
+            AllGather | Gather { .. } => joined(&sent, share_of(0)),
             AllToAll => Parcel::default(),
             _ => sent.pop().unwrap_or_default(),
         };
@@ -149,7 +153,7 @@ impl Exchange {
             let Some(place) = &part.receive else { continue };
             let own = match self.kind {
                 AllToAll => Some(joined(&sent, share_of(part.rank))),
-                ReduceScatter(_) | Scatter(_) => {
+                ReduceScatter { .. } | Scatter { .. } => {
                     Some(joined(std::slice::from_ref(&common), share_of(part.rank)))
                 }
                 _ => None,

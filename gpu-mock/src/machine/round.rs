@@ -86,8 +86,8 @@ fn matched(parts: Vec<Part>) -> Result<Vec<Exchange>> {
             communicators.len() - 1
         });
         let (pair, seat, seats) = match part.kind {
-            CollectiveKind::Send(to) => (Some((part.rank, to)), 0, 2),
-            CollectiveKind::Receive(from) => (Some((from, part.rank)), 1, 2),
+            CollectiveKind::Send { peer: to } => (Some((part.rank, to)), 0, 2),
+            CollectiveKind::Receive { peer: from } => (Some((from, part.rank)), 1, 2),
             _ => (None, part.rank, part.communicator.devices.len()),
         };
         let queues = channels.entry((communicator, pair)).or_default();

@@ -99,7 +99,7 @@ impl World {
         let calls: Vec<_> = values
             .chunks(1)
             .enumerate()
-            .map(|(rank, value)| (rank, AllReduce(how), value, 1))
+            .map(|(rank, value)| (rank, AllReduce { reduce: how }, value, 1))
             .collect();
         self.round(1, &calls).unwrap()
     }
@@ -144,13 +144,28 @@ fn each_operation_matches_its_definition() -> Result<()> {
         [&[1, 2, 3], &[10, 20, 30], &[100, 200, 300]],
     );
     let cases: [(CollectiveKind, Each, Each); 8] = [
-        (AllReduce(How::Sum), one, [&[111]; 3]),
-        (Reduce(How::Max, 1), one, [&[], &[100], &[]]),
-        (Broadcast(2), [&[], &[], &[7]], [&[7]; 3]),
+        (AllReduce { reduce: How::Sum }, one, [&[111]; 3]),
+        (
+            Reduce {
+                reduce: How::Max,
+                root: 1,
+            },
+            one,
+            [&[], &[100], &[]],
+        ),
+        (Broadcast { root: 2 }, [&[], &[], &[7]], [&[7]; 3]),
         (AllGather, one, [&[1, 10, 100]; 3]),
-        (ReduceScatter(How::Sum), three, [&[111], &[222], &[333]]),
-        (Gather(2), one, [&[], &[], &[1, 10, 100]]),
-        (Scatter(1), [&[], &[4, 5, 6], &[]], [&[4], &[5], &[6]]),
+        (
+            ReduceScatter { reduce: How::Sum },
+            three,
+            [&[111], &[222], &[333]],
+        ),
+        (Gather { root: 2 }, one, [&[], &[], &[1, 10, 100]]),
+        (
+            Scatter { root: 1 },
+            [&[], &[4, 5, 6], &[]],
+            [&[4], &[5], &[6]],
+        ),
         (
             AllToAll,
             three,
@@ -180,12 +195,12 @@ fn each_operation_matches_its_definition() -> Result<()> {
 #[test]
 fn sends_match_receives_in_order_for_each_pair() -> Result<()> {
     let calls: [Call<'_, u8>; 6] = [
-        (1, Receive(0), &[], 1),
-        (0, Send(1), &[1], 0),
-        (0, Receive(1), &[], 1),
-        (0, Send(1), &[2], 0),
-        (1, Send(0), &[3], 0),
-        (1, Receive(0), &[], 1),
+        (1, Receive { peer: 0 }, &[], 1),
+        (0, Send { peer: 1 }, &[1], 0),
+        (0, Receive { peer: 1 }, &[], 1),
+        (0, Send { peer: 1 }, &[2], 0),
+        (1, Send { peer: 0 }, &[3], 0),
+        (1, Receive { peer: 0 }, &[], 1),
     ];
     let world = World::new(Mock::builder().devices(3));
     assert_eq!(
@@ -298,7 +313,10 @@ fn a_gather_in_place_works_and_carries_a_gap_to_the_right_share() -> Result<()> 
 #[test]
 fn calls_that_disagree_are_refused() {
     let world = World::new(Mock::builder().devices(2));
-    let (sum, max) = (AllReduce(How::Sum), AllReduce(How::Max));
+    let (sum, max) = (
+        AllReduce { reduce: How::Sum },
+        AllReduce { reduce: How::Max },
+    );
     assert_fails(
         world.round(1, &[(0, sum, &[1][..], 1), (1, max, &[1], 1)]),
         Other,

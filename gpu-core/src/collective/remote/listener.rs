@@ -2,12 +2,13 @@
 
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::frame::{self, Reader, Writer};
+use crate::lock::lock;
 
 /// Names the protocol and its version.
 const MAGIC: &[u8] = b"gpulane/1";
@@ -113,6 +114,8 @@ pub(super) fn read_greeting(frame: &[u8], token: &str) -> Option<(Hello, bool)> 
 pub(super) struct Listener {
     address: SocketAddr,
     closed: Arc<AtomicBool>,
+    /// Disconnects once the port is free.
+    freed: Mutex<mpsc::Receiver<()>>,
 }
 
 impl Listener {
@@ -122,7 +125,9 @@ impl Listener {
         token: &str,
         admit: impl Fn(Hello, TcpStream) + Send + Sync + 'static,
     ) -> io::Result<Self> {
+        let (bound, freed) = mpsc::channel();
         let listener = Self {
+            freed: Mutex::new(freed),
             address: socket.local_addr()?,
             closed: Arc::default(),
         };
@@ -154,6 +159,7 @@ impl Listener {
                     });
                 }
             }
+            drop((socket, bound));
         })?;
         Ok(listener)
     }
@@ -171,6 +177,9 @@ impl Drop for Listener {
                 Ipv6Addr::LOCALHOST.into()
             });
         }
-        let _ = TcpStream::connect_timeout(&address, Duration::from_millis(200));
+        if TcpStream::connect_timeout(&address, Duration::from_millis(200)).is_ok() {
+            // The job's next communicator may listen at the same port.
+            let _ = lock(&self.freed).recv_timeout(Duration::from_secs(1));
+        }
     }
 }

@@ -154,16 +154,16 @@ fn write_ranks<'a>(out: &'a mut Writer, ranks: &[usize]) -> &'a mut Writer {
 fn write_signature<'a>(out: &'a mut Writer, signature: &Signature) -> &'a mut Writer {
     out.list(&signature.shapes, |out, shape| {
         let (kind, reduce, rank) = match shape.kind {
-            Kind::AllReduce(reduce) => (0, reduce, 0),
-            Kind::Reduce(reduce, root) => (1, reduce, root),
-            Kind::Broadcast(root) => (2, Reduce::Sum, root),
+            Kind::AllReduce { reduce } => (0, reduce, 0),
+            Kind::Reduce { reduce, root } => (1, reduce, root),
+            Kind::Broadcast { root } => (2, Reduce::Sum, root),
             Kind::AllGather => (3, Reduce::Sum, 0),
-            Kind::ReduceScatter(reduce) => (4, reduce, 0),
-            Kind::Gather(root) => (5, Reduce::Sum, root),
-            Kind::Scatter(root) => (6, Reduce::Sum, root),
+            Kind::ReduceScatter { reduce } => (4, reduce, 0),
+            Kind::Gather { root } => (5, Reduce::Sum, root),
+            Kind::Scatter { root } => (6, Reduce::Sum, root),
             Kind::AllToAll => (7, Reduce::Sum, 0),
-            Kind::Send(peer) => (8, Reduce::Sum, peer),
-            Kind::Receive(peer) => (9, Reduce::Sum, peer),
+            Kind::Send { peer } => (8, Reduce::Sum, peer),
+            Kind::Receive { peer } => (9, Reduce::Sum, peer),
         };
         let number = shape
             .element
@@ -187,16 +187,16 @@ fn read_signature(input: &mut Reader<'_>) -> Option<Signature> {
     let shapes = input.list(GROUP_CALLS, |input| {
         let (kind, reduce, rank) = (input.u8()?, lookup(&REDUCTIONS, input)?, input.usize()?);
         let kind = match kind {
-            0 => Kind::AllReduce(reduce),
-            1 => Kind::Reduce(reduce, rank),
-            2 => Kind::Broadcast(rank),
+            0 => Kind::AllReduce { reduce },
+            1 => Kind::Reduce { reduce, root: rank },
+            2 => Kind::Broadcast { root: rank },
             3 => Kind::AllGather,
-            4 => Kind::ReduceScatter(reduce),
-            5 => Kind::Gather(rank),
-            6 => Kind::Scatter(rank),
+            4 => Kind::ReduceScatter { reduce },
+            5 => Kind::Gather { root: rank },
+            6 => Kind::Scatter { root: rank },
             7 => Kind::AllToAll,
-            8 => Kind::Send(rank),
-            9 => Kind::Receive(rank),
+            8 => Kind::Send { peer: rank },
+            9 => Kind::Receive { peer: rank },
             _ => return None,
         };
         let (number, size) = (
@@ -224,16 +224,23 @@ pub(super) mod tests {
 
     fn signature(calls: usize) -> Signature {
         let kinds = [
-            Kind::AllReduce(Reduce::Average),
-            Kind::Reduce(Reduce::Min, 3),
-            Kind::Broadcast(1),
+            Kind::AllReduce {
+                reduce: Reduce::Average,
+            },
+            Kind::Reduce {
+                reduce: Reduce::Min,
+                root: 3,
+            },
+            Kind::Broadcast { root: 1 },
             Kind::AllGather,
-            Kind::ReduceScatter(Reduce::Product),
-            Kind::Gather(2),
-            Kind::Scatter(4),
+            Kind::ReduceScatter {
+                reduce: Reduce::Product,
+            },
+            Kind::Gather { root: 2 },
+            Kind::Scatter { root: 4 },
             Kind::AllToAll,
-            Kind::Send(5),
-            Kind::Receive(6),
+            Kind::Send { peer: 5 },
+            Kind::Receive { peer: 6 },
         ];
         let shape = |at: usize| Shape {
             kind: kinds[at % kinds.len()],

@@ -11,7 +11,8 @@ use super::message::Message;
 use crate::backend::{Blocked, Origin, Scheduler, SystemScheduler};
 use crate::collective::agreement::End;
 use crate::collective::call::Pair;
-use crate::collective::communicator::{Communicator, Departure, State};
+use crate::collective::communicator::{Communicator, State};
+use crate::collective::departure::Departure;
 use crate::collective::report::Progress;
 use crate::error::error;
 use crate::{Error, Result};
@@ -40,7 +41,7 @@ pub(in crate::collective) struct Remote {
 
 impl State {
     fn is_abandoned(&self) -> bool {
-        self.members[0].seats == 0 && self.members[0].unfinished().next().is_none()
+        self.members[0].seats == 0 && self.members[0].ledger.unfinished().next().is_none()
     }
 }
 
@@ -71,7 +72,7 @@ impl Communicator {
                 state.timer_set || state.failure.is_some() || state.members[0].seats == 0
             });
             std::thread::sleep(TICK);
-            self.prune();
+            self.mind_devices();
             let mut state = self.lock();
             if state.failure.is_some() || state.is_abandoned() {
                 break;
@@ -160,7 +161,7 @@ impl Communicator {
         let failed = state.failure.is_some();
         session.spread(&Message::Gone {
             rank: self.first_rank,
-            called: Some(state.members[0].called),
+            called: Some(state.members[0].ledger.called),
         });
         let raw = state.raw.clone();
         drop(state);
@@ -247,7 +248,7 @@ impl Inbox for Communicator {
                 if from < me {
                     state.remote.asked_at = Some(SystemScheduler.now());
                 }
-                return session.send(from, &Message::Progress(state.members[0].progress()));
+                return session.send(from, &Message::Progress(state.members[0].ledger.progress()));
             }
             Message::Progress(progress) => {
                 let mut state = self.lock();
