@@ -1,5 +1,8 @@
 //! The order and the life of calls among ranks in one process.
 
+use std::time::Duration;
+
+use gpulane::mock::Link;
 use gpulane::{Collective, ErrorKind, Reduce, Result};
 use libtest_mimic::Trial;
 
@@ -16,6 +19,7 @@ pub fn tests() -> Vec<Trial> {
         queued_calls_finish_after_all_handles_are_dropped,
         a_thousand_and_twenty_four_ranks_agree_and_reduce,
         a_lone_ranks_calls_keep_their_order_with_and_without_a_gate,
+        a_call_with_no_gate_waits_for_the_one_before_it_on_another_stream,
         a_send_that_sets_off_a_long_chain_does_not_overflow_the_stack,
     ]
 }
@@ -218,7 +222,7 @@ fn a_lone_ranks_calls_keep_their_order_with_and_without_a_gate() -> Result<()> {
         let hold = main.hold()?;
         let (held, behind) = (sum(world, main, &[2])?, sum(world, &side, &[3])?);
         assert_eq!(first.wait()?, [1]);
-        mock.sleep(std::time::Duration::from_secs(1));
+        mock.sleep(Duration::from_secs(1));
         assert!(!behind.is_done()?);
         drop(hold);
         assert_eq!([held.wait()?, behind.wait()?], [[2], [3]]);
@@ -230,6 +234,22 @@ fn a_lone_ranks_calls_keep_their_order_with_and_without_a_gate() -> Result<()> {
         })?;
         main.sync().and(side.sync())
     });
+    Ok(())
+}
+
+fn a_call_with_no_gate_waits_for_the_one_before_it_on_another_stream() -> Result<()> {
+    const SECOND: Duration = Duration::from_secs(1);
+    let mock = simulator(1, false).latency(Link::Local, SECOND).build();
+    let (world, main) = &ranks(&mock, 600)?[0];
+    let side = world.device().stream("side")?;
+    let ready = side.zeros::<u8>(1)?;
+    side.sync()?;
+    let start = mock.now();
+    // Filling this buffer takes a second.
+    world.all_reduce(main, main.zeros::<u8>(1)?, Reduce::Sum)?;
+    world.all_reduce(&side, ready, Reduce::Sum)?;
+    side.sync()?;
+    assert!(mock.now() >= start + SECOND);
     Ok(())
 }
 

@@ -233,7 +233,6 @@ impl Case {
             (Operation::Scatter, false) => world.scatter_into(stream, &from, to, root),
             (Operation::AllToAll, true) => world.all_to_all(stream, to),
             (Operation::AllToAll, false) => world.all_to_all_into(stream, &from, to),
-            (Operation::Ring, _) if size == 1 => stream.copy(&from, to),
             (Operation::Ring, _) => world.group(stream, |group| {
                 group.receive(to, (rank + size - 1) % size)?;
                 group.send(&from, (rank + 1) % size)
