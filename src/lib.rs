@@ -94,6 +94,8 @@ mod manual {
     mod changing_data {}
     #[doc = include_str!("../docs/foreign-code.md")]
     mod foreign_code {}
+    #[doc = include_str!("../docs/collectives.md")]
+    mod collectives {}
     #[doc = include_str!("../docs/graphs.md")]
     mod graphs {}
     #[doc = include_str!("../docs/guide.md")]
@@ -102,4 +104,6 @@ mod manual {
     mod memory {}
     #[doc = include_str!("../docs/testing-without-a-gpu.md")]
     mod testing_without_a_gpu {}
+    #[doc = include_str!("../docs/topology.md")]
+    mod topology {}
 }

@@ -36,7 +36,7 @@ pub use backend::{
 };
 #[cfg(fuzzing)]
 pub use collective::fuzzing;
-pub use collective::{Collective, Group, Invitation, Meeting, Reduce, WeakCollective};
+pub use collective::{Collective, Group, Invitation, Meeting, Reduce};
 pub use device::Device;
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Pending};

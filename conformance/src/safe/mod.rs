@@ -3,7 +3,6 @@
 mod arguments;
 mod capture;
 mod collectives;
-mod disagreement;
 mod external;
 mod failure;
 pub(crate) mod foreign;
@@ -51,8 +50,9 @@ pub(crate) const CASES: &[&[crate::Case]] = &[
     external::CASES,
     foreign::CASES,
     foreign_tensors::CASES,
-    collectives::CASES,
-    disagreement::CASES,
+    collectives::results::CASES,
+    collectives::order::CASES,
+    collectives::disagreement::CASES,
     graphs::CASES,
     capture::CASES,
 ];

@@ -53,7 +53,7 @@ impl Engine {
     /// Checks `request` and gives its lane the waits that it lacks. The caller commits it before it
     /// releases the lock, and issues any waits that are left. A lane that is capturing is left to it.
     #[inline]
-    fn admit(self: &Arc<Self>, request: &Request<'_>) -> Result<Locked<'_>> {
+    pub(super) fn admit(self: &Arc<Self>, request: &Request<'_>) -> Result<Locked<'_>> {
         loop {
             let mut state = self.take_turn(request.lane, request.origin)?;
             if matches!(state[request.lane].role, Role::Captured(..)) {

@@ -27,6 +27,7 @@ mod state;
 mod streak;
 mod tracker;
 mod turn;
+mod unheld;
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
