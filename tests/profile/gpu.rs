@@ -17,6 +17,7 @@ pub fn tests() -> Vec<Trial> {
         counters_leave_other_threads_and_the_kernels_of_nccl_alone,
         a_graph_gets_rows_and_counters_for_its_kernels,
         a_long_run_loses_no_record,
+        a_profile_that_stops_during_a_stuck_call_leaves_cupti_to_the_next,
     ];
     let with_ncu = tests![bytes_are_those_of_nsight_compute].into_iter();
     tests.extend(with_ncu.map(|test| match is_installed("ncu") {
@@ -361,5 +362,33 @@ fn a_long_run_loses_no_record() -> Result<()> {
         (stopped.kernels(), 0)
     );
     assert!(!stopped.kernels()[0].shortest.is_zero() && !stopped.root().own.blocked_time.is_zero());
+    Ok(())
+}
+
+/// A launch blocks in the driver while the stream's queue is full.
+fn a_profile_that_stops_during_a_stuck_call_leaves_cupti_to_the_next() -> Result<()> {
+    let stream = gpulane::cuda::devices()?[0].stream("main")?;
+    let (plain, mut values) = (elementwise("plain", "v++;")?, stream.zeros::<u64>(64)?);
+    let slow = elementwise(
+        "slow",
+        "for (auto t = clock64(); clock64() - t < 6000000000ll;) v++;",
+    )?;
+    plain.load(stream.device())?;
+    let profiler = Profiler::start(&options("report"))?;
+    stream.launch(&slow, Grid::threads(64), (&mut values,))?;
+    let mut launch = |_| stream.launch(&plain, Grid::threads(64), (&mut values,));
+    std::thread::scope(|scope| {
+        let stuck = scope.spawn(|| (0..20_000).try_for_each(&mut launch));
+        std::thread::sleep(Duration::from_millis(400));
+        assert!(!stuck.is_finished());
+        drop(profiler);
+        stuck.join().unwrap()
+    })?;
+    let profiler = Profiler::start(&options("report"))?;
+    launch(0)?;
+    stream.sync()?;
+    let profile = profiler.stop();
+    assert_eq!((profile.notes(), profile.dropped_records()), (&[][..], 0));
+    assert!(!profile.kernels()[0].shortest.is_zero());
     Ok(())
 }

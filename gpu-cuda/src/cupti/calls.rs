@@ -1,6 +1,6 @@
 //! The callbacks before and after each driver call that queues work.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::ffi::{CStr, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -11,6 +11,8 @@ use gpu_core::Result;
 use gpu_core::backend::{Activity, ActivityKind, Scheduler, SystemScheduler, Ticket};
 
 use super::api::{Cupti, Subscriber, cupti_call, text};
+use super::awaited::Queued;
+use super::counters::State;
 use super::layout::{CallbackData, DRIVER_API, ENTER, FORCED};
 use super::{Tracing, metrics, names, tracing};
 use crate::context::lock;
@@ -90,8 +92,6 @@ pub(super) fn await_returns() -> bool {
 thread_local! {
     static FOLLOWED: RefCell<Option<Ticket>> = const { RefCell::new(None) };
     static CALL: RefCell<Option<Call>> = const { RefCell::new(None) };
-    /// How many captures the thread has begun and not ended. What it queues meanwhile does not run.
-    static CAPTURING: Cell<usize> = const { Cell::new(0) };
 }
 
 /// Gives the thread's calls to a ticket for as long as it lives.
@@ -198,7 +198,7 @@ impl Call {
         let followed = FOLLOWED.try_with(|it| it.borrow().clone()).ok().flatten();
         let ticket = match function {
             Function::BeginCapture | Function::EndCapture => None,
-            _ if CAPTURING.get() > 0 => None,
+            _ if tracing.captures.on_this_thread() => None,
             _ if followed.is_some() => followed,
             // The core times its own collectives, with the copies that NCCL makes for them.
             _ if (is_nccl || !is_launch) && tracing.collectives.load(SeqCst) > 0 => None,
@@ -215,7 +215,8 @@ impl Call {
                     return None;
                 }
                 if let Some(ticket) = ticket {
-                    lock(&tracing.awaited).add(id, ticket, is_launch, &tracing.witness);
+                    let oldest = lock(&tracing.awaited).add(id, Queued { ticket, is_launch });
+                    tracing.lose(oldest);
                 }
                 Hold::Shared { _gate }
             }
@@ -240,14 +241,8 @@ impl Call {
                 // SAFETY: a launch comes with its kernel's name, or null.
                 counting.end(&self.tracing, unsafe { text(data.symbolName) }, succeeded);
             }
-            (_, Function::BeginCapture) if succeeded => {
-                CAPTURING.set(CAPTURING.get() + 1);
-                captures.fetch_add(1, SeqCst);
-            }
-            (_, Function::EndCapture) => {
-                CAPTURING.set(CAPTURING.get().saturating_sub(1));
-                let _ = captures.fetch_update(SeqCst, SeqCst, |open| open.checked_sub(1));
-            }
+            (_, Function::BeginCapture) if succeeded => captures.begun(),
+            (_, Function::EndCapture) => captures.ended(succeeded),
             _ if !succeeded => lock(&self.tracing.awaited).cancel(self.id),
             _ => {}
         }
@@ -280,7 +275,9 @@ impl Counting {
         gate: &'static RwLock<()>,
     ) -> Option<Self> {
         let card = tracing.cards.get(device)?;
-        if card.primary.load(Relaxed) != data.context || !ticket.claim_counters() {
+        // Without the permission for counters, launches must not go on taking turns.
+        let has_failed = (card.counters.try_lock()).is_ok_and(|it| matches!(*it, State::Failed));
+        if has_failed || card.primary.load(Relaxed) != data.context || !ticket.claim_counters() {
             return None;
         }
         let asked = Instant::now();
@@ -288,7 +285,7 @@ impl Counting {
         tracing.witness.overhead(asked.elapsed());
         let mut counters = lock(&card.counters);
         // Waiting for the device would spoil a capture of any thread.
-        if tracing.stopping.load(SeqCst) || tracing.captures.load(SeqCst) > 0 {
+        if tracing.stopping.load(SeqCst) || tracing.captures.on_any_thread() {
             return None;
         }
         let (began, started) = counters.start(tracing, card, device)?;
@@ -318,6 +315,11 @@ impl Counting {
             activity.name = &name;
             self.ticket.ran(activity);
             self.ticket.counted(&name, &counters);
+        } else if launched {
+            tracing.lose([Queued {
+                ticket: self.ticket.clone(),
+                is_launch: true,
+            }]);
         }
         // A replayed kernel's record never gets its times, and would keep its buffer for ever.
         tracing.flush(FORCED);

@@ -2,11 +2,13 @@
 //!
 //! CUPTI calls back around each driver call that queues work, whoever makes it (`calls`). That ties
 //! the call's correlation id to a ticket: the one that the thread is following, or else a new one
-//! for foreign work. The times come later, in buffers of records with those ids (`records`).
+//! for foreign work (`awaited`). The times come later, in buffers of `records` with those ids.
 //! A kernel that gets `counters` is replayed and read between the two callbacks of its launch.
 
 pub(crate) mod api;
+mod awaited;
 mod calls;
+mod captures;
 mod counters;
 mod layout;
 mod metrics;
@@ -15,6 +17,7 @@ mod peaks;
 mod records;
 
 use std::any::Any;
+use std::fmt;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -24,8 +27,11 @@ use gpu_core::Result;
 use gpu_core::backend::{self, ActivityKind, Ticket, Witness};
 
 use crate::context::{Context, Handle, lock};
+use crate::driver::check_not_forked;
 use crate::stream::Stream;
 use api::{Cupti, Subscriber, cupti_call};
+use awaited::{Awaited, Queued};
+use captures::Captures;
 use layout::{CONCURRENT_KERNEL, FORCED, MEMCPY, MEMSET, PEER_MEMCPY};
 pub(crate) use peaks::peak_rates;
 
@@ -36,11 +42,10 @@ struct Tracing {
     cupti: &'static Cupti,
     witness: Witness,
     cards: Box<[Card]>,
-    awaited: Mutex<records::Awaited>,
+    awaited: Mutex<Awaited<Ticket>>,
     /// How many collectives the core is queuing.
     collectives: AtomicUsize,
-    /// How many streams are capturing.
-    captures: AtomicUsize,
+    captures: Captures,
     stopping: AtomicBool,
 }
 
@@ -63,6 +68,9 @@ struct Tracer {
     subscriber: Handle<Subscriber>,
 }
 
+/// The subscription of a tracer that ended while a call was stuck in the driver. The next takes it on.
+static LEFT_OVER: Mutex<Option<Handle<Subscriber>>> = Mutex::new(None);
+
 /// Backends that are opened side by side share one tracer.
 pub(crate) fn tracer(
     contexts: &'static [Context],
@@ -78,19 +86,27 @@ pub(crate) fn tracer(
     Ok(tracer)
 }
 
+/// Every tool subscribes first, so this fails before another one's records are taken from it.
+fn subscribe(cupti: &Cupti) -> Result<Handle<Subscriber>> {
+    if let Some(subscriber) = lock(&LEFT_OVER).take() {
+        return Ok(subscriber);
+    }
+    let mut subscriber = null_mut();
+    // SAFETY: `subscriber` outlives the call, and the callback has the header's signature.
+    unsafe {
+        cupti_call!(
+            cupti,
+            cupti.api,
+            cuptiSubscribe(&mut subscriber, calls::callback, null_mut())
+        )
+    }?;
+    Ok(Handle(subscriber))
+}
+
 impl Tracer {
     fn start(contexts: &'static [Context], witness: Witness) -> Result<Self> {
         let cupti = api::get()?;
-        let (api, mut subscriber) = (&cupti.api, null_mut());
-        // Every tool subscribes first, so this fails before another one's records are taken from it.
-        // SAFETY: `subscriber` outlives the call, and the callback has the header's signature.
-        unsafe {
-            cupti_call!(
-                cupti,
-                api,
-                cuptiSubscribe(&mut subscriber, calls::callback, null_mut())
-            )
-        }?;
+        let (api, subscriber) = (&cupti.api, subscribe(cupti)?);
         let card = |context| Card {
             context,
             primary: AtomicPtr::default(),
@@ -103,10 +119,10 @@ impl Tracer {
                 cards: contexts.iter().map(card).collect(),
                 awaited: Mutex::default(),
                 collectives: AtomicUsize::new(0),
-                captures: AtomicUsize::new(0),
+                captures: Captures::default(),
                 stopping: AtomicBool::new(false),
             }),
-            subscriber: Handle(subscriber),
+            subscriber,
         };
         *lock(&TRACING) = Some(tracer.tracing.clone());
         // SAFETY: the callbacks have the header's signatures, and the subscriber is alive.
@@ -119,7 +135,7 @@ impl Tracer {
             for kind in KINDS {
                 cupti_call!(cupti, api, cuptiActivityEnable(kind))?;
             }
-            calls::enable(cupti, subscriber)?;
+            calls::enable(cupti, subscriber.0)?;
         }
         Ok(tracer)
     }
@@ -131,6 +147,16 @@ impl Tracing {
     fn flush(&self, flags: u32) {
         // SAFETY: the call takes no pointer. What it fails to deliver counts as dropped in the end.
         unsafe { (self.cupti.api.cuptiActivityFlushAll)(flags) };
+    }
+
+    /// Nothing will be heard of these calls. The core counts its own lost operations, and of foreign
+    /// calls only a launch is sure to have done anything.
+    fn lose(&self, calls: impl IntoIterator<Item = Queued<Ticket>>) {
+        for call in calls {
+            if call.is_launch && call.ticket.kind() == ActivityKind::Foreign {
+                self.witness.dropped(1);
+            }
+        }
     }
 }
 
@@ -158,12 +184,24 @@ impl backend::Tracer for Tracer {
     }
 
     fn flush(&self) {
-        self.tracing.flush(0);
+        if check_not_forked().is_ok() {
+            self.tracing.flush(0);
+        }
+    }
+}
+
+impl fmt::Debug for Tracer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tracer").finish_non_exhaustive()
     }
 }
 
 impl Drop for Tracer {
     fn drop(&mut self) {
+        // A forked child lacks the threads of CUPTI, for which a flush may wait.
+        if check_not_forked().is_err() {
+            return;
+        }
         let tracing = &self.tracing;
         tracing.stopping.store(true, Ordering::SeqCst);
         let quiet = calls::await_returns();
@@ -174,7 +212,7 @@ impl Drop for Tracer {
         tracing.flush(FORCED);
         *lock(&TRACING) = None;
         let awaited = std::mem::take(&mut *lock(&tracing.awaited));
-        awaited.abandon(&tracing.witness);
+        tracing.lose(awaited.into_unanswered());
         // A call that is stuck in the driver still needs its second callback.
         if quiet {
             for card in &tracing.cards {
@@ -184,6 +222,8 @@ impl Drop for Tracer {
             }
             // SAFETY: the subscriber is alive, and is given up once.
             unsafe { (tracing.cupti.api.cuptiUnsubscribe)(self.subscriber.0) };
+        } else {
+            *lock(&LEFT_OVER) = Some(self.subscriber);
         }
     }
 }

@@ -1,12 +1,13 @@
 //! The buffers in which CUPTI delivers the times of work that has ended.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::ffi::CStr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use cudarc::driver::sys::CUcontext;
-use gpu_core::backend::{Activity, ActivityKind, Scheduler, SystemScheduler, Ticket, Witness};
+use gpu_core::backend::{Activity, ActivityKind, Scheduler, SystemScheduler};
 
 use super::api::text;
 use super::layout::{self, CONCURRENT_KERNEL, DOWNLOADS, MEMCPY, MEMSET, PEER_MEMCPY, UPLOADS};
@@ -16,70 +17,24 @@ use crate::context::lock;
 /// A buffer holds about 1,200 kernels, which is how far a profile that is read while they run lags.
 type Buffer = [u64; 32 << 10];
 
-/// The most calls whose records are awaited, which is far more than the driver queues.
-const AWAITED: usize = 1 << 17;
-
-/// For how many later ones a copy or a graph is kept after its first record, as it may have more.
-const ANSWERED: usize = 1 << 12;
-
-/// The tickets of driver calls, by correlation id.
-#[derive(Default)]
-pub(super) struct Awaited {
-    /// Each with whether it is the launch of one kernel.
-    unanswered: BTreeMap<u32, (Ticket, bool)>,
-    answered: BTreeMap<u32, Ticket>,
-}
-
-/// The core counts its own lost operations. Of foreign calls, only a launch is sure to do anything.
-fn is_foreign_kernel((ticket, is_launch): &(Ticket, bool)) -> bool {
-    *is_launch && ticket.kind() == ActivityKind::Foreign
-}
-
-impl Awaited {
-    pub fn add(&mut self, id: u32, ticket: Ticket, is_launch: bool, witness: &Witness) {
-        if self.unanswered.len() >= AWAITED
-            && let Some((_, oldest)) = self.unanswered.pop_first()
-        {
-            witness.dropped(is_foreign_kernel(&oldest).into());
-        }
-        self.unanswered.insert(id, (ticket, is_launch));
-    }
-
-    pub fn cancel(&mut self, id: u32) {
-        self.unanswered.remove(&id);
-    }
-
-    pub fn abandon(self, witness: &Witness) {
-        let lost = self.unanswered.into_values().filter(is_foreign_kernel);
-        witness.dropped(lost.count() as u64);
-    }
-
-    fn answer(&mut self, id: u32) -> Option<Ticket> {
-        let Some((ticket, is_launch)) = self.unanswered.remove(&id) else {
-            return self.answered.get(&id).cloned();
-        };
-        if !is_launch {
-            if self.answered.len() >= ANSWERED {
-                self.answered.pop_first();
-            }
-            self.answered.insert(id, ticket.clone());
-        }
-        Some(ticket)
-    }
-}
+/// The addresses of the buffers that CUPTI has from us. It may also still have one from a tool that
+/// came before, which it then hands to us.
+static LENT: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
 /// # Safety
 ///
 /// The three pointers can be written.
 pub(super) unsafe extern "C" fn request(buffer: *mut *mut u8, size: *mut usize, most: *mut usize) {
     let words = vec![0u64; size_of::<Buffer>() / size_of::<u64>()].into_boxed_slice();
+    let words = Box::into_raw(words).cast::<u8>();
+    lock(&LENT).insert(words.addr());
     // SAFETY: this is what the caller promises.
-    unsafe { (*buffer, *size, *most) = (Box::into_raw(words).cast(), size_of::<Buffer>(), 0) };
+    unsafe { (*buffer, *size, *most) = (words, size_of::<Buffer>(), 0) };
 }
 
 /// # Safety
 ///
-/// `buffer` is from [`request`], is handed back once, and starts with `valid` bytes of records.
+/// `buffer` is null, or starts with `valid` bytes of records and is not used afterwards.
 pub(super) unsafe extern "C" fn complete(
     _: CUcontext,
     _: u32,
@@ -93,8 +48,10 @@ pub(super) unsafe extern "C" fn complete(
     // SAFETY: this is what the caller promises.
     let read = || tracing().inspect(|tracing| unsafe { deliver(tracing, buffer, valid) });
     let _ = catch_unwind(AssertUnwindSafe(read));
-    // SAFETY: `request` made it from a box of this layout.
-    drop(unsafe { Box::from_raw(buffer.cast::<Buffer>()) });
+    if lock(&LENT).remove(&buffer.addr()) {
+        // SAFETY: `request` made it from a box of this layout.
+        drop(unsafe { Box::from_raw(buffer.cast::<Buffer>()) });
+    }
 }
 
 /// # Safety
@@ -183,5 +140,25 @@ impl Record<'_> {
                 _ => return None,
             })
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ptr::null_mut;
+
+    use super::*;
+
+    #[test]
+    fn only_our_own_buffers_are_freed() {
+        let (mut ours, mut size, mut theirs) = (null_mut(), 0, [7u64; 8]);
+        // SAFETY: the pointers can be written, and neither buffer has records.
+        unsafe {
+            request(&mut ours, &mut size, &mut 0);
+            complete(null_mut(), 0, theirs.as_mut_ptr().cast(), 64, 0);
+            assert_eq!(Vec::from_iter(lock(&LENT).clone()), [ours.addr()]);
+            complete(null_mut(), 0, ours, size, 0);
+        }
+        assert_eq!((theirs, lock(&LENT).len()), ([7; 8], 0));
     }
 }
