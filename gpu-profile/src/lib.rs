@@ -11,12 +11,13 @@ mod layer;
 mod model;
 mod options;
 mod output;
+mod saved;
 
-#[doc(hidden)]
-pub use collect::RankSource;
 pub use collect::{Profiler, snapshot};
+#[doc(inline)]
+pub use gpu_core::backend::PeakRates;
 pub use job::{Comparison, Job, Metric};
 #[cfg(feature = "tracing")]
 pub use layer::RangeLayer;
-pub use model::{Costs, DeviceSummary, KernelSummary, Peaks, Profile, RangeSummary, Source, Work};
+pub use model::{Costs, DeviceSummary, KernelSummary, Profile, RangeSummary, Source, Work};
 pub use options::Options;

@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpu_core::backend::profiler::{Operation, Timing};
 use gpu_core::backend::{Activity, ActivityKind, Counters, PeakRates};
+use gpu_core::internal::profiler::{Operation, Timing};
 use gpu_core::{DeviceInfo, DeviceKind};
 
 use super::timeline::Recorder;
 use super::tree::{OTHERS, Tree, shortened};
 use crate::Options;
-use crate::model::{self, Costs, DeviceSummary, Dropped, KernelSummary, Peaks, Source};
+use crate::model::{self, Costs, DeviceSummary, Dropped, KernelSummary, Source};
 
 const KERNELS: usize = 4096;
 const NOTES: usize = 32;
@@ -63,13 +63,7 @@ impl Ledger {
         self.devices.push(DeviceSummary {
             id: id.to_owned(),
             name: info.name.clone(),
-            peaks: Peaks {
-                f16_flops_per_second: peaks.f16_flops_per_second,
-                f32_flops_per_second: peaks.f32_flops_per_second,
-                f64_flops_per_second: peaks.f64_flops_per_second,
-                tensor_flops_per_second: peaks.tensor_flops_per_second,
-                bytes_per_second: peaks.bytes_per_second,
-            },
+            peaks,
             timing: match timing {
                 Timing::None => model::Timing::None,
                 _ if info.kind == DeviceKind::Simulated => model::Timing::Simulated,

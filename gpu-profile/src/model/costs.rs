@@ -3,56 +3,36 @@
 use std::fmt;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Peaks, nanoseconds};
-
-fn is_zero<T: Default + PartialEq>(figure: &T) -> bool {
-    *figure == T::default()
-}
+use gpu_core::backend::PeakRates;
 
 /// What some queued work cost. It is credited to the range that queued it, not to one that waited.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Costs {
     /// The time that devices spent on kernels, copies, fills and collectives. Work that overlaps
     /// on several streams counts once for each.
-    #[serde(rename = "device_ns", with = "nanoseconds")]
     pub device_time: Duration,
     /// The time that the host spent waiting for devices.
-    #[serde(rename = "blocked_ns", with = "nanoseconds")]
-    #[serde(skip_serializing_if = "is_zero")]
     pub blocked_time: Duration,
     /// Launches of kernels.
-    #[serde(skip_serializing_if = "is_zero")]
     pub launches: u64,
     /// Waits that gpulane added between streams.
-    #[serde(skip_serializing_if = "is_zero")]
     pub inferred_waits: u64,
     /// Bytes copied from the host to a device.
-    #[serde(skip_serializing_if = "is_zero")]
     pub uploaded_bytes: u64,
     /// Bytes copied from a device to the host.
-    #[serde(skip_serializing_if = "is_zero")]
     pub downloaded_bytes: u64,
     /// Bytes copied within a device, or between two.
-    #[serde(skip_serializing_if = "is_zero")]
     pub copied_bytes: u64,
     /// Bytes that this rank passed to collectives.
-    #[serde(skip_serializing_if = "is_zero")]
     pub collective_bytes: u64,
     /// The most memory that was in use on one device. A total holds the largest, not the sum.
-    #[serde(skip_serializing_if = "is_zero")]
     pub peak_memory_bytes: u64,
     /// What the program said that its launches do.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub declared: Option<Work>,
     /// What the hardware's counters saw.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub measured: Option<Work>,
     /// What the simulator's interpreter counted.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub simulated: Option<Work>,
 }
 
@@ -126,36 +106,28 @@ impl fmt::Display for Source {
 /// The FLOPs and memory traffic of some launches, from one [`Source`].
 ///
 /// A source may cover only some of a range's launches, so rates are taken over the time of those.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Work {
     /// The launches that these figures cover.
     pub launches: u64,
     /// The device time of those launches.
-    #[serde(rename = "device_ns", with = "nanoseconds")]
     pub device_time: Duration,
     /// All floating-point operations. A fused multiply-add is two.
     pub flops: u128,
     /// The part of [`flops`](Self::flops) known to be of 16 bits, outside tensor cores.
-    #[serde(skip_serializing_if = "is_zero")]
     pub f16_flops: u128,
     /// The part known to be of 32 bits, outside tensor cores.
-    #[serde(skip_serializing_if = "is_zero")]
     pub f32_flops: u128,
     /// The part known to be of 64 bits, outside tensor cores.
-    #[serde(skip_serializing_if = "is_zero")]
     pub f64_flops: u128,
     /// The part known to be done by tensor cores.
-    #[serde(skip_serializing_if = "is_zero")]
     pub tensor_flops: u128,
     /// All bytes moved to and from the device's memory.
     pub bytes: u128,
     /// The part of [`bytes`](Self::bytes) known to be read.
-    #[serde(skip_serializing_if = "is_zero")]
     pub read_bytes: u128,
     /// The part known to be written.
-    #[serde(skip_serializing_if = "is_zero")]
     pub written_bytes: u128,
 }
 
@@ -177,7 +149,7 @@ impl Work {
 
     /// The share of the device's arithmetic peak, where 1 is all of it. Each precision is held
     /// against its own peak, and FLOPs of no known precision against that of `f32`.
-    pub fn compute_share(&self, peaks: &Peaks) -> Option<f64> {
+    pub fn compute_share(&self, peaks: &PeakRates) -> Option<f64> {
         let plain = [self.f16_flops, self.f64_flops, self.tensor_flops]
             .into_iter()
             .fold(self.flops, u128::saturating_sub);
@@ -195,7 +167,7 @@ impl Work {
     }
 
     /// The share of the device's memory bandwidth, where 1 is all of it.
-    pub fn bandwidth_share(&self, peaks: &Peaks) -> Option<f64> {
+    pub fn bandwidth_share(&self, peaks: &PeakRates) -> Option<f64> {
         self.per_second(at_peak(self.bytes, peaks.bytes_per_second)?)
     }
 

@@ -1,10 +1,9 @@
 //! The devices of a profile.
 
-use serde::{Deserialize, Serialize};
+use gpu_core::backend::PeakRates;
 
 /// A device that a profile saw.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct DeviceSummary {
     /// How `GPULANE_DEVICE` names it, such as `cuda:0`.
@@ -12,30 +11,12 @@ pub struct DeviceSummary {
     /// The product's name.
     pub name: String,
     /// The best that it can do.
-    pub peaks: Peaks,
+    pub peaks: PeakRates,
     pub(crate) timing: Timing,
 }
 
-/// A device's theoretical peak rates, where they are known.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct Peaks {
-    /// Of 16-bit arithmetic outside tensor cores.
-    pub f16_flops_per_second: Option<f64>,
-    /// Of 32-bit arithmetic outside tensor cores.
-    pub f32_flops_per_second: Option<f64>,
-    /// Of 64-bit arithmetic outside tensor cores.
-    pub f64_flops_per_second: Option<f64>,
-    /// Of tensor cores, on dense 16-bit matrices.
-    pub tensor_flops_per_second: Option<f64>,
-    /// Of its memory.
-    pub bytes_per_second: Option<f64>,
-}
-
 /// Where a device's times come from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Timing {
     /// The driver's own records of each operation, such as CUPTI's.
     Activity,
@@ -49,6 +30,5 @@ pub(crate) enum Timing {
     None,
     /// A way that a later release added.
     #[default]
-    #[serde(other)]
     Unknown,
 }

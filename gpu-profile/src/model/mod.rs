@@ -1,20 +1,15 @@
-//! What a profile holds. These types are also the layout of a saved one, so a field that has been
-//! released keeps its name and meaning, and a new one needs a default.
+//! What a profile holds.
 
-mod bounded;
 mod check;
 mod costs;
 mod device;
-mod nanoseconds;
 pub(crate) mod timeline;
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 pub use costs::{Costs, Source, Work};
+pub use device::DeviceSummary;
 pub(crate) use device::Timing;
-pub use device::{DeviceSummary, Peaks};
 use timeline::Timeline;
 
 /// The deepest that ranges nest in a profile, counting from the root at 0.
@@ -44,30 +39,22 @@ pub struct Profile {
 }
 
 /// The contents of a [`Profile`].
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Run {
-    #[serde(default)]
     pub process: Process,
-    #[serde(default, deserialize_with = "bounded::list::<{ bounded::FEW }, _, _>")]
     pub devices: Vec<DeviceSummary>,
     /// The tree. The first is the root, which stands for the whole profile and owns the work queued
     /// outside any range. A parent comes before its children.
-    #[serde(deserialize_with = "bounded::list::<{ bounded::ROWS }, _, _>")]
     pub ranges: Vec<RangeSummary>,
-    #[serde(default, deserialize_with = "bounded::list::<{ bounded::ROWS }, _, _>")]
     pub kernels: Vec<KernelSummary>,
-    #[serde(default)]
     pub timeline: Timeline,
-    #[serde(default)]
     pub dropped: Dropped,
     /// What the reader should know, such as why there are no counters and how to get them.
-    #[serde(default, deserialize_with = "bounded::list::<{ bounded::FEW }, _, _>")]
     pub notes: Vec<String>,
 }
 
 /// Who was profiled.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Process {
     /// The program's file name.
     pub program: String,
@@ -77,13 +64,11 @@ pub(crate) struct Process {
     pub rank: Option<u32>,
     pub ranks: Option<u32>,
     /// When the profile began, since the Unix epoch. It lines up the timelines of several ranks.
-    #[serde(rename = "started_unix_ns", with = "nanoseconds")]
     pub started: Duration,
 }
 
 /// What was left out to keep memory bounded.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Dropped {
     /// Calls of ranges, and launches of kernels, that got no row of their own.
     pub names: u64,
@@ -94,7 +79,7 @@ pub(crate) struct Dropped {
 }
 
 /// All the calls of a range that have one name and one parent.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct RangeSummary {
     /// Its name. The root's is empty.
@@ -105,28 +90,22 @@ pub struct RangeSummary {
     pub calls: u64,
     /// The time for which it was open, with the ranges inside it. The root's is the length of the
     /// profile.
-    #[serde(rename = "host_ns", with = "nanoseconds")]
     pub host_time: Duration,
     /// [`host_time`](Self::host_time) less that of its children, or zero where children on several
     /// threads add up to more.
-    #[serde(rename = "own_host_ns", with = "nanoseconds", skip_deserializing)]
     pub own_host_time: Duration,
     /// The colour of its latest call that had one, as `0xRRGGBB`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub color: Option<u32>,
     /// The number attached to its latest call that had one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub value: Option<i64>,
     /// What it queued itself, outside the ranges inside it.
-    #[serde(default)]
     pub own: Costs,
     /// Its own costs and those of every range inside it.
-    #[serde(skip_deserializing)]
     pub total: Costs,
 }
 
 /// All the launches of one kernel on one device.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct KernelSummary {
     /// Its name.
@@ -136,10 +115,8 @@ pub struct KernelSummary {
     /// Its launches, device time, FLOPs and bytes.
     pub total: Costs,
     /// The device time of its shortest launch.
-    #[serde(default, rename = "shortest_ns", with = "nanoseconds")]
     pub shortest: Duration,
     /// The device time of its longest launch.
-    #[serde(default, rename = "longest_ns", with = "nanoseconds")]
     pub longest: Duration,
 }
 
@@ -201,7 +178,7 @@ impl Profile {
         &self.run.notes
     }
 
-    /// How many records were left out to keep memory bounded.
+    /// How many records were lost, or left out to keep memory bounded. The report says of what.
     pub fn dropped_records(&self) -> u64 {
         let dropped = &self.run.dropped;
         (dropped.names)

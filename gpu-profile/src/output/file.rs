@@ -21,7 +21,8 @@ pub fn name_for(pattern: &Path, process: &Process) -> PathBuf {
     let mut characters = pattern.chars().peekable();
     while let Some(character) = characters.next() {
         let field = characters.next_if(|&next| character == '%' && "rph%".contains(next));
-        is_own |= matches!(field, Some('r' | 'p'));
+        // Ranks on different hosts, or in containers, may have the same process id.
+        is_own |= field == Some('r');
         match field {
             Some('r') => name += &rank.to_string(),
             Some('p') => name += &process.id.to_string(),
@@ -120,6 +121,7 @@ mod tests {
             ("a.b/run.trace.json", Some(4), "a.b/run.rank3.trace.json"),
             (".run", Some(4), ".run.rank3"),
             ("%r/run-%p.json", Some(4), "3/run-77.json"),
+            ("run-%p.json", Some(4), "run-77.rank3.json"),
             ("%h-100%%r%.json", Some(4), "___node-1-100%r%.rank3.json"),
             ("/dev/stdout", Some(4), "/dev/stdout"),
         ] {

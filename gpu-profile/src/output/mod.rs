@@ -1,9 +1,8 @@
 //! Every way in which a profile leaves the process.
 
 pub(crate) mod figure;
-mod file;
+pub(crate) mod file;
 pub(crate) mod heading;
-mod json;
 mod lanes;
 mod page;
 pub(crate) mod plain;
@@ -24,7 +23,7 @@ use crate::{Job, Options, Profile};
 impl Profile {
     /// Writes each output that `options` names. A file appears whole or not at all.
     ///
-    /// In a job of several ranks, a file name with neither `%r` nor `%p` gets the rank, so that
+    /// In a job of several ranks, a file name with no `%r` gets the rank, so that
     /// `run.json` becomes `run.rank0.json`.
     ///
     /// # Errors

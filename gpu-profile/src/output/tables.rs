@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::figure::{Figure, Unit};
+use super::plain;
 use super::table::{Entry, Node, Subject, Table, outline};
-use crate::{Costs, Peaks, Profile, Source};
+use crate::{Costs, PeakRates, Profile, Source};
 
 type Cells = Vec<(&'static str, Figure)>;
 
@@ -25,7 +26,7 @@ fn share(part: Duration, whole: Duration) -> f64 {
 }
 
 /// The peaks to hold a range against. Its work may be on any device, so all must be alike.
-fn common_peaks(profile: &Profile) -> Option<&Peaks> {
+fn common_peaks(profile: &Profile) -> Option<&PeakRates> {
     let (first, rest) = profile.devices().split_first()?;
     (rest.iter().all(|device| device.peaks == first.peaks)).then_some(&first.peaks)
 }
@@ -88,7 +89,10 @@ fn of_kernels(profile: &Profile) -> Vec<Table> {
     let names: Vec<_> = (kernels.iter())
         .map(|kernel| match devices.len() {
             1 => kernel.name.clone(),
-            _ => format!("{} {}", devices[kernel.device].id, kernel.name),
+            _ => {
+                let device = plain::line(&devices[kernel.device].id, 32);
+                format!("{device} {}", kernel.name)
+            }
         })
         .collect();
     let nodes = kernels.iter().zip(&names).map(|(kernel, name)| Node {
@@ -122,7 +126,7 @@ fn of_kernels(profile: &Profile) -> Vec<Table> {
 fn work_tables<'a>(
     subject: Subject,
     entries: &[Entry],
-    costs: impl Fn(usize) -> (&'a Costs, Option<&'a Peaks>),
+    costs: impl Fn(usize) -> (&'a Costs, Option<&'a PeakRates>),
 ) -> Vec<Table> {
     let table = |source| {
         let names = match source {
@@ -138,7 +142,7 @@ fn work_tables<'a>(
     Source::ALL.into_iter().filter_map(table).collect()
 }
 
-fn work_cells(costs: &Costs, source: Source, peaks: Option<&Peaks>) -> Option<Cells> {
+fn work_cells(costs: &Costs, source: Source, peaks: Option<&PeakRates>) -> Option<Cells> {
     let work = costs.work(source)?;
     let mut covered = count(work.launches);
     if work.launches < costs.launches {

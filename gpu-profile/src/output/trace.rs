@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::{heading, lanes, plain};
 use crate::Profile;
 use crate::model::timeline::SliceKind;
+use crate::saved::Saved;
 
 /// Of every event, since DevTools joins an arrow only to slices of its own category.
 const CATEGORY: &str = "gpulane";
@@ -38,7 +39,7 @@ struct Complete<'a> {
 
 #[derive(Serialize)]
 struct Arguments<'a> {
-    kind: SliceKind,
+    kind: Saved<SliceKind>,
     #[serde(skip_serializing_if = "Option::is_none")]
     range: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -93,7 +94,7 @@ impl Trace<'_> {
                 ts: moment(slice.start),
                 dur: microseconds(slice.duration),
                 args: Arguments {
-                    kind: slice.kind,
+                    kind: Saved(slice.kind),
                     range: (!is_call && slice.range != 0).then(|| &*paths[slice.range]),
                     bytes: slice.bytes,
                     value: slice.value,

@@ -3,13 +3,14 @@
 use gpu_profile::{Comparison, Job, Metric, Profile};
 use serde_json::Value;
 
-use crate::sample::{HOSTILE, HOSTILE_SHOWN, job, named, open};
+use crate::sample::{HOSTILE, HOSTILE_SHOWN, job, named, open, step};
 
 pub fn tests() -> Vec<libtest_mimic::Trial> {
     crate::tests![
         no_output_lets_a_name_act_on_a_terminal,
         a_saved_name_comes_back_exactly,
         an_endless_name_makes_no_endless_line,
+        a_device_with_an_endless_id_hides_no_kernel,
     ]
 }
 
@@ -58,4 +59,12 @@ fn an_endless_name_makes_no_endless_line() {
     let report = open(&named(&"long".repeat(10_000))).to_string();
     let mut lines = report.lines().filter(|line| !line.starts_with("note"));
     assert!(lines.all(|line| line.chars().count() < 200), "{report}");
+}
+
+/// Each kernel's row has the id, so a whole one would also take memory for each.
+fn a_device_with_an_endless_id_hides_no_kernel() {
+    let mut saved = step();
+    saved["devices"] = serde_json::json!([{ "id": "long".repeat(10_000) }, {}]);
+    let report = open(&saved).to_string();
+    assert!(report.contains("… saxpy"), "{report}");
 }

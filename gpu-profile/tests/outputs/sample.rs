@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 pub const VERSION_1: &str = include_str!("version-1-simulator.json");
 /// The same, from a GPU with hardware counters.
 pub const VERSION_1_GPU: &str = include_str!("version-1-gpu.json");
+/// Made up, with every field and kind of version 1. It must never be rewritten either.
+pub const VERSION_1_EVERY_FIELD: &str = include_str!("version-1-every-field.json");
 
 /// Text that a terminal, a browser or a JSON reader would act on.
 pub const HOSTILE: &str =

@@ -1,16 +1,20 @@
 //! Saved profiles: old, new and damaged.
 
+use std::collections::BTreeSet;
+
 use gpu_core::ErrorKind;
-use gpu_profile::Profile;
+use gpu_profile::{Profile, Source};
 use serde_json::{Value, json};
 
 use crate::names::outputs;
-use crate::sample::{VERSION_1, VERSION_1_GPU, open, step};
+use crate::sample::{VERSION_1, VERSION_1_EVERY_FIELD, VERSION_1_GPU, open, step};
 
 pub fn tests() -> Vec<libtest_mimic::Trial> {
     crate::tests![
         a_file_of_the_first_release_opens_whole,
-        saving_loses_nothing,
+        each_field_of_the_first_version_keeps_its_meaning,
+        the_manual_has_every_name_in_a_file,
+        flops_past_64_bits_are_kept,
         what_a_later_release_adds_is_skipped,
         a_newer_version_is_named_whatever_it_holds,
         a_damaged_file_gets_its_cause,
@@ -39,7 +43,7 @@ fn saved_again(profile: &Profile) -> Value {
 }
 
 fn a_file_of_the_first_release_opens_whole() {
-    for json in [VERSION_1, VERSION_1_GPU] {
+    for json in [VERSION_1, VERSION_1_GPU, VERSION_1_EVERY_FIELD] {
         let profile = Profile::from_json(json).unwrap();
         assert_kept(
             &serde_json::from_str(json).unwrap(),
@@ -53,27 +57,99 @@ fn a_file_of_the_first_release_opens_whole() {
     assert_eq!(saxpy.measured.as_ref().unwrap().flops, 2 << 26);
 }
 
-fn saving_loses_nothing() {
-    let mut saved = step();
-    // With these, the sample has every field that version 1 has.
-    let own = &mut saved["ranges"][2]["own"];
-    for field in ["downloaded_bytes", "copied_bytes", "collective_bytes"] {
-        own[field] = field.len().into();
+/// Two names that swapped their fields would still be saved as they were read.
+fn each_field_of_the_first_version_keeps_its_meaning() {
+    let profile = Profile::from_json(VERSION_1_EVERY_FIELD).unwrap();
+    let (step, kernel) = (&profile.ranges()[1], &profile.kernels()[0]);
+    assert_eq!(
+        (step.calls, step.color, step.value),
+        (5, Some(0x12_3456), Some(-7))
+    );
+    let own = &step.own;
+    let times = [
+        step.host_time,
+        own.device_time,
+        own.blocked_time,
+        kernel.shortest,
+        kernel.longest,
+    ];
+    assert_eq!(times.map(|time| time.as_nanos()), [600, 11, 12, 3, 8]);
+    let counts = [
+        own.launches,
+        own.inferred_waits,
+        own.uploaded_bytes,
+        own.downloaded_bytes,
+        own.copied_bytes,
+        own.collective_bytes,
+        own.peak_memory_bytes,
+    ];
+    assert_eq!(counts, [13, 14, 15, 16, 17, 18, 19]);
+    for (source, base) in [
+        (Source::Declared, 100),
+        (Source::Measured, 200),
+        (Source::Simulated, 300),
+    ] {
+        let it = own.work(source).unwrap();
+        let figures = [
+            it.launches.into(),
+            it.device_time.as_nanos(),
+            it.flops,
+            it.f16_flops,
+            it.f32_flops,
+            it.f64_flops,
+            it.tensor_flops,
+            it.bytes,
+            it.read_bytes,
+            it.written_bytes,
+        ];
+        assert_eq!(Vec::from(figures), Vec::from_iter(base + 1..=base + 10));
     }
-    own["simulated"] =
-        json!({ "f16_flops": 1, "tensor_flops": 2, "read_bytes": 3, "written_bytes": 4 });
-    saved["process"]["rank"] = 1.into();
-    saved["process"]["ranks"] = 2.into();
-    saved["devices"][0]["peaks"]["f16_flops_per_second"] = 0.1e14.into();
-    saved["devices"][0]["peaks"]["tensor_flops_per_second"] = (1e15 / 3.0).into();
-    saved["timeline"]["slices"][0]["bytes"] = 5.into();
-    saved["timeline"]["slices"][4]["value"] = (-6).into();
-    saved["dropped"] = json!({ "names": 1, "timeline": 2, "device_records": 4 });
-    assert_kept(&saved, &saved_again(&open(&saved)), "");
-    assert_eq!(open(&saved).dropped_records(), 7);
+    let peaks = &profile.devices()[0].peaks;
+    let rates = [
+        peaks.f16_flops_per_second,
+        peaks.f32_flops_per_second,
+        peaks.f64_flops_per_second,
+        peaks.tensor_flops_per_second,
+        peaks.bytes_per_second,
+    ];
+    assert_eq!(rates, [1.5, 2.5, 3.5, 4.5, 5.5].map(Some));
+    let report = profile.to_string();
+    for words in [
+        "solver, rank 2 of 3, on node7",
+        "card:1 Card, times from events",
+        "card:2 Card, times from timestamp queries",
+        "no row of their own: 1",
+        "lengthens: 2",
+        "device time was lost: 4",
+    ] {
+        assert!(report.contains(words), "no {words:?} in\n{report}");
+    }
+}
 
+fn the_manual_has_every_name_in_a_file() {
+    fn gather(value: &Value, names: &mut BTreeSet<String>) {
+        for item in value.as_array().into_iter().flatten() {
+            gather(item, names);
+        }
+        for (key, field) in value.as_object().into_iter().flatten() {
+            let kind = field.as_str().filter(|_| key == "kind" || key == "timing");
+            names.extend(kind.into_iter().chain([&**key]).map(str::to_owned));
+            gather(field, names);
+        }
+    }
+    let (profile, mut names) = (Profile::from_json(VERSION_1_EVERY_FIELD), BTreeSet::new());
+    gather(&saved_again(&profile.unwrap()), &mut names);
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/profiling.md");
+    let manual = std::fs::read_to_string(path).unwrap();
+    let (_, section) = manual.split_once("## The JSON format").unwrap();
+    assert!(names.contains("tensor_flops") && names.contains("collective"));
+    names.retain(|name| !section.contains(&format!("`{name}`")));
+    assert_eq!(names, BTreeSet::new());
+}
+
+fn flops_past_64_bits_are_kept() {
     // An hour on a large GPU is more FLOPs than 64 bits hold.
-    let json = saved
+    let json = step()
         .to_string()
         .replace("20000000000", "100000000000000000001");
     let profile = Profile::from_json(&format!("\u{feff}{json}\r\n")).unwrap();

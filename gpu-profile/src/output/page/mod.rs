@@ -10,7 +10,8 @@ use super::figure::Unit;
 use super::table::{Table, WHOLE_RUN};
 use super::{heading, lanes, plain, tables};
 use crate::model::timeline::SliceKind;
-use crate::{Costs, Metric, Peaks, Profile, Source, job};
+use crate::saved::Saved;
+use crate::{Costs, Metric, PeakRates, Profile, Source, job};
 
 const STYLE: &str = include_str!("style.css");
 const SCRIPTS: [&str; 5] = [
@@ -25,17 +26,17 @@ const SCRIPTS: [&str; 5] = [
 const MOST_SLICES: usize = 1_000_000;
 
 #[derive(Serialize)]
-struct Page<'a> {
+struct Page {
     title: String,
-    ranks: Vec<Rank<'a>>,
+    ranks: Vec<Rank>,
     across: Vec<Table>,
 }
 
 #[derive(Serialize)]
-struct Rank<'a> {
+struct Rank {
     number: usize,
     title: String,
-    devices: Vec<Device<'a>>,
+    devices: Vec<Device>,
     tiles: Vec<(String, String)>,
     notes: Vec<String>,
     /// Each range's name, parent and colour.
@@ -47,10 +48,10 @@ struct Rank<'a> {
 }
 
 #[derive(Serialize)]
-struct Device<'a> {
+struct Device {
     id: String,
     about: String,
-    peaks: &'a Peaks,
+    peaks: Saved<PeakRates>,
 }
 
 /// A kernel or a range on the roofline plot.
@@ -89,7 +90,7 @@ struct Slice(
     u128,
     u128,
     usize,
-    SliceKind,
+    Saved<SliceKind>,
     usize,
     Option<u64>,
     Option<i64>,
@@ -120,7 +121,7 @@ pub fn write(profiles: &[Profile], out: &mut dyn Write) -> io::Result<()> {
     )
 }
 
-fn rank<'a>(profile: &'a Profile, number: usize, room: &mut usize) -> Rank<'a> {
+fn rank(profile: &Profile, number: usize, room: &mut usize) -> Rank {
     let mut notes = heading::notes(profile);
     let timeline = match room.checked_sub(profile.run.timeline.slices.len()) {
         Some(left) => {
@@ -135,7 +136,7 @@ fn rank<'a>(profile: &'a Profile, number: usize, room: &mut usize) -> Rank<'a> {
     let devices = profile.devices().iter().map(|device| Device {
         id: plain::line(&device.id, 32),
         about: heading::device(device),
-        peaks: &device.peaks,
+        peaks: Saved(device.peaks.clone()),
     });
     let ranges = profile.ranges().iter().map(|range| {
         let name = range.parent.map_or(WHOLE_RUN, |_| &range.name);
@@ -239,7 +240,7 @@ fn timeline(profile: &Profile) -> Timeline {
             slice.start.as_nanos(),
             slice.duration.as_nanos(),
             slice.name,
-            slice.kind,
+            Saved(slice.kind),
             slice.range,
             slice.bytes,
             slice.value,

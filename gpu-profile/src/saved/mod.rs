@@ -1,4 +1,7 @@
-//! Saved profiles.
+//! Saved profiles: the file here, its `layout`, and how each `field` is written.
+
+mod field;
+mod layout;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -7,9 +10,11 @@ use std::path::Path;
 use gpu_core::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{file, plain};
 use crate::Profile;
 use crate::model::Run;
+use crate::output::{file, plain};
+use field::Borrowed;
+pub(crate) use field::Saved;
 
 const FORMAT: &str = "gpulane-profile";
 /// Changes only when an older reader would misread a file. New fields and kinds do not change it:
@@ -18,11 +23,11 @@ const VERSION: u64 = 1;
 const MAX_BYTES: u64 = 512 << 20;
 
 #[derive(Serialize)]
-struct Saved<'a> {
+struct Contents<'a> {
     format: &'a str,
     version: u64,
     #[serde(flatten)]
-    run: &'a Run,
+    run: Borrowed<'a, Run>,
 }
 
 /// What every version has. It is read first, since the rest of a newer one may be anything.
@@ -82,7 +87,7 @@ impl Profile {
                 ));
             }
         }
-        let run: Run = serde_json::from_str(json).map_err(unreadable)?;
+        let Saved::<Run>(run) = serde_json::from_str(json).map_err(unreadable)?;
         run.check()
             .map_err(|flaw| invalid(format_args!("it is damaged: {flaw}")))?;
         Ok(Self::new(run))
@@ -106,12 +111,12 @@ impl Profile {
     }
 
     fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
-        let saved = Saved {
+        let contents = Contents {
             format: FORMAT,
             version: VERSION,
-            run: &self.run,
+            run: Borrowed(&self.run),
         };
-        plain::json(out, &saved)?;
+        plain::json(out, &contents)?;
         writeln!(out)
     }
 }
