@@ -137,11 +137,20 @@ fn main() -> Result<()> {
     let constant: fn(usize) = |_| {
         range!("inner");
     };
+    let function: fn(usize) = |_| {
+        range!();
+    };
     let formatted: fn(usize) = |call| {
         range!("layer {}", call % 4);
     };
     for (what, options, calls, open) in [
         ("a range", "report", 200_000, constant),
+        (
+            "a range named for its function",
+            "report",
+            200_000,
+            function,
+        ),
         (
             "a range with a formatted name",
             "report",

@@ -1,6 +1,7 @@
 //! Tells the profiler which rank this process is, for the names of its files.
 
-use gpu_core::backend::inventory;
+use gpu_core::internal::inventory;
+use gpu_core::internal::profiler::RankSource;
 
 use crate::Placement;
 
@@ -9,4 +10,4 @@ fn rank_and_size() -> Option<(usize, usize)> {
     (placement.size > 1).then_some((placement.rank, placement.size))
 }
 
-inventory::submit! { gpu_profile::RankSource(rank_and_size) }
+inventory::submit! { RankSource(rank_and_size) }

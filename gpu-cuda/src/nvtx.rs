@@ -1,12 +1,14 @@
 //! Ranges and stream names for Nsight Systems, Nsight Compute and other NVTX tools.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
-use gpu_core::backend::{Range, RangeProvider, inventory, setting};
+use gpu_core::Result;
+use gpu_core::backend::setting;
+use gpu_core::internal::{Starter, inventory};
 
 use crate::stream::Stream;
 
-inventory::submit! { RangeProvider::new(attach) }
+inventory::submit! { Starter(attach) }
 
 /// Whether a tool wants NVTX calls that this build can make.
 static LISTENING: LazyLock<bool> = LazyLock::new(|| {
@@ -19,12 +21,12 @@ static LISTENING: LazyLock<bool> = LazyLock::new(|| {
     attached && cfg!(feature = "nvtx")
 });
 
-fn attach() -> Option<Arc<dyn Range>> {
+fn attach() -> Result<()> {
     if *LISTENING {
         #[cfg(feature = "nvtx")]
-        return Some(Arc::new(sink::Nvtx));
+        LazyLock::force(&sink::SUBSCRIPTION);
     }
-    None
+    Ok(())
 }
 
 #[cfg_attr(not(feature = "nvtx"), expect(unused_variables))]
@@ -41,13 +43,17 @@ pub(crate) fn name_stream(stream: &Stream, name: &str) {
 #[cfg(feature = "nvtx")]
 mod sink {
     use std::ffi::CStr;
+    use std::sync::{Arc, LazyLock};
 
-    use gpu_core::backend::{Range, RangeInfo};
+    use gpu_core::backend::{Range, RangeInfo, RangeSubscription, subscribe_to_ranges};
     use nvtx::sys;
     use smallvec::SmallVec;
 
+    pub(super) static SUBSCRIPTION: LazyLock<RangeSubscription> =
+        LazyLock::new(|| subscribe_to_ranges(Arc::new(Nvtx)));
+
     /// Uses the crate's plain calls, as its messages allocate and are cached for ever.
-    pub(super) struct Nvtx;
+    struct Nvtx;
 
     /// Tools take these bytes as UTF-8. A zero would end the name early, so it becomes a space.
     pub(super) fn with_c_string<R>(text: &str, f: impl FnOnce(&CStr) -> R) -> R {

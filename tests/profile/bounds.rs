@@ -16,6 +16,7 @@ pub fn tests() -> Vec<Trial> {
         endless_names_share_a_row_and_keep_what_is_inside_them,
         endless_threads_streams_and_simulators_take_no_more_memory,
         ranges_past_the_depth_or_the_size_of_the_tree_go_to_their_parents,
+        a_profile_that_has_ended_keeps_no_timeline,
         the_timeline_counts_what_it_drops,
         threads_fill_the_timeline_exactly_whatever_idle_ones_have_borrowed,
         a_device_gets_the_places_that_a_thread_has_not_filled,
@@ -98,6 +99,20 @@ fn ranges_past_the_depth_or_the_size_of_the_tree_go_to_their_parents() -> Result
     let profile = profiler.snapshot();
     assert!(profile.ranges().len() <= 16_384);
     assert_eq!(profile.root().own.uploaded_bytes, 2);
+    Ok(())
+}
+
+/// This thread goes on, and opens no range in a later profile.
+fn a_profile_that_has_ended_keeps_no_timeline() -> Result<()> {
+    let profiler = Profiler::start(&options(""))?;
+    drop(Range::new("step"));
+    let before = heap::live();
+    for _ in 0..10_000 {
+        drop((Range::new("step"), Span::new("request")));
+    }
+    assert!(heap::live() > before + 400_000);
+    drop(profiler.stop());
+    assert!(heap::live() < before + 20_000);
     Ok(())
 }
 

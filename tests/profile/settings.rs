@@ -2,7 +2,9 @@
 
 use std::path::Path;
 use std::process::Output;
+use std::sync::Arc;
 
+use gpulane::backend::{self, RangeInfo, subscribe_to_ranges};
 use gpulane::profile::Profile;
 use gpulane::{Grid, Reduce, Result, range};
 use libtest_mimic::Trial;
@@ -15,6 +17,7 @@ pub fn tests() -> Vec<Trial> {
         the_report_comes_at_exit_and_only_when_asked_for,
         a_mistyped_option_stops_the_program_with_the_right_one,
         a_file_that_cannot_be_written_is_reported,
+        the_first_range_is_seen_also_if_another_tool_came_first,
     ];
     let name = |device| format!("{}::all_work_is_timed_by_exit_on_{device}", module_path!());
     let on = |device, text| {
@@ -45,8 +48,23 @@ pub fn tests() -> Vec<Trial> {
     tests
 }
 
+struct OtherTool;
+
+impl backend::Range for OtherTool {
+    fn push(&self, _: &RangeInfo<'_>) {}
+
+    fn pop(&self) {}
+
+    fn start(&self, _: &RangeInfo<'_>) -> u64 {
+        0
+    }
+
+    fn end(&self, _: u64) {}
+}
+
 /// Leaves `main` by returning, or in the role `exit` from inside its ranges.
 pub fn program(role: &str) -> Result<()> {
+    let _tool = (role == "listened").then(|| subscribe_to_ranges(Arc::new(OtherTool)));
     range!("main");
     let stream = gpulane::default_device()?.stream("main")?;
     let (x, mut y) = (stream.upload(&[1.0f32; 64])?, stream.zeros::<f32>(64)?);
@@ -86,6 +104,18 @@ fn the_report_comes_at_exit_and_only_when_asked_for() -> Result<()> {
     );
     assert_eq!(report.matches("saxpy").count(), 1, "{report}");
     assert_eq!(run_with("").1, "");
+    Ok(())
+}
+
+fn the_first_range_is_seen_also_if_another_tool_came_first() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    run(
+        "listened",
+        folder.path(),
+        &[("GPULANE_PROFILE", "json=run.json")],
+    );
+    let profile = Profile::open(folder.path().join("run.json"))?;
+    assert_eq!(total(&profile, &["main", "step"]).launches, 3);
     Ok(())
 }
 

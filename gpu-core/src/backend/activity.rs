@@ -1,6 +1,7 @@
 //! How a backend tells a profile what its devices did.
 
 use std::any::Any;
+use std::fmt::Debug;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ pub use crate::profile::{Ticket, Witness};
 ///
 /// A backend needs none: the core then puts [timestamps](Stream::submit_timed) around each
 /// operation. A tracer can be more exact, see the work of foreign code, and read counters.
-pub trait Tracer: Send + Sync {
+pub trait Tracer: Any + Debug + Send + Sync {
     /// Until the result is dropped, the calling thread queues the work of `ticket` on `stream`.
     /// The tracer reports on the ticket once it knows when that work ran.
     fn follow(&self, stream: &dyn Stream, ticket: &Ticket) -> Box<dyn Any>;

@@ -1,8 +1,8 @@
-use std::sync::Arc;
+//! How a tool listens to ranges.
 
 pub use crate::range::sinks::{RangeSubscription, subscribe_to_ranges};
 
-/// A tool that sees profiling ranges, such as NVTX.
+/// A tool that sees profiling ranges, such as NVTX, once it has [subscribed](subscribe_to_ranges).
 ///
 /// On each thread, `push` and `pop` are balanced and properly nested, whatever the user's guards
 /// do. Ranges that a sink opens inside one of these calls are ignored.
@@ -33,18 +33,3 @@ pub struct RangeInfo<'a> {
     /// A number that the user attached.
     pub value: Option<i64>,
 }
-
-/// A sink that attaches itself before the program's first range, with no call by the user.
-///
-/// Register one with `inventory::submit! { RangeProvider::new(attach) }`.
-#[derive(Debug)]
-pub struct RangeProvider(pub(crate) fn() -> Option<Arc<dyn Range>>);
-
-impl RangeProvider {
-    /// `attach` runs once, and returns a sink if its tool is listening. It must not open a range.
-    pub const fn new(attach: fn() -> Option<Arc<dyn Range>>) -> Self {
-        Self(attach)
-    }
-}
-
-inventory::collect!(RangeProvider);

@@ -20,5 +20,5 @@ pub(crate) use hooks::{
     allocated, blocked, collective, external, staged_collective, submit, submit_aside, waited,
 };
 pub(crate) use modules::loaded;
-pub(crate) use session::{opened, start_from_settings};
+pub(crate) use session::opened;
 pub use ticket::{Ticket, Witness};

@@ -5,9 +5,16 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use super::session::{Observation, Starter, clock_of, observe};
+pub use super::session::{Observation, clock_of, observe};
 use crate::Workload;
 use crate::backend::{Activity, ActivityKind, Counters, DeviceInfo, PeakRates};
+
+/// Gives the process's rank and the size of its job, if a launcher started it. The facade, which
+/// knows the launchers, registers one with `inventory`.
+#[derive(Debug)]
+pub struct RankSource(pub fn() -> Option<(usize, usize)>);
+
+inventory::collect!(RankSource);
 
 /// Keeps the figures of one profile. It may be called under any lock, so it calls nothing back.
 ///

@@ -264,20 +264,9 @@ pub fn clock_of(device: &Device) -> Arc<dyn Scheduler> {
     device.engine.scheduler.clone()
 }
 
-/// Starts a profile if the environment asks for one. It is registered with `inventory`, and called
-/// before the first range and whenever a backend is opened.
-#[derive(Debug)]
-pub struct Starter(pub fn() -> Result<()>);
-
-inventory::collect!(Starter);
-
 /// A backend has been opened. Its tracer starts now, to see foreign work from the first.
 pub(crate) fn opened(engine: &Arc<Engine>) -> Result<()> {
-    start_from_settings()?;
+    crate::range::sinks::start_tools()?;
     Session::current().and_then(|session| session.attach(engine));
     Ok(())
-}
-
-pub(crate) fn start_from_settings() -> Result<()> {
-    inventory::iter::<Starter>().try_for_each(|starter| starter.0())
 }

@@ -4,9 +4,9 @@ mod name;
 pub(crate) mod sinks;
 mod stack;
 
-use std::fmt;
+use std::fmt::{self, Write};
 use std::marker::PhantomData;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::backend::{self, RangeInfo};
 use name::Name;
@@ -112,12 +112,20 @@ pub struct Label {
 impl Label {
     /// A label with any text as its name.
     pub fn new(name: impl fmt::Display) -> Self {
-        Self::named(Name::format(format_args!("{name}")))
+        Self::formatted(format_args!("{name}"))
     }
 
     /// A label whose name is a constant, which tools can keep with no copy.
     pub const fn constant(name: &'static str) -> Self {
         Self::named(Name::Constant(name))
+    }
+
+    /// Unlike `to_string`, this does not panic if the user's `Display` fails.
+    #[inline]
+    fn formatted(name: fmt::Arguments<'_>) -> Self {
+        let mut label = Self::named(Name::EMPTY);
+        let _ = label.name.write_fmt(name);
+        label
     }
 
     const fn named(name: Name) -> Self {
@@ -146,27 +154,22 @@ impl Label {
         }
     }
 
+    /// For `range!` alone.
     #[doc(hidden)]
     #[inline]
-    pub fn from_arguments(name: fmt::Arguments<'_>) -> Self {
+    pub fn __of_arguments(name: fmt::Arguments<'_>) -> Self {
         name.as_str()
-            .map_or_else(|| Self::named(Name::format(name)), Self::constant)
+            .map_or_else(|| Self::formatted(name), Self::constant)
     }
 
-    /// The label for the function that holds the closure whose type has the name `marker`.
+    /// For `range!` alone. `closure` is the name of the type of a closure in the function.
     #[doc(hidden)]
-    pub fn of_function(marker: &'static str) -> Self {
-        let path = marker.trim_end_matches("::{{closure}}");
-        // Split at the last `::` that is not inside generic arguments.
-        let mut depth = 0;
-        let separator = path.bytes().rposition(|byte| {
-            depth += i32::from(byte == b'>') - i32::from(byte == b'<');
-            depth <= 0 && byte == b':'
-        });
-        let name = &path[separator.map_or(0, |at| at + 1)..];
-        Self::constant(name.split('<').next().unwrap_or(name))
+    #[inline]
+    pub fn __of_function(known: &OnceLock<&'static str>, closure: &'static str) -> Self {
+        Self::constant(known.get_or_init(|| name::of_function(closure)))
     }
 
+    #[inline]
     fn info(&self) -> RangeInfo<'_> {
         let constant = match self.name {
             Name::Constant(name) => Some(name),
@@ -200,9 +203,12 @@ impl Label {
 #[macro_export]
 macro_rules! range {
     () => {
-        let _range = $crate::Range::open(|| $crate::Label::of_function(::core::any::type_name_of_val(&|| ())));
+        let _range = $crate::Range::open(|| {
+            static NAME: ::std::sync::OnceLock<&str> = ::std::sync::OnceLock::new();
+            $crate::Label::__of_function(&NAME, ::core::any::type_name_of_val(&|| ()))
+        });
     };
     ($($name:tt)+) => {
-        let _range = $crate::Range::open(|| $crate::Label::from_arguments(::core::format_args!($($name)+)));
+        let _range = $crate::Range::open(|| $crate::Label::__of_arguments(::core::format_args!($($name)+)));
     };
 }

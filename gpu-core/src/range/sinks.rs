@@ -1,49 +1,59 @@
 //! The tools that listen to ranges.
 
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 
-use crate::backend::{Range, RangeProvider};
+use crate::Result;
+use crate::backend::Range;
 use crate::lock::lock;
 
-const SILENT: u8 = 0;
+/// There is a sink.
 const LISTENING: u8 = 1;
-/// The providers have not been asked yet.
-const UNKNOWN: u8 = 2;
+/// No range has been opened yet, so the [`Starter`]s may not have run.
+const UNASKED: u8 = 2;
 
-static AUDIENCE: AtomicU8 = AtomicU8::new(UNKNOWN);
+/// Both flags are in one word, so that a range with no audience costs one load.
+static AUDIENCE: AtomicU8 = AtomicU8::new(UNASKED);
 
 /// Changes whenever `SINKS` does, so that threads can keep a copy of them.
 static VERSION: AtomicU64 = AtomicU64::new(1);
 
-static SINKS: LazyLock<Mutex<Vec<Arc<dyn Range>>>> = LazyLock::new(|| {
-    let sinks: Vec<_> = inventory::iter::<RangeProvider>()
-        .filter_map(|provider| provider.0())
-        .collect();
-    publish(&sinks);
-    Mutex::new(sinks)
-});
+static SINKS: Mutex<Vec<Arc<dyn Range>>> = Mutex::new(Vec::new());
+
+/// Starts a tool if the environment asks for it, with no call by the user. It is registered with
+/// `inventory`, and called before the first range and whenever a backend is opened. It must not
+/// open a range.
+#[derive(Debug)]
+pub struct Starter(pub fn() -> Result<()>);
+
+inventory::collect!(Starter);
+
+/// Runs every starter, and gives the first error.
+pub(crate) fn start_tools() -> Result<()> {
+    let outcomes = inventory::iter::<Starter>().map(|starter| starter.0());
+    Vec::from_iter(outcomes).into_iter().collect()
+}
 
 fn publish(sinks: &[Arc<dyn Range>]) {
     VERSION.fetch_add(1, Ordering::Release);
-    AUDIENCE.store(
-        if sinks.is_empty() { SILENT } else { LISTENING },
-        Ordering::Release,
-    );
+    match sinks {
+        [] => AUDIENCE.fetch_and(!LISTENING, Ordering::Release),
+        _ => AUDIENCE.fetch_or(LISTENING, Ordering::Release),
+    };
 }
 
 #[inline]
-pub(crate) fn any_listening() -> bool {
+pub(super) fn any_listening() -> bool {
     #[cold]
-    fn ask_providers() -> bool {
+    fn ask() -> bool {
         // A mistake in the settings is reported when a backend is opened.
-        let _ = crate::profile::start_from_settings();
-        !lock(&SINKS).is_empty()
+        let _ = start_tools();
+        AUDIENCE.fetch_and(!UNASKED, Ordering::AcqRel) & LISTENING != 0
     }
     match AUDIENCE.load(Ordering::Relaxed) {
-        SILENT => false,
+        0 => false,
         LISTENING => true,
-        _ => ask_providers(),
+        _ => ask(),
     }
 }
 

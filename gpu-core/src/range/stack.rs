@@ -16,12 +16,14 @@ struct Open {
     sinks: Sinks,
 }
 
-impl Open {
-    fn push(&self) {
-        let info = self.label.info();
-        self.sinks.iter().for_each(|sink| sink.push(&info));
-    }
+#[inline]
+fn show(label: &Label, sinks: &Sinks) {
+    let info = label.info();
+    sinks.iter().for_each(|sink| sink.push(&info));
+}
 
+impl Open {
+    #[inline]
     fn pop(&self) {
         self.sinks.iter().rev().for_each(|sink| sink.pop());
     }
@@ -40,45 +42,56 @@ thread_local! {
 }
 
 /// Does nothing inside a sink's own call, or once the thread is being torn down.
+#[inline]
 fn with_stack<R: Default>(f: impl FnOnce(&mut Stack) -> R) -> R {
-    STACK
-        .try_with(|stack| {
-            stack
-                .try_borrow_mut()
-                .map(|mut stack| f(&mut stack))
-                .unwrap_or_default()
-        })
-        .unwrap_or_default()
+    let call = |stack: &RefCell<Stack>| stack.try_borrow_mut().ok().map(|mut it| f(&mut it));
+    STACK.try_with(call).ok().flatten().unwrap_or_default()
 }
 
 /// Opens a range, and returns its id or zero.
 pub(super) fn push(label: Label) -> u64 {
     with_stack(|stack| {
         if stack.sinks.0 != sinks::version() {
-            let (version, sinks) = sinks::current();
-            stack.sinks = (version, sinks.into());
+            stack.renew_sinks();
         }
+        // The label is shown before it moves, as moving bytes that were just written stalls.
+        show(&label, &stack.sinks.1);
         stack.opened += 1;
-        let open = Open {
+        stack.open.push(Open {
             id: stack.opened,
             label,
             sinks: stack.sinks.1.clone(),
-        };
-        open.push();
-        stack.open.push(open);
+        });
         stack.opened
     })
 }
 
 /// Closes a range. Those inside it close with it, and open again beside it.
 pub(super) fn pop(id: u64) {
-    with_stack(|stack| {
-        if let Some(at) = stack.open.iter().rposition(|open| open.id == id) {
-            stack.open[at..].iter().rev().for_each(Open::pop);
-            stack.open.remove(at);
-            stack.open[at..].iter().for_each(Open::push);
+    with_stack(|stack| match &stack.open[..] {
+        [outer @ .., innermost] if innermost.id == id => {
+            innermost.pop();
+            stack.open.truncate(outer.len());
         }
+        _ => stack.pop_out_of_order(id),
     });
+}
+
+impl Stack {
+    #[cold]
+    fn renew_sinks(&mut self) {
+        let (version, sinks) = sinks::current();
+        self.sinks = (version, sinks.into());
+    }
+
+    #[cold]
+    fn pop_out_of_order(&mut self, id: u64) {
+        if let Some(at) = self.open.iter().rposition(|open| open.id == id) {
+            self.open[at..].iter().rev().for_each(Open::pop);
+            self.open.remove(at);
+            (self.open[at..].iter()).for_each(|open| show(&open.label, &open.sinks));
+        }
+    }
 }
 
 impl Drop for Stack {

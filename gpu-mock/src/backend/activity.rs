@@ -9,6 +9,7 @@ use gpu_core::backend::{Stream, Ticket, Tracer};
 use super::Simulator;
 use super::stream::MockStream;
 
+#[derive(Debug)]
 pub(super) struct MockTracer;
 
 /// Keeps a ticket on a lane.

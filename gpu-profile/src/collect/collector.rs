@@ -7,15 +7,17 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use gpu_core::DeviceInfo;
-use gpu_core::backend::profiler::{Observer, Record, Timing};
 use gpu_core::backend::{self, PeakRates, RangeInfo};
+use gpu_core::internal::lock;
+use gpu_core::internal::profiler::{Observer, Record, Timing};
 
 use super::clock::{Clock, Ticks};
 use super::ledger::Ledger;
 use super::listing::Listed;
-use super::thread::{Totals, with_ranges};
+use super::process;
+use super::tally::Totals;
+use super::thread::with_ranges;
 use super::tree::{ROOT, RangeId, Row};
-use super::{lock, process};
 use crate::model::{Process, Run};
 use crate::{Options, Profile};
 

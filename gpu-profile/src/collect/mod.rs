@@ -1,33 +1,30 @@
 //! Measuring: turns the core's records and the program's ranges into a [`Profile`].
 //!
-//! Each thread times its own ranges with no lock (`thread`), and keeps its own part of the timeline
-//! (`listing`). All else is in one `Ledger` behind a mutex: the `tree` of ranges, the table of kernels
-//! and the `timeline`, each of a bounded size.
+//! Each thread times its own ranges with no lock (`thread`, `tally`), and keeps its own part of the
+//! timeline (`listing`). All else is in one `Ledger` behind a mutex: the `tree` of ranges, the table
+//! of kernels and the `timeline`, each of a bounded size.
 
 mod clock;
 mod collector;
 mod ledger;
 mod listing;
 mod process;
+mod tally;
 mod thread;
 mod timeline;
 mod tree;
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
-use gpu_core::backend::profiler::{Observation, clock_of, observe};
 use gpu_core::backend::{RangeSubscription, subscribe_to_ranges};
+use gpu_core::internal::lock;
+use gpu_core::internal::profiler::{Observation, clock_of, observe};
 use gpu_core::{Device, Result};
 
 use crate::{Options, Profile};
 use clock::Clock;
 use collector::Collector;
-pub use process::RankSource;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// A profile that is being taken. A process takes one at a time, of all its threads.
 ///
@@ -77,6 +74,10 @@ impl Profiler {
     /// Like [`start`](Self::start), for only the devices that share a backend with `device`, and by
     /// that backend's clock. On a simulator host times are then virtual too, and the same in every
     /// run.
+    ///
+    /// # Errors
+    ///
+    /// As for [`start`](Self::start).
     pub fn start_on(device: &Device, options: &Options) -> Result<Self> {
         process::start_from_settings()?;
         Self::begin(options, Some(device))
@@ -122,6 +123,14 @@ impl Running {
 
     fn stop(&self) {
         *lock(&self.sources) = None;
+    }
+}
+
+/// Threads keep the collector until their next range in a profile, which may never come.
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.collector.stop_listing_ranges();
+        self.collector.ledger().timeline.discard();
     }
 }
 

@@ -7,20 +7,14 @@ use std::sync::{Mutex, OnceLock};
 use std::time::SystemTime;
 
 use gpu_core::Result;
-use gpu_core::backend::profiler::Starter;
-use gpu_core::backend::{inventory, setting};
+use gpu_core::backend::setting;
+use gpu_core::internal::profiler::RankSource;
+use gpu_core::internal::{Starter, inventory, lock};
 
-use super::{Profiler, lock};
+use super::Profiler;
 use crate::Options;
 use crate::model::Process;
 
-/// Gives the process's rank and the size of its job, if a launcher started it. The facade, which
-/// knows the launchers, registers one.
-#[doc(hidden)]
-#[derive(Debug)]
-pub struct RankSource(pub fn() -> Option<(usize, usize)>);
-
-inventory::collect!(RankSource);
 inventory::submit! { Starter(start_from_settings) }
 
 pub(super) fn describe() -> Process {

@@ -3,133 +3,47 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use foldhash::fast::RandomState;
 use gpu_core::backend::RangeInfo;
 
 use super::clock::Ticks;
 use super::collector::Collector;
 use super::listing::{Listed, Listing};
+use super::tally::Tally;
 use super::tree::{ROOT, RangeId, Row, shortened};
 
 /// How many constant names of a range's children are found by their address.
 const BY_ADDRESS: usize = 16;
 
-/// How many ranges are found by a quick hash of their parent and name.
-const RECENT: usize = 256;
-
-/// The place of a name in `Ranges::recent`. Names that collide only cost a look in the table.
-#[inline]
-fn recent_place(parent: usize, name: &str) -> usize {
-    let tail = name.bytes().rev().take(16);
-    let hash = tail.fold(parent as u64, |hash, byte| {
-        hash.rotate_left(7) ^ u64::from(byte)
-    });
-    (hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - RECENT.ilog2())) as usize
-}
-
-/// The calls of one range.
-#[derive(Clone, Default)]
-pub(super) struct Totals {
-    pub calls: u64,
-    pub ticks: Ticks,
-    /// The part of `ticks` that went on measuring.
-    pub overhead: Duration,
-    /// The calls that the timeline lacks.
-    pub unlisted: u64,
-    /// The latest of each, with when it was given.
-    pub color: Option<(Ticks, i64)>,
-    pub value: Option<(Ticks, i64)>,
-}
-
-impl Totals {
-    pub fn add(&mut self, other: &Self) {
-        self.calls += other.calls;
-        self.ticks = self.ticks.saturating_add(other.ticks);
-        self.overhead += other.overhead;
-        self.unlisted += other.unlisted;
-        self.color = self.color.max(other.color);
-        self.value = self.value.max(other.value);
-    }
-}
-
-/// [`Totals`] that one thread writes and any may read.
-#[derive(Default)]
-#[repr(align(64))]
-pub(super) struct Tally {
-    calls: AtomicU64,
-    /// Twice the sum of all ends less all starts, plus one while a call is open. It is one word so
-    /// that a reader never sees half of a call's end.
-    balance: AtomicI64,
-    overhead: AtomicU64,
-    unlisted: AtomicU64,
-    color: Latest,
-    value: Latest,
-}
-
-#[derive(Default)]
-struct Latest {
-    /// One more than when it was given, or zero.
-    when: AtomicI64,
-    what: AtomicI64,
-}
-
-impl Latest {
-    #[inline]
-    fn set(&self, now: Ticks, what: Option<i64>) {
-        if let Some(what) = what {
-            self.what.store(what, Relaxed);
-            self.when.store(now.max(0) + 1, Relaxed);
-        }
-    }
-
-    fn get(&self) -> Option<(Ticks, i64)> {
-        let when = self.when.load(Relaxed);
-        (when > 0).then(|| (when - 1, self.what.load(Relaxed)))
-    }
-}
-
-/// With one writer, this needs no locked instruction.
-#[inline]
-fn raise(counter: &AtomicU64, by: u64) {
-    counter.store(counter.load(Relaxed).wrapping_add(by), Relaxed);
-}
-
-impl Tally {
-    #[inline]
-    fn shift(&self, by: Ticks) {
-        let balance = self.balance.load(Relaxed);
-        self.balance.store(balance.wrapping_add(by), Relaxed);
-    }
-
-    pub fn read(&self, now: Ticks) -> Totals {
-        let balance = self.balance.load(Relaxed);
-        Totals {
-            calls: self.calls.load(Relaxed),
-            ticks: ((balance >> 1) + (balance & 1) * now).max(0),
-            overhead: Duration::from_nanos(self.overhead.load(Relaxed)),
-            unlisted: self.unlisted.load(Relaxed),
-            color: self.color.get(),
-            value: self.value.get(),
-        }
-    }
-}
-
 /// A range that the thread has opened.
 #[derive(Default)]
 struct Known {
     id: RangeId,
-    /// An index of `Ranges::known`.
-    parent: Option<usize>,
-    /// A copy, as the tree's may share a cache line with what another thread writes.
-    name: Box<str>,
     tally: Arc<Tally>,
     /// Its children, as indices of `Ranges::known`.
     by_address: Vec<(&'static str, usize)>,
-    by_name: HashMap<Arc<str>, usize>,
+    /// The names are copies, as the tree's may share a cache line with what another thread writes.
+    by_name: HashMap<Box<str>, usize, RandomState>,
+}
+
+impl Known {
+    /// The child of this name, if the thread has opened it before.
+    #[inline]
+    fn child(&mut self, info: &RangeInfo<'_>) -> Option<usize> {
+        if let Some(name) = info.constant
+            && let Some(child) = self.by_address.iter().find(|it| std::ptr::eq(it.0, name))
+        {
+            return Some(child.1);
+        }
+        let child = *self.by_name.get(shortened(info.name))?;
+        if let Some(name) = info.constant.filter(|_| self.by_address.len() < BY_ADDRESS) {
+            self.by_address.push((name, child));
+        }
+        Some(child)
+    }
 }
 
 struct Call {
@@ -148,8 +62,6 @@ pub(super) struct Ranges {
     /// The root comes first, in both.
     known: Vec<Known>,
     open: Vec<Call>,
-    /// Indices of `known`, each at the [`recent_place`] of its name.
-    recent: [u32; RECENT],
     listing: Option<Arc<Listing>>,
     /// The thread's track in the timeline.
     pub track: Option<usize>,
@@ -175,7 +87,6 @@ impl Ranges {
         collector: Weak::new(),
         known: Vec::new(),
         open: Vec::new(),
-        recent: [0; RECENT],
         listing: None,
         track: None,
     };
@@ -205,19 +116,15 @@ impl Ranges {
     pub fn push(&mut self, collector: &Collector, info: &RangeInfo<'_>) {
         let depth = self.open.len() - 1;
         let Call { range, hidden, .. } = self.open[depth];
-        let by_address = info.constant.filter(|_| hidden == 0).and_then(|name| {
-            let mut children = self.known[range].by_address.iter();
-            Some(children.find(|child| std::ptr::eq(child.0, name))?.1)
-        });
-        let Some(range) = by_address.or_else(|| self.child(collector, info)) else {
+        let known = (hidden == 0)
+            .then(|| self.known[range].child(info))
+            .flatten();
+        let Some(range) = known.or_else(|| self.new_child(collector, info)) else {
             self.open[depth].hidden += 1;
             return;
         };
-        let (tally, start) = (&self.known[range].tally, collector.clock.ticks());
-        raise(&tally.calls, 1);
-        tally.shift(1 - 2 * start);
-        tally.color.set(start, info.color.map(i64::from));
-        tally.value.set(start, info.value);
+        let start = collector.clock.ticks();
+        self.known[range].tally.open(start, info);
         self.open.push(Call {
             range,
             start,
@@ -226,52 +133,36 @@ impl Ranges {
         });
     }
 
-    /// The innermost range's child of this name, or `None` if it gets no row.
+    /// Asks the tree for the innermost range's child of this name. `None` if it gets no row.
+    #[cold]
     #[inline(never)]
-    fn child(&mut self, collector: &Collector, info: &RangeInfo<'_>) -> Option<usize> {
+    fn new_child(&mut self, collector: &Collector, info: &RangeInfo<'_>) -> Option<usize> {
         let &Call { range, hidden, .. } = self.open.last()?;
-        let name = shortened(info.name);
-        let place = recent_place(range, name);
-        let recent = Some(self.recent[place] as usize).filter(|&child| {
-            let child = &self.known[child];
-            child.parent == Some(range) && *child.name == *name
-        });
-        let child = match recent.or_else(|| self.known[range].by_name.get(name).copied()) {
-            Some(child) if hidden == 0 => child,
-            _ => {
-                let mut ledger = collector.ledger();
-                let row = match hidden {
-                    0 => ledger.tree.child(self.known[range].id, name),
-                    _ => Row::None,
-                };
-                ledger.dropped.names += u64::from(!matches!(row, Row::Own(_)));
-                let (Row::Own(id) | Row::Others(id)) = row else {
-                    return None;
-                };
-                let (node, next) = (&mut ledger.tree[id], self.known.len());
-                let entry = self.known[range].by_name.entry(node.name.clone());
-                let child = *entry.or_insert(next);
-                if child == next {
-                    let known = Known {
-                        id,
-                        parent: Some(range),
-                        name: Box::from(&*node.name),
-                        ..Known::default()
-                    };
-                    node.tallies.push(known.tally.clone());
-                    self.known.push(known);
-                }
-                if matches!(row, Row::Others(_)) {
-                    return Some(child);
-                }
-                child
-            }
+        let mut ledger = collector.ledger();
+        let row = match hidden {
+            0 => ledger.tree.child(self.known[range].id, info.name),
+            _ => Row::None,
         };
-        self.recent[place] = child as u32;
-        let by_address = &mut self.known[range].by_address;
-        if let Some(name) = info.constant.filter(|_| by_address.len() < BY_ADDRESS) {
-            by_address.push((name, child));
+        ledger.dropped.names += u64::from(!matches!(row, Row::Own(_)));
+        let (Row::Own(id) | Row::Others(id)) = row else {
+            return None;
+        };
+        let node = &mut ledger.tree[id];
+        if let Some(&others) = self.known[range].by_name.get(&*node.name) {
+            return Some(others);
         }
+        let (known, name) = (
+            Known {
+                id,
+                ..Known::default()
+            },
+            Box::from(&*node.name),
+        );
+        node.tallies.push(known.tally.clone());
+        drop(ledger);
+        let child = self.known.len();
+        self.known[range].by_name.insert(name, child);
+        self.known.push(known);
         Some(child)
     }
 
@@ -283,7 +174,7 @@ impl Ranges {
             _ => return,
         };
         let (known, end) = (&self.known[call.range], collector.clock.ticks());
-        known.tally.shift(2 * end - 1);
+        known.tally.close(end);
         if collector.lists_ranges() {
             let call = Listed {
                 range: known.id,
@@ -295,15 +186,16 @@ impl Ranges {
                 self.list_in_a_new_block(collector, call);
             }
         } else {
-            raise(&known.tally.unlisted, 1);
+            known.tally.unlist();
         }
         self.open.pop();
     }
 
     #[cold]
     fn list_in_a_new_block(&mut self, collector: &Collector, call: Listed) {
+        let listing = self.listing.get_or_insert_with(|| Arc::new(Listing::new()));
         let timeline = &mut collector.ledger().timeline;
-        if !timeline.list(&mut self.track, &mut self.listing, call) {
+        if !timeline.list(&mut self.track, listing, call) {
             collector.stop_listing_ranges();
         }
     }
@@ -312,10 +204,9 @@ impl Ranges {
     /// lost so far.
     pub fn discount(&self, time: Duration) -> Duration {
         for call in &self.open {
-            let tally = &self.known[call.range].tally;
-            raise(&tally.overhead, time.as_nanos() as u64);
+            self.known[call.range].tally.discount(time);
         }
-        Duration::from_nanos(self.known[0].tally.overhead.load(Relaxed))
+        self.known[0].tally.read(0).overhead
     }
 }
 

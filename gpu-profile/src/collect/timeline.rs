@@ -5,13 +5,16 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpu_core::backend::profiler::{Operation, Position};
 use gpu_core::backend::{Activity, ActivityKind};
+use gpu_core::internal::profiler::{Operation, Position};
 
 use super::clock::Scale;
-use super::listing::{Listed, Listing};
-use super::tree::{RangeId, Tree};
+use super::listing::{Listed, Listing, Pages};
+use super::tree::{RangeId, Tree, shortened};
 use crate::model::timeline::{Slice, SliceKind, Timeline, Track, Wait};
+
+/// The most places that a thread borrows at once.
+const BLOCK: usize = 4096;
 
 /// What waited.
 #[derive(Clone, Copy)]
@@ -32,7 +35,9 @@ pub(super) struct Recorder {
     names: HashMap<Arc<str>, usize>,
     slices: Vec<Slice>,
     spans: Vec<Listed>,
-    listings: Vec<Arc<Listing>>,
+    /// The calls of threads that live, and of those that have ended, with their tracks.
+    listings: Vec<(usize, Arc<Listing>)>,
+    ended: Vec<(usize, Pages)>,
     /// The places that spans and listings have, filled or spare.
     lent: usize,
     /// Whether a listing may have a spare place.
@@ -67,7 +72,11 @@ impl Recorder {
     /// Whether there is any `room`, with the spare places of all threads if it takes those.
     fn has(&mut self, room: fn(&Self) -> usize) -> bool {
         if room(self) == 0 && std::mem::take(&mut self.may_have_spare) {
-            self.lent -= self.listings.iter().map(|it| it.give_back()).sum::<usize>();
+            self.lent -= self
+                .listings
+                .iter()
+                .map(|it| it.1.give_back())
+                .sum::<usize>();
         }
         room(self) > 0
     }
@@ -79,7 +88,8 @@ impl Recorder {
         has_room
     }
 
-    fn add_track(&mut self, name: String, device: Option<usize>) -> usize {
+    fn add_track(&mut self, name: &str, device: Option<usize>) -> usize {
+        let name = shortened(name).to_owned();
         self.tracks.push(Track { name, device });
         self.tracks.len() - 1
     }
@@ -89,7 +99,7 @@ impl Recorder {
         if known.is_none() && self.has(Self::room) {
             let name = std::thread::current().name().map(str::to_owned);
             let name = name.unwrap_or_else(|| format!("thread {}", self.tracks.len()));
-            *known = Some(self.add_track(name, None));
+            *known = Some(self.add_track(&name, None));
         }
         *known
     }
@@ -119,24 +129,23 @@ impl Recorder {
         self.slices.len() - 1
     }
 
-    /// Puts `call` in the calling thread's listing, which it keeps in `known`, with a block of places
-    /// for later ones. After `false` there is never room for a range again.
+    /// Puts `call` in the calling thread's listing, with a block of places for later ones. After
+    /// `false` there is never room for a range again.
     pub fn list(
         &mut self,
         track: &mut Option<usize>,
-        known: &mut Option<Arc<Listing>>,
+        listing: &Arc<Listing>,
         call: Listed,
     ) -> bool {
         if self.admits(Self::room_for_ranges)
             && let Some(track) = self.thread(track)
         {
-            let listing = known.get_or_insert_with(|| {
-                let listing = Arc::new(Listing::new(track));
-                self.listings.push(listing.clone());
-                listing
-            });
+            if self.find(listing).is_none() {
+                self.listings.push((track, listing.clone()));
+            }
             // Blocks shrink with the room, so that threads do not take the last one from each other.
-            let block = listing.borrow(self.room_for_ranges() / 16);
+            let block = (self.room_for_ranges() / 16).clamp(1, BLOCK);
+            listing.borrow(block);
             self.lent += block;
             self.may_have_spare |= block > 1;
             return listing.add(call);
@@ -144,16 +153,32 @@ impl Recorder {
         false
     }
 
-    /// Takes back the spare places of a thread that ends.
-    pub fn settle(&mut self, listing: &Listing) {
-        self.lent -= listing.give_back();
+    fn find(&self, listing: &Arc<Listing>) -> Option<usize> {
+        (self.listings.iter()).position(|it| Arc::ptr_eq(&it.1, listing))
+    }
+
+    /// Takes over the calls and the spare places of a thread that ends.
+    pub fn settle(&mut self, listing: &Arc<Listing>) {
+        if let Some(at) = self.find(listing) {
+            self.lent -= listing.give_back();
+            self.ended
+                .push((self.listings.remove(at).0, listing.take()));
+        }
+    }
+
+    /// Frees every record, and takes no more.
+    pub fn discard(&mut self) {
+        for (_, listing) in std::mem::take(self).listings {
+            listing.give_back();
+            listing.take();
+        }
     }
 
     /// All spans share one track.
     pub fn span(&mut self, call: Listed) {
         if self.admits(Self::room_for_ranges) {
             if self.span_track.is_none() {
-                self.span_track = Some(self.add_track("spans".into(), None));
+                self.span_track = Some(self.add_track("spans", None));
             }
             self.lent += 1;
             self.spans.push(call);
@@ -197,7 +222,7 @@ impl Recorder {
         let lane = operation.position.map(|position| position.lane.1);
         let stream = (operation.device, lane, operation.stream.clone());
         let track = self.streams.get(&stream).copied().unwrap_or_else(|| {
-            let track = self.add_track(operation.stream.to_string(), Some(operation.device));
+            let track = self.add_track(&operation.stream, Some(operation.device));
             self.streams.insert(stream, track);
             track
         });
@@ -216,22 +241,25 @@ impl Recorder {
         let mut slices = self.slices.clone();
         let mut indices: HashMap<&str, usize> =
             (self.names.iter().map(|(name, &index)| (&**name, index))).collect();
-        let spans = (self.span_track).map(|track| (track, SliceKind::Span, self.spans.clone()));
-        let ranges = (self.listings.iter()).map(|it| (it.track, SliceKind::Range, it.calls()));
-        for (track, kind, calls) in ranges.chain(spans) {
-            slices.extend(calls.into_iter().map(|call| {
-                let (start, next) = (scale.time(call.start), indices.len());
-                Slice {
-                    track,
-                    name: *indices.entry(&tree[call.range].name).or_insert(next),
-                    kind,
-                    start,
-                    duration: scale.time(call.end).saturating_sub(start),
-                    range: call.range as usize,
-                    bytes: None,
-                    value: call.value,
-                }
-            }));
+        let mut add = |track, kind, call: Listed| {
+            let (start, next) = (scale.time(call.start), indices.len());
+            slices.push(Slice {
+                track,
+                name: *indices.entry(&tree[call.range].name).or_insert(next),
+                kind,
+                start,
+                duration: scale.time(call.end).saturating_sub(start),
+                range: call.range as usize,
+                bytes: None,
+                value: call.value,
+            });
+        };
+        let live = Vec::from_iter(self.listings.iter().map(|(track, it)| (*track, it.read())));
+        for (track, pages) in self.ended.iter().chain(&live) {
+            (pages.calls()).for_each(|call| add(*track, SliceKind::Range, call));
+        }
+        if let Some(track) = self.span_track {
+            (self.spans.iter()).for_each(|&call| add(track, SliceKind::Span, call));
         }
         let mut names = vec![String::new(); indices.len()];
         for (name, index) in indices {

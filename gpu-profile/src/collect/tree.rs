@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::clock::{Scale, Ticks};
-use super::thread::{Tally, Totals};
+use super::tally::{Tally, Totals};
 use crate::model::{Costs, MAX_DEPTH, RangeSummary};
 
 pub(super) type RangeId = u32;
