@@ -38,7 +38,7 @@ impl Range {
         #[cold]
         #[inline(never)]
         fn push(label: impl FnOnce() -> Label) -> u64 {
-            stack::push(label())
+            stack::push(&mut label())
         }
         Self {
             id: if sinks::any_listening() {

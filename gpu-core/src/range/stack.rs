@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::{iter, mem};
 
 use super::{Label, sinks};
 use crate::backend::Range;
@@ -48,20 +49,21 @@ fn with_stack<R: Default>(f: impl FnOnce(&mut Stack) -> R) -> R {
     STACK.try_with(call).ok().flatten().unwrap_or_default()
 }
 
-/// Opens a range, and returns its id or zero.
-pub(super) fn push(label: Label) -> u64 {
+/// Opens a range, and returns its id or zero. The label is taken from where it was made, and only
+/// after the sinks have seen it: copies of it would be a third of a range's cost.
+pub(super) fn push(label: &mut Label) -> u64 {
     with_stack(|stack| {
         if stack.sinks.0 != sinks::version() {
             stack.renew_sinks();
         }
-        // The label is shown before it moves, as moving bytes that were just written stalls.
-        show(&label, &stack.sinks.1);
+        show(label, &stack.sinks.1);
         stack.opened += 1;
-        stack.open.push(Open {
+        // Unlike `push`, this makes the entry in its place.
+        stack.open.extend(iter::once_with(|| Open {
             id: stack.opened,
-            label,
             sinks: stack.sinks.1.clone(),
-        });
+            label: mem::replace(label, Label::constant("")),
+        }));
         stack.opened
     })
 }

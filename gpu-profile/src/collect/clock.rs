@@ -59,8 +59,13 @@ impl Clock {
     pub fn ticks(&self) -> Ticks {
         match self {
             Self::Cycles { first, .. } => cycles().wrapping_sub(*first),
-            _ => self.now().as_nanos() as Ticks,
+            _ => self.nanoseconds(),
         }
+    }
+
+    #[inline(never)]
+    fn nanoseconds(&self) -> Ticks {
+        self.now().as_nanos() as Ticks
     }
 
     pub fn scale(&self) -> Scale {

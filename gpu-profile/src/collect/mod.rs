@@ -1,14 +1,15 @@
 //! Measuring: turns the core's records and the program's ranges into a [`Profile`].
 //!
-//! Each thread times its own ranges with no lock (`thread`, `tally`), and keeps its own part of the
-//! timeline (`listing`). All else is in one `Ledger` behind a mutex: the `tree` of ranges, the table
-//! of kernels and the `timeline`, each of a bounded size.
+//! Each thread times its own ranges with no lock (`thread`, `recent`, `tally`), and keeps its own part
+//! of the timeline (`listing`). All else is in one `Ledger` behind a mutex: the `tree` of ranges, the
+//! table of kernels and the `timeline`, each of a bounded size.
 
 mod clock;
 mod collector;
 mod ledger;
 mod listing;
 mod process;
+mod recent;
 mod tally;
 mod thread;
 mod timeline;

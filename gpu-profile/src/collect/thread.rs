@@ -12,38 +12,18 @@ use gpu_core::backend::RangeInfo;
 use super::clock::Ticks;
 use super::collector::Collector;
 use super::listing::{Listed, Listing};
+use super::recent::{Key, Recent};
 use super::tally::Tally;
 use super::tree::{ROOT, RangeId, Row, shortened};
-
-/// How many constant names of a range's children are found by their address.
-const BY_ADDRESS: usize = 16;
 
 /// A range that the thread has opened.
 #[derive(Default)]
 struct Known {
     id: RangeId,
     tally: Arc<Tally>,
-    /// Its children, as indices of `Ranges::known`.
-    by_address: Vec<(&'static str, usize)>,
-    /// The names are copies, as the tree's may share a cache line with what another thread writes.
-    by_name: HashMap<Box<str>, usize, RandomState>,
-}
-
-impl Known {
-    /// The child of this name, if the thread has opened it before.
-    #[inline]
-    fn child(&mut self, info: &RangeInfo<'_>) -> Option<usize> {
-        if let Some(name) = info.constant
-            && let Some(child) = self.by_address.iter().find(|it| std::ptr::eq(it.0, name))
-        {
-            return Some(child.1);
-        }
-        let child = *self.by_name.get(shortened(info.name))?;
-        if let Some(name) = info.constant.filter(|_| self.by_address.len() < BY_ADDRESS) {
-            self.by_address.push((name, child));
-        }
-        Some(child)
-    }
+    /// Its children, as indices of `Ranges::known`. The names are copies, as the tree's may share a
+    /// cache line with what another thread writes.
+    children: HashMap<Box<str>, usize, RandomState>,
 }
 
 struct Call {
@@ -62,6 +42,7 @@ pub(super) struct Ranges {
     /// The root comes first, in both.
     known: Vec<Known>,
     open: Vec<Call>,
+    recent: Recent,
     listing: Option<Arc<Listing>>,
     /// The thread's track in the timeline.
     pub track: Option<usize>,
@@ -87,6 +68,7 @@ impl Ranges {
         collector: Weak::new(),
         known: Vec::new(),
         open: Vec::new(),
+        recent: Recent::EMPTY,
         listing: None,
         track: None,
     };
@@ -116,10 +98,9 @@ impl Ranges {
     pub fn push(&mut self, collector: &Collector, info: &RangeInfo<'_>) {
         let depth = self.open.len() - 1;
         let Call { range, hidden, .. } = self.open[depth];
-        let known = (hidden == 0)
-            .then(|| self.known[range].child(info))
-            .flatten();
-        let Some(range) = known.or_else(|| self.new_child(collector, info)) else {
+        let recent = Key::new(range, info).and_then(|key| self.recent.get(key));
+        let Some(range) = (recent.filter(|_| hidden == 0)).or_else(|| self.child(collector, info))
+        else {
             self.open[depth].hidden += 1;
             return;
         };
@@ -133,9 +114,21 @@ impl Ranges {
         });
     }
 
-    /// Asks the tree for the innermost range's child of this name. `None` if it gets no row.
-    #[cold]
+    /// The innermost range's child of this name, or `None` if it gets no row.
     #[inline(never)]
+    fn child(&mut self, collector: &Collector, info: &RangeInfo<'_>) -> Option<usize> {
+        let &Call { range, hidden, .. } = self.open.last()?;
+        match self.known[range].children.get(shortened(info.name)) {
+            Some(&child) if hidden == 0 => {
+                Key::new(range, info).inspect(|&key| self.recent.insert(key, child));
+                Some(child)
+            }
+            _ => self.new_child(collector, info),
+        }
+    }
+
+    /// Asks the tree for it.
+    #[cold]
     fn new_child(&mut self, collector: &Collector, info: &RangeInfo<'_>) -> Option<usize> {
         let &Call { range, hidden, .. } = self.open.last()?;
         let mut ledger = collector.ledger();
@@ -148,7 +141,7 @@ impl Ranges {
             return None;
         };
         let node = &mut ledger.tree[id];
-        if let Some(&others) = self.known[range].by_name.get(&*node.name) {
+        if let Some(&others) = self.known[range].children.get(&*node.name) {
             return Some(others);
         }
         let (known, name) = (
@@ -161,7 +154,7 @@ impl Ranges {
         node.tallies.push(known.tally.clone());
         drop(ledger);
         let child = self.known.len();
-        self.known[range].by_name.insert(name, child);
+        self.known[range].children.insert(name, child);
         self.known.push(known);
         Some(child)
     }
