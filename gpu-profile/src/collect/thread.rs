@@ -118,13 +118,27 @@ impl Ranges {
     #[inline(never)]
     fn child(&mut self, collector: &Collector, info: &RangeInfo<'_>) -> Option<usize> {
         let &Call { range, hidden, .. } = self.open.last()?;
-        match self.known[range].children.get(shortened(info.name)) {
-            Some(&child) if hidden == 0 => {
-                Key::new(range, info).inspect(|&key| self.recent.insert(key, child));
-                Some(child)
+        let find = |this: &Self| {
+            this.known[range]
+                .children
+                .get(shortened(info.name))
+                .copied()
+        };
+        let child = match find(self) {
+            Some(child) if hidden == 0 => child,
+            _ => {
+                let child = self.new_child(collector, info)?;
+                // A name with no row of its own is counted as dropped each time.
+                if find(self).is_none() {
+                    return Some(child);
+                }
+                child
             }
-            _ => self.new_child(collector, info),
+        };
+        if let Some(key) = Key::new(range, info) {
+            self.recent.insert(key, child);
         }
+        Some(child)
     }
 
     /// Asks the tree for it.
