@@ -102,6 +102,9 @@ mod manual {
     mod guide {}
     #[doc = include_str!("../docs/memory.md")]
     mod memory {}
+    #[cfg(feature = "profile")]
+    #[doc = include_str!("../docs/profiling.md")]
+    mod profiling {}
     #[doc = include_str!("../docs/testing-without-a-gpu.md")]
     mod testing_without_a_gpu {}
     #[doc = include_str!("../docs/topology.md")]

@@ -2,4 +2,8 @@
 //! why those crates depend on each other's exact versions.
 
 pub use crate::collective::WeakCollective;
+pub use inventory;
+
 pub use crate::lock::lock;
+pub use crate::profile::observer as profiler;
+pub use crate::range::sinks::Starter;

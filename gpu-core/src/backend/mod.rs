@@ -48,18 +48,13 @@ pub use kernel::{
 pub use memory::{Access, HOST_ALIGNMENT, Memory, Owner, Region, Rows};
 pub(crate) use op::OwnedRegion;
 pub use op::{Arg, Launch, Op, Origin, OwnedOp};
-pub use range::{Range, RangeInfo, RangeProvider, RangeSubscription, subscribe_to_ranges};
+pub use range::{Range, RangeInfo, RangeSubscription, subscribe_to_ranges};
 pub use scheduler::{Blocked, Job, Scheduler, SystemScheduler};
 pub use stream::{Event, Priority, Stream, StreamDescriptor};
 pub use topology::Topology;
 
 pub use crate::kernel::simulation::{HostArg, Touched};
-#[doc(hidden)]
-pub use crate::profile::observer as profiler;
 pub use crate::settings::{choice, setting};
-
-#[doc(no_inline)]
-pub use inventory;
 
 /// The WGSL half of a [`KernelCode`], for a backend to compile.
 pub mod wgsl {
