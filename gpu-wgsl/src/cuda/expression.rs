@@ -4,7 +4,7 @@ use naga::common::wgsl::TryToWgsl;
 use naga::proc::min_max_float_representable_by;
 use naga::{
     AddressSpace, BinaryOperator, Expression, Handle, Literal, MathFunction, RelationalFunction,
-    Scalar, ScalarKind, TypeInner, UnaryOperator,
+    Scalar, ScalarKind, StorageAccess, TypeInner, UnaryOperator,
 };
 
 use super::Variant;
@@ -16,8 +16,17 @@ use crate::walk;
 #[derive(Clone)]
 pub(super) struct Written {
     pub text: Text,
-    /// Whether the text may give another value after some statement has run.
-    pub reads_memory: bool,
+    pub reads: Reads,
+}
+
+/// What could make a text give another value the next time.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Reads {
+    Nothing,
+    /// A statement of this invocation.
+    Memory,
+    /// Another invocation too, at any moment.
+    SharedMemory,
 }
 
 enum Index {
@@ -181,11 +190,21 @@ impl FunctionWriter<'_> {
         place.guarded(value, &self.type_name(result))
     }
 
+    fn indices_read(&mut self, pointer: Handle<Expression>) -> Reads {
+        match self.function.expressions[pointer] {
+            Expression::Access { base, index } => {
+                self.written(index).reads.max(self.indices_read(base))
+            }
+            Expression::AccessIndex { base, .. } => self.indices_read(base),
+            _ => Reads::Nothing,
+        }
+    }
+
     pub fn expression(&mut self, value: Handle<Expression>) -> Written {
         let expression = &self.function.expressions[value];
         let fixed = |text| Written {
             text,
-            reads_memory: false,
+            reads: Reads::Nothing,
         };
         match *expression {
             Expression::FunctionArgument(index) => {
@@ -199,9 +218,19 @@ impl FunctionWriter<'_> {
             }
             Expression::Load { pointer } => {
                 let text = self.load(pointer, value);
-                let reads_memory = !text.is_simple()
-                    || self.ty(pointer).pointer_space() != Some(AddressSpace::Uniform);
-                return Written { text, reads_memory };
+                let reads = match self.ty(pointer).pointer_space() {
+                    Some(AddressSpace::WorkGroup) => Reads::SharedMemory,
+                    Some(AddressSpace::Storage { access })
+                        if access.contains(StorageAccess::STORE) =>
+                    {
+                        Reads::SharedMemory
+                    }
+                    Some(AddressSpace::Uniform) if text.is_simple() => Reads::Nothing,
+                    _ => Reads::Memory,
+                };
+                // The text has the place's indices in it, and they may read more than the place does.
+                let reads = reads.max(self.indices_read(pointer));
+                return Written { text, reads };
             }
             _ => {}
         }
@@ -209,7 +238,8 @@ impl FunctionWriter<'_> {
             .into_iter()
             .map(|operand| self.written(operand))
             .collect();
-        let reads_memory = operands.iter().any(|operand| operand.reads_memory);
+        let reads = operands.iter().map(|operand| operand.reads).max();
+        let reads = reads.unwrap_or(Reads::Nothing);
         let x: Vec<Text> = operands.into_iter().map(|operand| operand.text).collect();
         let text = match *expression {
             Expression::AccessIndex { base, index } => {
@@ -241,7 +271,7 @@ impl FunctionWriter<'_> {
             }
             _ => self.unit.types.construct(expression, &x),
         };
-        Written { text, reads_memory }
+        Written { text, reads }
     }
 
     /// Whether `+`, `-` and `*` mean for this type what they do in WGSL.

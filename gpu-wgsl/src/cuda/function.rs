@@ -6,7 +6,7 @@ use naga::valid::FunctionInfo;
 use naga::{AddressSpace, Expression, Function, Handle, Statement, TypeInner};
 
 use super::bounds::Bounds;
-use super::expression::Written;
+use super::expression::{Reads, Written};
 use super::kernel::Unit;
 use super::names::Names;
 use super::subgroup;
@@ -185,7 +185,7 @@ impl<'a> FunctionWriter<'a> {
         self.out.line(format_args!("const {ty} {name} = {text};"));
         self.values[value.index()] = Some(Written {
             text: Text::postfix(name),
-            reads_memory: false,
+            reads: Reads::Nothing,
         });
     }
 
@@ -203,10 +203,12 @@ impl<'a> FunctionWriter<'a> {
             return;
         }
         let written = self.expression(value);
-        let Written { text, reads_memory } = &written;
+        let Written { text, reads } = &written;
         let late = self.uses.outlives_its_period(value);
-        let inline = if text.is_simple() {
-            !(late && *reads_memory)
+        let inline = if *reads == Reads::SharedMemory && self.uses.is_checked_then_used(value) {
+            false
+        } else if text.is_simple() {
+            !late || *reads == Reads::Nothing
         } else {
             !late && self.uses.count(value) <= 1
         };

@@ -13,6 +13,7 @@ struct Use {
     count: u32,
     emitted: u32,
     last: u32,
+    checked_then_used: bool,
 }
 
 pub(super) struct Uses {
@@ -36,6 +37,12 @@ impl Uses {
         // Users follow their operands in the arena, so going backwards sees each total complete.
         for (handle, expression) in function.expressions.iter().rev() {
             let own = uses.uses[handle.index()];
+            if let Expression::Access { base, index } = *expression {
+                let array = info[base].ty.inner_with(&module.types).pointer_base_type();
+                uses.uses[index.index()].checked_then_used |= array.is_some_and(|array| {
+                    (array.inner_with(&module.types)).is_dynamically_sized(&module.types)
+                });
+            }
             // A pointer is written out again at each use, and its indices with it.
             let is_pointer = info[handle]
                 .ty
@@ -70,6 +77,9 @@ impl Uses {
                     .for_each(|value| self.uses[value.index()].emitted = self.period);
                 continue;
             }
+            if let Statement::Switch { selector, .. } = statement {
+                self.uses[selector.index()].checked_then_used = true;
+            }
             let start = self.period;
             walk::blocks(statement)
                 .into_iter()
@@ -89,6 +99,12 @@ impl Uses {
 
     pub fn count(&self, value: Handle<Expression>) -> u32 {
         self.uses[value.index()].count
+    }
+
+    /// Whether one use writes the value twice, and safety rests on the two agreeing: a buffer's
+    /// index is in its guard too, and a `switch` may vote on its selector first.
+    pub fn is_checked_then_used(&self, value: Handle<Expression>) -> bool {
+        self.uses[value.index()].checked_then_used
     }
 
     /// Whether another statement may run between the value's evaluation and some use of it.

@@ -189,6 +189,30 @@ fn a_check_is_left_out_only_where_the_index_cannot_be_out_of_range() {
 }
 
 #[test]
+fn an_index_that_another_invocation_can_change_is_read_once_for_its_check_and_its_use() {
+    let declarations = "@group(0) @binding(0) var<storage, read_write> pairs: array<vec2u>;
+        @group(0) @binding(1) var<storage, read_write> counts: array<atomic<u32>>;
+        @group(0) @binding(2) var<storage, read_write> plain: u32;
+        var<workgroup> cursor: atomic<u32>; var<private> table: array<u32, 4>;";
+    for (body, read) in [
+        ("pairs[atomicLoad(&cursor)].x = 1;", "cursor_"),
+        ("table[0] = pairs[atomicLoad(&cursor) + 1].y;", "cursor_"),
+        ("atomicAdd(&counts[atomicLoad(&cursor)], 1);", "cursor_"),
+        ("pairs[table[atomicLoad(&cursor)]].x = 1;", "cursor_"),
+        ("pairs[plain].x += 1;", "plain_"),
+        (
+            "switch atomicLoad(&cursor) { case 1: { table[0] = subgroupAdd(1u); } default: {} }",
+            "cursor_",
+        ),
+    ] {
+        let source = Source::new(&program(declarations, body), Variant::General).unwrap();
+        let (_, function) = source.text().split_once("void main_(").unwrap();
+        let (function, _) = function.split_once("extern").unwrap();
+        assert_eq!(function.matches(read).count(), 1, "{function}");
+    }
+}
+
+#[test]
 fn only_a_loop_that_must_end_is_left_unguarded_and_only_a_short_one_is_unrolled() {
     let declarations = "@group(0) @binding(0) var<storage, read_write> n: u32; const N = 4u;
         fn wait() { workgroupBarrier(); }";
