@@ -5,15 +5,14 @@ use naga::AtomicFunction;
 use super::argument::{Access, Argument};
 use super::code::{Address, Scalar, Space, Type};
 use super::mask::Active;
-use super::race::{Clock, Conflict, History};
+use super::race::{Conflict, Races};
 use super::registers::Registers;
 
 pub(super) struct Memory<'a, 'b> {
     pub arguments: &'a mut [Argument<'b>],
     pub workgroup: Vec<u8>,
-    /// For each argument and then for workgroup memory; `None` where races are not looked for.
-    pub histories: Vec<Option<History>>,
-    pub clock: Clock,
+    /// `None` if they are not looked for.
+    pub races: Option<Races>,
 }
 
 /// An access that must not happen.
@@ -30,9 +29,10 @@ pub(super) enum Cause {
 
 /// The byte offset of each invocation's access.
 #[derive(Clone, Copy)]
-struct Offsets<'a> {
-    base: usize,
-    dynamic: Option<&'a [u32]>,
+pub(super) struct Offsets<'a> {
+    pub base: usize,
+    /// More for each invocation, in units of two bytes.
+    pub dynamic: Option<&'a [u32]>,
 }
 
 impl<'a> Offsets<'a> {
@@ -44,7 +44,7 @@ impl<'a> Offsets<'a> {
     }
 
     #[inline(always)]
-    fn at(self, lane: usize) -> usize {
+    pub fn at(self, lane: usize) -> usize {
         self.base + self.dynamic.map_or(0, |units| units[lane] as usize * 2)
     }
 }
@@ -127,28 +127,13 @@ impl Memory<'_, '_> {
         writes: bool,
         active: &Active,
     ) -> Result<(), Violation> {
-        let index = match address.space {
-            Space::Workgroup => self.arguments.len(),
-            Space::Argument(index) => index,
-        };
-        // WGSL's types let nothing but an atomic access reach an atomic.
-        let (Some(history), false) = (&mut self.histories[index], address.atomic) else {
-            return Ok(());
-        };
-        let present = self.clock.view(site, address.space == Space::Workgroup);
-        active.try_each(|lane| {
-            let offset = offsets.at(lane);
-            let outcome = if writes {
-                history.write(offset, lane, &present)
-            } else {
-                history.read(offset, lane, &present)
-            };
-            outcome.map_err(|conflict| Violation {
-                lane,
-                offset,
-                cause: Cause::Race { conflict, writes },
-            })
-        })
+        match &mut self.races {
+            // WGSL's types let nothing but an atomic access reach an atomic.
+            Some(races) if !address.atomic => {
+                races.access(site, address.space, offsets, writes, active)
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn load(

@@ -153,6 +153,18 @@ fn races_are_reported_whichever_access_runs_first() {
             "let x = data[0]; storageBarrier();\nif id.x == 64 { data[0] = 1; }",
             "two workgroups",
         ),
+        (
+            "let x = tile[63 - me]; storageBarrier();\ntile[me] = 1;",
+            "read by invocation [63, 0, 0]",
+        ),
+        (
+            "if me == 7 { let x = tile[0]; } for (var i = 0u; i < 2000; i++) { let x = tile[1 + (me + i) % 63]; }\nif me == 0 { tile[0] = 1; }",
+            "read by invocation [7, 0, 0]",
+        ),
+        (
+            "if me % 2 == 1 { let x = tile[me - 1]; }\ntile[me] = 1;",
+            "read by invocation [1, 0, 0]",
+        ),
         ("\ndata[0] += 1;", "`data[0]`"),
     ] {
         assert_fault(run(body), FaultKind::Race, 3, &[phrase]);
@@ -169,6 +181,9 @@ fn ordered_accesses_are_no_race() {
         "let x = tile[0]; workgroupBarrier(); if me == 9 { tile[0] = 1; }",
         "tile[me] = 1; subgroupBarrier(); let x = tile[me ^ 31];",
         "data[id.x] = 1; storageBarrier(); let x = data[id.x ^ 1];",
+        "let x = tile[me ^ 31]; subgroupBarrier(); tile[me] = 1;",
+        "tile[me] = tile[me] + 1; let x = tile[me];",
+        "if id.x < 64 { let x = tile[0]; } else { tile[me] = 1; }",
         "data[id.x] += 1; data[id.x] += 1;",
         "atomicAdd(&counter, 1); let x = atomicLoad(&counter) + data[0];",
     ] {

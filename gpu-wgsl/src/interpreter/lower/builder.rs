@@ -192,6 +192,19 @@ impl Builder {
                 0,
             );
         }
+        // Division is the one operator that does not vectorise.
+        let divisor = self.constant_word(right.register);
+        let divisor = divisor.filter(|word| right.ty == Type::U32 && word.is_power_of_two());
+        let (op, right) = match (op, divisor) {
+            (BinaryOperator::Divide, Some(by)) => (
+                BinaryOperator::ShiftRight,
+                self.bits(Type::U32, by.ilog2().into()),
+            ),
+            (BinaryOperator::Modulo, Some(by)) => {
+                (BinaryOperator::And, self.bits(Type::U32, (by - 1).into()))
+            }
+            _ => (op, right),
+        };
         self.apply(
             |ty| alu::binary(op, ty),
             &[left, right],

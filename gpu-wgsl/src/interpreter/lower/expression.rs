@@ -91,11 +91,14 @@ impl<'a> Lowering<'a> {
         })
     }
 
-    pub(super) fn evaluate(
-        &mut self,
-        frame: &Frame<'a>,
-        handle: Handle<Expression>,
-    ) -> Lowered<Operand> {
+    /// Evaluates an expression here, for its later users.
+    pub(super) fn emit(&mut self, frame: &mut Frame<'a>, value: Handle<Expression>) -> Lowered<()> {
+        self.builder.span = frame.function.expressions.get_span(value);
+        frame.operands[value.index()] = Some(self.evaluate(frame, value)?);
+        Ok(())
+    }
+
+    fn evaluate(&mut self, frame: &Frame<'a>, handle: Handle<Expression>) -> Lowered<Operand> {
         let expression = &frame.function.expressions[handle];
         Ok(match *expression {
             Expression::FunctionArgument(index) => frame.arguments[index as usize].clone(),
@@ -115,7 +118,11 @@ impl<'a> Lowering<'a> {
             }
             Expression::Load { pointer } => {
                 let (place, ty) = self.pointer(frame, pointer)?;
-                Operand::Value(self.load(place, &ty))
+                Operand::Value(if frame.used_at_once[handle.index()] {
+                    self.lend(place, &ty)
+                } else {
+                    self.load(place, &ty)
+                })
             }
             Expression::ArrayLength(array) => {
                 let Root::Shared(Space::Argument(argument)) = self.pointer(frame, array)?.0.root

@@ -2,6 +2,7 @@
 
 mod builder;
 mod built_in;
+mod copies;
 mod expression;
 mod place;
 mod statement;
@@ -17,7 +18,7 @@ use self::place::{Place, Root};
 use super::code::{Code, Flow, Op, Register, Scalar, Space, Type, Variable};
 use super::race::SITE_BITS;
 use crate::front::Checked;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, walk};
 
 /// The scalars of a value, in the order of memory.
 type Value = Rc<[Scalar]>;
@@ -41,6 +42,8 @@ struct Frame<'a> {
     arguments: Vec<Operand>,
     locals: Vec<Place>,
     operands: Vec<Option<Operand>>,
+    /// See [`copies::used_at_once`].
+    used_at_once: Vec<bool>,
     result: Option<Place>,
     /// The masks in which invocations wait after `return`, `break` and `continue`.
     returned: usize,
@@ -145,7 +148,8 @@ impl<'a> Lowering<'a> {
             .map(|argument| Operand::Value(self.input(argument.ty, &argument.binding).into()))
             .collect();
         let end = self.builder.label();
-        self.inline(function, program.info.get_entry_point(0), inputs, None, end)?;
+        let frame = self.frame(function, program.info.get_entry_point(0), inputs, None);
+        self.inline(frame, end)?;
         self.builder.place_label(end);
         Ok(())
     }
@@ -171,28 +175,53 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// Lowers a function's body in place. `idle` is where to go if nothing is active after it.
-    fn inline(
+    fn frame(
         &mut self,
         function: &'a Function,
         info: &'a FunctionInfo,
         arguments: Vec<Operand>,
         result: Option<Place>,
-        idle: usize,
-    ) -> Lowered<()> {
-        let (top, returned) = (self.builder.top, self.builder.mask());
-        let operands = vec![None; function.expressions.len()];
-        let mut frame = Frame {
+    ) -> Frame<'a> {
+        let returned = self.builder.mask();
+        Frame {
             function,
             info,
             arguments,
             locals: Vec::new(),
-            operands,
+            operands: vec![None; function.expressions.len()],
+            used_at_once: copies::used_at_once(function),
             result,
             returned,
             broken: returned,
             continued: returned,
-        };
+        }
+    }
+
+    /// Lowers a call in place, and gives its result. `idle` is where to go if nothing is active.
+    fn call(
+        &mut self,
+        function: Handle<Function>,
+        arguments: Vec<Operand>,
+        idle: usize,
+    ) -> Lowered<Option<Value>> {
+        let info = &self.program.info[function];
+        let function = &self.program.module.functions[function];
+        if let Some(result) = copies::sole_expression(function) {
+            let mut frame = self.frame(function, info, arguments, None);
+            for value in function.body.iter().flat_map(walk::results) {
+                self.emit(&mut frame, value)?;
+            }
+            return self.value(&frame, result).map(Some);
+        }
+        let ty = function.result.as_ref().map(|result| self.ty(result.ty));
+        let place = ty.map(|ty| self.variable_in_registers(ty, None));
+        let frame = self.frame(function, info, arguments, place);
+        self.inline(frame, idle)?;
+        Ok(place.zip(ty).map(|(place, ty)| self.lend(place, ty)))
+    }
+
+    fn inline(&mut self, mut frame: Frame<'a>, idle: usize) -> Lowered<()> {
+        let (top, function, returned) = (self.builder.top, frame.function, frame.returned);
         for (_, local) in function.local_variables.iter() {
             let ty = self.ty(local.ty);
             let variable = self.variable(&local.name, ty);

@@ -281,6 +281,20 @@ impl Lowering<'_> {
         }
     }
 
+    /// Like [`load`](Self::load), with no copy where it can. The next store may change the result.
+    pub(super) fn lend(&mut self, place: Place, ty: &TypeInner) -> Value {
+        let (Root::Registers(first), None) = (place.root, place.dynamic) else {
+            return self.load(place, ty);
+        };
+        let mut next = first.plus(place.offset);
+        let scalar = |Leaf { ty, .. }| {
+            let register = next;
+            next = next.plus(ty.words());
+            Scalar { register, ty }
+        };
+        self.leaves(ty).into_iter().map(scalar).collect()
+    }
+
     pub(super) fn load(&mut self, place: Place, ty: &TypeInner) -> Value {
         let leaves = self.leaves(ty);
         let value: Rc<[Scalar]> = leaves

@@ -65,8 +65,7 @@ impl<'a> Lowering<'a> {
         match *statement {
             Statement::Emit(ref range) => {
                 for expression in range.clone() {
-                    self.builder.span = frame.function.expressions.get_span(expression);
-                    frame.operands[expression.index()] = Some(self.evaluate(frame, expression)?);
+                    self.emit(frame, expression)?;
                 }
             }
             Statement::Block(ref block) => self.block(frame, block, idle)?,
@@ -117,18 +116,11 @@ impl<'a> Lowering<'a> {
                 ref arguments,
                 ..
             } => {
-                let (callee, info) = (
-                    &self.program.module.functions[function],
-                    &self.program.info[function],
-                );
                 let arguments = arguments
                     .iter()
                     .map(|&argument| self.operand(frame, argument))
                     .collect::<Lowered<_>>()?;
-                let ty = callee.result.as_ref().map(|result| self.ty(result.ty));
-                let place = ty.map(|ty| self.variable_in_registers(ty, None));
-                self.inline(callee, info, arguments, place, idle)?;
-                return Ok(place.zip(ty).map(|(place, ty)| self.load(place, ty)));
+                return self.call(function, arguments, idle);
             }
             Statement::Atomic {
                 pointer,

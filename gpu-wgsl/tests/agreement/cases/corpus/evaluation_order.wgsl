@@ -3,6 +3,7 @@
 var<private> counter: u32;
 
 fn next() -> u32 { counter += 1; return counter; }
+fn peek() -> u32 { return counter; }
 fn bump(p: ptr<function, u32>) -> u32 { *p += 10; return 1; }
 
 @compute @workgroup_size(64)
@@ -36,4 +37,9 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
     for (var i = 0u; i < limit; i += 1) { limit -= 1; out[me][7] += i; }
     for (var i = 0u; i < 6; i += bump(&x)) { i += 1; }
     out[me][8] = x;
+
+    var m = mat2x2(f32(me % 8), 1, 2, 3);
+    m = m * m;
+    m = transpose(m);
+    out[me][9] = peek() + next() * 100 + peek() * 7 + u32(m[0][1] + 64 * m[1][0]) * 10000;
 }

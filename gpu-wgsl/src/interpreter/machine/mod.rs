@@ -1,17 +1,19 @@
 //! Executes instructions, one workgroup at a time.
 
+mod report;
+
 use naga::{Barrier, BuiltIn};
 
 use super::alu::{Function, Rows};
 use super::code::{Address, Bound, Code, Flow, Op, Register, Scalar, Space, Type, Work};
 use super::mask::{Active, Mask};
-use super::memory::{Cause, Memory, Update, Violation};
-use super::race::{Clock, History};
+use super::memory::{Memory, Update, Violation};
+use super::race::{History, Races};
 use super::registers::Registers;
 use super::subgroup::Subgroups;
 use super::{Argument, Counts, Fault, FaultKind, Options};
 use crate::front::Checked;
-use crate::{BindingKind, Location};
+use crate::{Binding, BindingKind, WgslFeature};
 
 pub(super) struct Machine<'a, 'b> {
     program: &'a Checked,
@@ -38,6 +40,32 @@ fn unflatten(index: u64, size: [u32; 3]) -> [u32; 3] {
     [index % x, index / x % y, index / x / y].map(|coordinate| coordinate as u32)
 }
 
+fn races(
+    program: &Checked,
+    code: &Code,
+    arguments: &[Argument<'_>],
+    lanes: usize,
+    subgroup_size: u32,
+) -> Result<Races, Fault> {
+    let history = |bytes, granule| {
+        History::new(bytes, granule).ok_or_else(|| {
+            let message = format!("the host has no room to look for races in {bytes} bytes");
+            Fault::new(FaultKind::Unsupported, message)
+                .help("pass a smaller slice, or turn the check for races in kernels off")
+        })
+    };
+    let has_halves = program.features.contains(&WgslFeature::F16);
+    let of_argument = |(argument, binding): (&Argument<'_>, &Binding)| {
+        (binding.kind == BindingKind::ReadWrite && binding.used)
+            .then(|| history(argument.view().0.len(), if has_halves { 2 } else { 4 }))
+            .transpose()
+    };
+    let arguments = arguments.iter().zip(&program.bindings).map(of_argument);
+    let arguments = arguments.collect::<Result<_, _>>()?;
+    let workgroup = history(code.workgroup_bytes as usize, 4)?;
+    Ok(Races::new(arguments, workgroup, lanes, subgroup_size))
+}
+
 impl<'a, 'b> Machine<'a, 'b> {
     pub fn new(
         program: &'a Checked,
@@ -60,30 +88,15 @@ impl<'a, 'b> Machine<'a, 'b> {
                 options.subgroup_size
             ));
         }
-        let pairs = || arguments.iter().zip(&program.bindings);
-        let array_lengths = pairs()
+        let array_lengths = (arguments.iter().zip(&program.bindings))
             .map(|(argument, binding)| argument.array_length(binding))
             .collect::<Result<_, _>>()?;
 
-        let granule = if program.features.contains(&crate::WgslFeature::F16) {
-            2
-        } else {
-            4
-        };
-        let histories = pairs()
-            .map(|(argument, binding)| {
-                (binding.kind == BindingKind::ReadWrite && binding.used)
-                    .then(|| (argument.view().0.len(), granule))
-            })
-            .chain([Some((code.workgroup_bytes as usize, 4))])
-            .map(|shape| {
-                shape
-                    .filter(|_| options.check_races)
-                    .map(|(bytes, granule)| History::new(bytes, granule))
-            })
-            .collect();
         let size = program.entry().workgroup_size;
         let lanes = size.iter().product::<u32>() as usize;
+        let races = (options.check_races)
+            .then(|| races(program, code, arguments, lanes, options.subgroup_size))
+            .transpose()?;
         Ok(Self {
             program,
             code,
@@ -100,8 +113,7 @@ impl<'a, 'b> Machine<'a, 'b> {
             memory: Memory {
                 arguments,
                 workgroup: vec![0; code.workgroup_bytes as usize],
-                histories,
-                clock: Clock::new(lanes, options.subgroup_size),
+                races,
             },
             saved: vec![Mask::default(); code.masks],
             active: Active::default(),
@@ -130,8 +142,8 @@ impl<'a, 'b> Machine<'a, 'b> {
 
     fn workgroup(&mut self) -> Result<(), Fault> {
         self.memory.workgroup.fill(0);
-        if self.options.check_races {
-            self.memory.clock.start_workgroup();
+        if let Some(races) = &mut self.memory.races {
+            races.start_workgroup();
         }
         let (code, mut next, mut steps) = (self.code, 0, 0);
         while let Some(op) = code.ops.get(next) {
@@ -395,11 +407,7 @@ impl<'a, 'b> Machine<'a, 'b> {
     }
 
     fn barrier(&mut self, barrier: Barrier) -> Result<(), Fault> {
-        let clock = &mut self.memory.clock;
-        let now = clock.tick();
-        if barrier.contains(Barrier::SUB_GROUP) {
-            self.active.each(|lane| clock.subgroup_barrier(lane));
-        } else if self.active.count < self.lanes {
+        if !barrier.contains(Barrier::SUB_GROUP) && self.active.count < self.lanes {
             let absent = (0..self.lanes)
                 .find(|&lane| !self.active.mask.contains(lane))
                 .unwrap_or(0);
@@ -409,10 +417,9 @@ impl<'a, 'b> Machine<'a, 'b> {
             );
             return Err(self.fault(FaultKind::DivergentBarrier, message, absent, "not reached")
                 .help("all must reach it together: guard the loads and stores, not the barrier, and do not return before it"));
-        } else if barrier.contains(Barrier::STORAGE) {
-            clock.storage_barrier = now;
-        } else {
-            clock.workgroup_barrier = now;
+        }
+        if let Some(races) = &mut self.memory.races {
+            races.barrier(barrier, &self.active);
         }
         Ok(())
     }
@@ -431,69 +438,5 @@ impl<'a, 'b> Machine<'a, 'b> {
         } else {
             0
         })
-    }
-
-    fn explain(
-        &self,
-        Violation {
-            lane,
-            offset,
-            cause,
-        }: Violation,
-        address: Address,
-    ) -> Fault {
-        let variable = &self.code.variables[address.variable];
-        let offset = offset - variable.offset as usize;
-        let place = match (variable.stride, address.space) {
-            (Some(stride), _) => format!("`{}[{}]`", variable.name, offset / stride as usize),
-            (None, Space::Argument(_)) if offset > 0 => {
-                format!("`{}`, at byte {offset}", variable.name)
-            }
-            (None, _) => format!("`{}`", variable.name),
-        };
-        let Cause::Race { conflict, writes } = cause else {
-            return self
-                .fault(
-                    FaultKind::Uninitialized,
-                    format!("read of memory that was never written: {place}"),
-                    lane,
-                    "read",
-                )
-                .help("fill the buffer first, or write each element before it is read");
-        };
-        let verb = |writes| if writes { "written" } else { "read" };
-        let group = unflatten(
-            self.memory.clock.workgroup_of(conflict.earlier),
-            self.groups,
-        );
-        let earlier = self.actor(verb(conflict.earlier_wrote), conflict.earlier.lane(), group);
-        self.fault(
-            FaultKind::Race,
-            format!("data race on {place}"),
-            lane,
-            verb(writes),
-        )
-        .label(self.location(conflict.earlier.site()), earlier)
-        .help(match address.space {
-            _ if group != self.group => {
-                "nothing orders two workgroups: use an atomic, or a second launch"
-            }
-            Space::Workgroup => "put a `workgroupBarrier()` between the two, or use an atomic",
-            Space::Argument(_) => "put a `storageBarrier()` between the two, or use an atomic",
-        })
-    }
-
-    fn location(&self, site: usize) -> Option<Location> {
-        Location::of(&self.program.source, self.code.spans[site])
-    }
-
-    fn actor(&self, verb: &str, lane: usize, group: [u32; 3]) -> String {
-        let local = unflatten(lane as u64, self.program.entry().workgroup_size);
-        format!("{verb} by invocation {local:?} of workgroup {group:?}")
-    }
-
-    fn fault(&self, kind: FaultKind, message: String, lane: usize, verb: &str) -> Fault {
-        Fault::new(kind, message)
-            .label(self.location(self.site), self.actor(verb, lane, self.group))
     }
 }
