@@ -7,16 +7,46 @@
 use half::f16;
 use naga::{BinaryOperator, MathFunction, UnaryOperator};
 
-use super::code::Type;
+use super::code::{Register, Type};
 
-/// The rows of one instruction, as low and high words, cut to the invocations that need it.
+/// The register file as one instruction sees it. Both parts start at its first invocation's column.
+///
+/// A row is short, so finding it costs as much as the arithmetic. Each function finds its own, since
+/// it knows at compile time how many it has and how wide they are.
 pub(super) struct Rows<'a> {
-    /// The high row is empty for a narrow type.
-    pub result: [&'a mut [u32]; 2],
-    pub operands: [[&'a [u32]; 2]; 4],
+    /// From the result's row on.
+    pub result: &'a mut [u32],
+    /// The rows before that. Registers are a stack, so the operands are among them.
+    pub earlier: &'a [u32],
+    /// The row of register 0.
+    pub origin: usize,
+    /// The length of a row.
+    pub lanes: usize,
+    /// The invocations to compute.
+    pub count: usize,
 }
 
-pub(super) type Function = fn(Rows<'_>);
+pub(super) type Function = fn(&mut Rows<'_>, &[Register; 4]);
+
+impl<'a> Rows<'a> {
+    /// The low and high words. For a narrow type, both are the low.
+    #[inline(always)]
+    fn operand<T: Lane>(&self, register: Register) -> [&'a [u32]; 2] {
+        let start = self.origin.wrapping_add_signed(register.0 as isize) * self.lanes;
+        let row = |start: usize| &self.earlier[start..][..self.count];
+        [row(start), row(start + usize::from(T::WIDE) * self.lanes)]
+    }
+
+    #[inline(always)]
+    fn result<T: Lane>(&mut self) -> [&mut [u32]; 2] {
+        let (low, rest) = self.result.split_at_mut(self.count);
+        if T::WIDE {
+            [low, &mut rest[self.lanes - self.count..][..self.count]]
+        } else {
+            [low, &mut []]
+        }
+    }
+}
 
 trait Lane: Copy {
     const WIDE: bool = size_of::<Self>() == 8;
@@ -63,9 +93,9 @@ fn read<T: Lane>([low, high]: [&[u32]; 2], lane: usize) -> T {
     clippy::needless_range_loop,
     reason = "one index for all rows lets the bounds checks go"
 )]
-fn write<T: Lane>([low, high]: [&mut [u32]; 2], value: impl Fn(usize) -> T) {
-    let count = low.len();
-    let high = &mut high[..if T::WIDE { count } else { 0 }];
+fn write<T: Lane>(rows: &mut Rows<'_>, value: impl Fn(usize) -> T) {
+    let count = rows.count;
+    let [low, high] = rows.result::<T>();
     for lane in 0..count {
         let bits = value(lane).to_lane();
         low[lane] = bits as u32;
@@ -78,11 +108,10 @@ fn write<T: Lane>([low, high]: [&mut [u32]; 2], value: impl Fn(usize) -> T) {
 /// Turns a closure over scalars into a [`Function`].
 macro_rules! function {
     (|$($name:ident: $ty:ty),*| $body:expr) => {
-        (|rows: Rows<'_>| {
-            let count = rows.result[0].len();
-            let [$($name,)* ..] = rows.operands;
-            $(let $name = [&$name[0][..count], &$name[1][..count]];)*
-            write(rows.result, |lane| {
+        (|rows: &mut Rows<'_>, operands: &[Register; 4]| {
+            let [$($name,)* ..] = *operands;
+            $(let $name = rows.operand::<$ty>($name);)*
+            write(rows, |lane| {
                 $(let $name: $ty = read($name, lane);)*
                 $body
             });
@@ -110,14 +139,17 @@ macro_rules! typed {
 
 /// Applies a function of two operands to one pair of values.
 pub(super) fn apply(function: Function, left: u64, right: u64) -> u64 {
-    let words = |bits: u64| [[bits as u32], [(bits >> 32) as u32]];
-    let (left, right, [mut low, mut high]) = (words(left), words(right), words(0));
-    let (left, right) = ([&left[0][..], &left[1][..]], [&right[0][..], &right[1][..]]);
-    function(Rows {
-        result: [&mut low, &mut high],
-        operands: [left, right, left, right],
-    });
-    u64::from(high[0]) << 32 | u64::from(low[0])
+    let earlier = [left, left >> 32, right, right >> 32].map(|word| word as u32);
+    let mut result = [0; 2];
+    let mut rows = Rows {
+        result: &mut result,
+        earlier: &earlier,
+        origin: 0,
+        lanes: 1,
+        count: 1,
+    };
+    function(&mut rows, &[0, 2, 0, 0].map(Register));
+    u64::from(result[1]) << 32 | u64::from(result[0])
 }
 
 pub(super) fn unary(op: UnaryOperator, ty: Type) -> Option<Function> {

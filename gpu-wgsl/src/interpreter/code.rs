@@ -118,12 +118,14 @@ pub(super) enum Source {
 pub(super) struct Work(pub Type, pub u8);
 
 #[derive(Clone, Copy, Debug)]
+// A plain tag is quicker to dispatch on than one packed into a field.
+#[repr(u8)]
 pub(super) enum Op {
     /// A total function, which may run on inactive invocations too.
     Compute {
         function: Function,
-        result: Scalar,
-        operands: [Option<Scalar>; 4],
+        result: Register,
+        operands: [Register; 4],
         work: Work,
     },
     Input {

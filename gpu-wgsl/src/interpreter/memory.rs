@@ -71,8 +71,20 @@ fn gather<const N: usize>(row: &mut [u32], bytes: &[u8], offsets: Offsets<'_>, a
 }
 
 fn scatter<const N: usize>(row: &[u32], bytes: &mut [u8], offsets: Offsets<'_>, active: &Active) {
-    active
-        .each(|lane| bytes[offsets.at(lane)..][..N].copy_from_slice(&row[lane].to_le_bytes()[..N]));
+    let mut put = |offset: usize, word: u32| {
+        bytes[offset..offset + N].copy_from_slice(&word.to_le_bytes()[..N]);
+    };
+    match offsets.dynamic {
+        Some(units) if active.is_dense() => {
+            for (&word, &units) in row[active.span.clone()]
+                .iter()
+                .zip(&units[active.span.clone()])
+            {
+                put(offsets.base + units as usize * 2, word);
+            }
+        }
+        _ => active.each(|lane| put(offsets.at(lane), row[lane])),
+    }
 }
 
 fn check_written(

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::alu::Rows;
 use super::code::{Code, Register, Scalar};
 use super::mask::Active;
 
@@ -29,15 +30,6 @@ impl<'a> Others<'a> {
             Some(start) => &self.above[start..][..self.lanes],
             None => &self.below[start..][..self.lanes],
         }
-    }
-
-    /// The low and high words of a scalar. For a narrow one, both are the low.
-    #[inline]
-    pub fn rows(&self, scalar: Scalar) -> [&'a [u32]; 2] {
-        [
-            self.row(scalar.register),
-            self.row(scalar.register.plus(scalar.ty.words() - 1)),
-        ]
     }
 }
 
@@ -103,6 +95,20 @@ impl Registers {
                 origin: self.origin,
             },
         )
+    }
+
+    /// What a function needs to compute `result` for the invocations `span`.
+    #[inline]
+    pub fn rows(&mut self, result: Register, span: &Range<usize>) -> Rows<'_> {
+        let start = self.start(result);
+        let (earlier, result) = self.words[span.start..].split_at_mut(start);
+        Rows {
+            result,
+            earlier,
+            origin: self.origin,
+            lanes: self.lanes,
+            count: span.end - span.start,
+        }
     }
 
     fn copy(&mut self, from: usize, to: usize, span: Range<usize>) {

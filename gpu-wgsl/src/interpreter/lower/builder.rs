@@ -99,10 +99,10 @@ impl Builder {
 
     fn compute(&mut self, function: Function, ty: Type, operands: &[Scalar], work: Work) -> Scalar {
         let result = self.fresh(ty);
-        let operands = std::array::from_fn(|index| operands.get(index).copied());
+        let operands = std::array::from_fn(|index| operands[index % operands.len()].register);
         self.push(Op::Compute {
             function,
-            result,
+            result: result.register,
             operands,
             work,
         });

@@ -4,7 +4,7 @@ mod report;
 
 use naga::{Barrier, BuiltIn};
 
-use super::alu::{Function, Rows};
+use super::alu::Function;
 use super::code::{Address, Bound, Code, Flow, Op, Register, Scalar, Space, Type, Work};
 use super::mask::{Active, Mask};
 use super::memory::{Memory, Update, Violation};
@@ -151,6 +151,12 @@ impl<'a, 'b> Machine<'a, 'b> {
             next += 1;
             steps += self.active.span.len().max(32) as u64;
             match *op {
+                Op::Compute {
+                    function,
+                    result,
+                    ref operands,
+                    work,
+                } => self.compute(function, result, operands, work),
                 Op::Flow {
                     flow,
                     saved,
@@ -176,6 +182,7 @@ impl<'a, 'b> Machine<'a, 'b> {
         Ok(())
     }
 
+    #[inline(never)]
     fn flow(&mut self, flow: Flow, saved: usize) {
         let (mut active, saved) = (self.active.mask, &mut self.saved[saved]);
         match flow {
@@ -194,6 +201,8 @@ impl<'a, 'b> Machine<'a, 'b> {
         }
     }
 
+    // Kept apart, so that the loop around the arithmetic keeps its values in registers.
+    #[inline(never)]
     fn execute(&mut self, op: &Op) -> Result<(), Fault> {
         let Self {
             registers,
@@ -207,12 +216,6 @@ impl<'a, 'b> Machine<'a, 'b> {
             size: self.options.subgroup_size as usize,
         };
         match *op {
-            Op::Compute {
-                function,
-                result,
-                ref operands,
-                work,
-            } => self.compute(function, result, operands, work),
             Op::Input {
                 result,
                 built_in,
@@ -289,7 +292,9 @@ impl<'a, 'b> Machine<'a, 'b> {
             } => {
                 subgroups.collective(registers, [result, value], function, kind, identity);
             }
-            Op::Flow { .. } | Op::Repeat { .. } => unreachable!("jumps are taken by the caller"),
+            Op::Compute { .. } | Op::Flow { .. } | Op::Repeat { .. } => {
+                unreachable!("the caller runs these")
+            }
         }
         Ok(())
     }
@@ -297,25 +302,14 @@ impl<'a, 'b> Machine<'a, 'b> {
     fn compute(
         &mut self,
         function: Function,
-        result: Scalar,
-        operands: &[Option<Scalar>; 4],
+        result: Register,
+        operands: &[Register; 4],
         Work(ty, operations): Work,
     ) {
-        let span = self.active.span.clone();
-        let (rows, others) = self.registers.split(result.register, result.ty.words());
-        let (low, high) = rows.split_at_mut(self.lanes);
-        let mut sources: [[&[u32]; 2]; 4] = Default::default();
-        for (source, operand) in sources.iter_mut().zip(operands.iter().flatten()) {
-            let [low, high] = others.rows(*operand);
-            *source = [&low[span.start..], &high[span.start..]];
-        }
-        function(Rows {
-            result: [
-                &mut low[span.clone()],
-                high.get_mut(span).unwrap_or_default(),
-            ],
-            operands: sources,
-        });
+        function(
+            &mut self.registers.rows(result, &self.active.span),
+            operands,
+        );
         *match ty {
             Type::F16 => &mut self.counts.f16_operations,
             Type::F32 => &mut self.counts.f32_operations,
