@@ -10,9 +10,9 @@ struct Job {
 }
 
 @group(0) @binding(0) var<uniform> job: Job;
-// Atomic, and both writable, because the two may be neighbours in one buffer that share a word.
-@group(0) @binding(1) var<storage, read_write> to: array<atomic<u32>>;
-@group(0) @binding(2) var<storage, read_write> source: array<atomic<u32>>;
+// These may be one buffer, but no word that an invocation writes is read by another.
+@group(0) @binding(1) var<storage, read_write> to: array<u32>;
+@group(0) @binding(2) var<storage> source: array<u32>;
 
 const THREADS = 64u;
 const ROUNDS = 8u;
@@ -31,15 +31,15 @@ fn put(word: u32, value: u32) {
         mask &= 0xffffffffu >> (8u * (first + 4u - job.end));
     }
     if mask == 0xffffffffu {
-        atomicStore(&to[word], value);
+        to[word] = value;
     } else {
-        atomicStore(&to[word], (atomicLoad(&to[word]) & ~mask) | (value & mask));
+        to[word] = (to[word] & ~mask) | (value & mask);
     }
 }
 
-// An index past either end is only ever for bytes that `put` masks out.
+// A word with none of the bytes to copy is only ever for bytes that `put` masks out.
 fn fetch(word: u32) -> u32 {
-    return atomicLoad(&source[min(word, arrayLength(&source) - 1u)]);
+    return source[clamp(word, job.value / 4u, (job.value + job.end - job.start - 1u) / 4u)];
 }
 
 @compute @workgroup_size(THREADS)

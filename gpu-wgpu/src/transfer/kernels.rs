@@ -25,7 +25,8 @@ pub fn fill(open: &Open, word: u32, to: Span<'_>, commands: &mut Commands) -> Re
     run(open, kernel, word, to, to, commands)
 }
 
-/// Copies between spans of equal length that do not overlap.
+/// Copies between spans of equal length that do not overlap. They share no word either, unless `to`
+/// lies inside one.
 pub fn copy(open: &Open, from: Span<'_>, to: Span<'_>, commands: &mut Commands) -> Result<()> {
     let kernel = load(open, &open.byte_kernels.copy, "copy")?;
     let start = from.offset - binding(open, from).offset;

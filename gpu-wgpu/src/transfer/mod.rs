@@ -29,9 +29,14 @@ impl<'a> Transfers<'a> {
 
     pub fn copy(&mut self, from: Span<'_>, to: Span<'_>) -> Result<()> {
         // wgpu cannot copy a buffer to itself.
-        let direct = from.storage.id != to.storage.id && in_step(from.offset, to.offset);
-        let (words, rest) = split(to, direct);
-        if let Some(words) = words {
+        let is_one_buffer = from.storage.id == to.storage.id;
+        let direct = !is_one_buffer && in_step(from.offset, to.offset);
+        // Neighbours may share a word, which must not change while other invocations read it.
+        let [source, target] = [from, to].map(|span| span.widened(WORD));
+        let touch = is_one_buffer && source.offset < target.end() && target.offset < source.end();
+        let (words, rest) = split(to, direct || touch);
+        let shifted = words.clone().filter(|_| !direct).into_iter();
+        if let Some(words) = words.filter(|_| direct) {
             self.commands.push(Command::Copy {
                 len: words.end - words.start,
                 from: Place::of(from.part(words.clone())),
@@ -39,7 +44,7 @@ impl<'a> Transfers<'a> {
                 pinned: None,
             });
         }
-        for part in rest {
+        for part in shifted.flat_map(|all| pieces(all, PIECE_BYTES)).chain(rest) {
             let (from, to) = (from.part(part.clone()), to.part(part));
             kernels::copy(self.open, from, to, self.commands)?;
         }
