@@ -9,8 +9,11 @@ use smallvec::SmallVec;
 
 use crate::context::Id;
 
-/// A group that is not used while this many others are is dropped.
-const GENERATION: usize = 2048;
+/// A generation ends when it has this many groups or has had this many lookups, and a group that a
+/// whole one has not used is dropped. Each holds kilobytes in the driver, so the second bound keeps
+/// a program whose arguments drift from filling the cache with those that it has left behind.
+const GROUPS: usize = 2048;
+const LOOKUPS: usize = 4 * GROUPS;
 
 /// A pipeline, and the buffer, offset and size of each of its bindings.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -23,6 +26,7 @@ pub struct BindGroups(Mutex<Generations>);
 struct Generations {
     young: HashMap<Key, wgpu::BindGroup>,
     old: HashMap<Key, wgpu::BindGroup>,
+    lookups: usize,
 }
 
 impl BindGroups {
@@ -32,13 +36,14 @@ impl BindGroups {
         make: impl FnOnce() -> Result<wgpu::BindGroup>,
     ) -> Result<wgpu::BindGroup> {
         let mut cache = lock(&self.0);
+        if cache.young.len() >= GROUPS || cache.lookups >= LOOKUPS {
+            (cache.old, cache.lookups) = (std::mem::take(&mut cache.young), 0);
+        }
+        cache.lookups += 1;
         if let Some(group) = cache.young.get(&key) {
             return Ok(group.clone());
         }
         let group = cache.old.remove(&key).map_or_else(make, Ok)?;
-        if cache.young.len() >= GENERATION {
-            cache.old = std::mem::take(&mut cache.young);
-        }
         cache.young.insert(key, group.clone());
         Ok(group)
     }

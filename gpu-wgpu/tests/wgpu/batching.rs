@@ -8,6 +8,7 @@ use crate::witness::calls_during;
 
 crate::cases![
     launches_share_submissions_and_bind_groups,
+    a_bind_group_stays_while_it_is_used_and_goes_when_it_is_not,
     values_that_overflow_one_submission_all_arrive,
     ranges_become_debug_groups,
     ranges_make_no_debug_groups_unless_asked_to,
@@ -33,6 +34,20 @@ fn launches_share_submissions_and_bind_groups(lab: &Lab) -> Result<()> {
     // It takes 4 if the launches come at once, and more the slower this thread is.
     let submissions = count(&calls, "Queue::submit returned");
     assert!((4..250).contains(&submissions), "{submissions}");
+    Ok(())
+}
+
+fn a_bind_group_stays_while_it_is_used_and_goes_when_it_is_not(lab: &Lab) -> Result<()> {
+    let (stream, add) = (lab.stream()?, add_kernel()?);
+    let (mut often, mut seldom) = (stream.zeros::<u32>(1)?, stream.zeros::<u32>(1)?);
+    let launch = |x: &mut Buffer<u32>| stream.launch(&add, Grid::threads(1), (1u32, x));
+    launch(&mut seldom)?;
+    (0..17_000).try_for_each(|_| launch(&mut often))?;
+    stream.sync()?;
+    for (x, made) in [(&mut often, 0), (&mut seldom, 1)] {
+        let calls = calls_during(|| launch(x))?;
+        assert_eq!(count(&calls, "Device::create_bind_group "), made);
+    }
     Ok(())
 }
 
