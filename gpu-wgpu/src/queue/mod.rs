@@ -91,6 +91,14 @@ enum Submitter {
     Busy,
 }
 
+/// Who waits for the last submission of a flush.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Watcher {
+    Completer,
+    /// The thread that completes then sleeps on, which spares a short round trip a system call.
+    Caller,
+}
+
 impl Queue {
     pub fn new(context: Arc<Context>) -> Result<Self> {
         use wgpu::BufferUsages as Usages;
@@ -172,6 +180,10 @@ impl Queue {
 
     /// Returns once wgpu has the commands up to `number`.
     pub fn flush(&self, number: u64) -> Result<()> {
+        self.submit_through(number, Watcher::Completer)
+    }
+
+    fn submit_through(&self, number: u64, watcher: Watcher) -> Result<()> {
         let mut early_ends = EARLY_ENDS;
         while let Some(mut encoder) = self.encoder_for(number)? {
             let mut batch = self.take_batch(number, &mut early_ends);
@@ -180,6 +192,10 @@ impl Queue {
                 outcome = self
                     .make_room()
                     .and_then(|()| encoder.submit(self, &mut batch));
+                if watcher == Watcher::Completer || self.submitted.load(Ordering::Acquire) < number
+                {
+                    self.wake_completer();
+                }
             }
             self.give_back(encoder);
             outcome?;
@@ -207,9 +223,11 @@ impl Queue {
 
     /// The life of the thread that submits. It ends when the queue is closed and nothing is pending.
     fn submit_until_closed(&self) {
-        let mut pending = lock(&self.pending);
+        let (mut pending, mut seen) = (lock(&self.pending), 0);
         while !(pending.closed && pending.entries.is_empty()) {
-            if pending.entries.is_empty() {
+            // While commands keep coming it lingers on, even if their own threads submit them all.
+            // Otherwise each launch of a loop that waits for it would pay for a wake-up.
+            if std::mem::replace(&mut seen, pending.last) == pending.last {
                 pending.submitter = Submitter::Asleep;
                 pending = wait(&self.pushed, pending);
                 continue;
@@ -221,13 +239,16 @@ impl Queue {
                 pending = woken.unwrap_or_else(PoisonError::into_inner).0;
             }
             pending.submitter = Submitter::Busy;
+            if pending.entries.is_empty() {
+                continue;
+            }
             let last = pending.last;
             drop(pending);
             if self.flush(last).is_err() {
                 // The device is lost, which whoever waits for these is told.
                 let abandoned = std::mem::take(&mut lock(&self.pending).entries);
                 drop(abandoned);
-                self.report_loss();
+                self.wake_completer();
             }
             pending = lock(&self.pending);
         }

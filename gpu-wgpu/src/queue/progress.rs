@@ -9,7 +9,7 @@ use gpu_core::internal::lock;
 
 use super::encoder::Encoder;
 use super::recording::Aftermath;
-use super::{Queue, wait};
+use super::{Queue, Watcher, wait};
 use crate::context::{Ticket, catching};
 
 /// The most submissions that wgpu holds. Each has command buffers of its own, and the commands that
@@ -23,6 +23,7 @@ pub struct Flight {
     waiting: usize,
     submissions: VecDeque<Submission>,
     wakers: BTreeMap<u64, Vec<Waker>>,
+    completer_sleeps: bool,
     closed: bool,
 }
 
@@ -39,6 +40,7 @@ impl Flight {
             waiting: 0,
             submissions: VecDeque::new(),
             wakers: BTreeMap::new(),
+            completer_sleeps: false,
             closed: false,
         }
     }
@@ -64,7 +66,7 @@ impl Queue {
 
     /// Blocks until the command `number` is complete.
     pub fn wait(&self, number: u64) -> Result<()> {
-        self.flush(number)?;
+        self.submit_through(number, Watcher::Caller)?;
         self.wait_submitted(number)
     }
 
@@ -104,7 +106,8 @@ impl Queue {
         }
         drop(flight);
         if self.context.check().is_err() {
-            self.report_loss();
+            // Futures may wait for commands that will never be submitted.
+            self.wake_completer();
         }
     }
 
@@ -129,11 +132,8 @@ impl Queue {
         let mut flight = lock(&self.flight);
         flight.submissions.push_back(submission);
         self.submitted.store(last, Ordering::Release);
-        let (first, waiting) = (flight.submissions.len() == 1, flight.waiting > 0);
+        let waiting = flight.waiting > 0;
         drop(flight);
-        if first {
-            self.launched.notify_one();
-        }
         if waiting {
             self.advanced.notify_all();
         }
@@ -163,6 +163,11 @@ impl Queue {
         loop {
             let mut flight = lock(&self.flight);
             let Some(oldest) = flight.submissions.front_mut().filter(|it| it.last <= up_to) else {
+                let has_wakers = !flight.wakers.is_empty();
+                drop(flight);
+                if has_wakers {
+                    self.wake_completer();
+                }
                 return;
             };
             let (last, mut aftermath) = (oldest.last, std::mem::take(&mut oldest.aftermath));
@@ -187,10 +192,12 @@ impl Queue {
         }
     }
 
-    /// Has the futures woken that wait for commands which will never be submitted.
-    pub(super) fn report_loss(&self) {
-        let _flight = lock(&self.flight);
-        self.launched.notify_one();
+    /// Has the thread that completes look at the submissions and the wakers.
+    pub(super) fn wake_completer(&self) {
+        let sleeps = std::mem::take(&mut lock(&self.flight).completer_sleeps);
+        if sleeps {
+            self.launched.notify_one();
+        }
     }
 
     /// The life of the thread that completes. Only it runs wakers, so that they run under no lock.
@@ -211,6 +218,7 @@ impl Queue {
             } else if flight.closed {
                 return;
             } else {
+                flight.completer_sleeps = true;
                 flight = wait(&self.launched, flight);
                 continue;
             }
@@ -220,6 +228,6 @@ impl Queue {
 
     pub(super) fn stop_completing(&self) {
         lock(&self.flight).closed = true;
-        self.launched.notify_one();
+        self.wake_completer();
     }
 }

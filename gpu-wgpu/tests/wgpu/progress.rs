@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Wake;
 use std::time::Duration;
 
+use gpu_core::backend::StreamDescriptor;
 use gpu_core::{Capability, Grid, Result};
 use gpu_wgpu::v31;
 
@@ -13,6 +15,7 @@ use crate::witness::calls_during;
 crate::cases![
     work_runs_with_no_further_call,
     a_future_completes_with_nobody_polling,
+    a_future_wakes_when_a_blocked_thread_completes_its_work,
     a_held_stream_stalls_no_other,
     many_threads_share_one_queue,
     more_timestamps_than_one_query_set_has_stay_in_order,
@@ -47,6 +50,26 @@ fn a_future_completes_with_nobody_polling(lab: &Lab) -> Result<()> {
     for round in 1..=50 {
         stream.launch(&add, Grid::threads(1), (1u32, &mut x))?;
         assert_eq!(pollster::block_on(stream.download(&x)?)?, [round]);
+    }
+    Ok(())
+}
+
+fn a_future_wakes_when_a_blocked_thread_completes_its_work(lab: &Lab) -> Result<()> {
+    struct Flag(AtomicBool);
+    impl Wake for Flag {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, Ordering::Release);
+        }
+    }
+    lab.needs(Capability::Timestamps)?;
+    // On the backend's own handles, where nothing else wakes it.
+    let device = lab.devices[0].raw();
+    let stream = device.stream(&StreamDescriptor::new("raw"))?;
+    for _ in 0..50 {
+        let (event, woken) = (stream.timestamp()?, Arc::new(Flag(false.into())));
+        assert!(event.notify(&woken.clone().into()));
+        event.wait()?;
+        eventually(|| woken.0.load(Ordering::Acquire));
     }
     Ok(())
 }
