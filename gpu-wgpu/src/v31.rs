@@ -34,6 +34,7 @@ pub fn from_devices(devices: impl IntoIterator<Item = (wgpu::Device, wgpu::Queue
 /// It has the features and limits that the program asked for, so ask for the adapter's limits, and
 /// for `TIMESTAMP_QUERY` and the shader features that kernels need. The program's error handlers
 /// stay as they are. gpulane polls the device, so the program's callbacks may run on its threads.
+/// One that panics there loses the device.
 ///
 /// # Errors
 ///
