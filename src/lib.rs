@@ -105,6 +105,11 @@ mod manual {
     #[cfg(feature = "profile")]
     #[doc = include_str!("../docs/profiling.md")]
     mod profiling {}
+    #[doc = include_str!("../docs/kernels.md")]
+    mod kernels {}
+    #[cfg(feature = "wgpu")]
+    #[doc = include_str!("../docs/wgpu.md")]
+    mod wgpu {}
     #[doc = include_str!("../docs/testing-without-a-gpu.md")]
     mod testing_without_a_gpu {}
     #[doc = include_str!("../docs/topology.md")]
