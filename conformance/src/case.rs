@@ -3,6 +3,8 @@
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use gpu_core::internal::panic_text;
+
 use crate::check::{Check, Stop};
 use crate::{Rule, Subject, programs, raw, safe};
 
@@ -70,11 +72,7 @@ impl Case {
             Ok(Ok(())) => Outcome::Passed,
             Ok(Err(Stop::Failed(why))) => Outcome::Failed(why),
             Ok(Err(Stop::Unsupported(why))) => Outcome::Unsupported(why),
-            Err(panic) => {
-                let text = panic.downcast_ref::<String>().map(String::as_str);
-                let text = text.or(panic.downcast_ref::<&str>().copied());
-                Outcome::Failed(format!("panicked: {}", text.unwrap_or("no message")))
-            }
+            Err(panic) => Outcome::Failed(format!("panicked: {}", panic_text(&*panic))),
         };
         subject.judge(self, outcome)
     }

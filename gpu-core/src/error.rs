@@ -1,5 +1,6 @@
 //! The one error type of every gpulane call.
 
+use std::any::Any;
 use std::error::Error as StdError;
 use std::fmt;
 use std::sync::Arc;
@@ -47,7 +48,9 @@ pub enum ErrorKind {
 
 /// An error that says what happened, where, and what to do.
 ///
-/// `Debug` prints the same text as `Display`, so `unwrap` and `main` show a readable report.
+/// `Debug` prints the kind and then the text of `Display`, so `unwrap` and `main` show a readable
+/// report. That text is whole: it includes the text of the [`source`](StdError::source), which is
+/// there for code that downcasts it.
 #[derive(Clone, thiserror::Error)]
 #[error(transparent)]
 pub struct Error(Arc<Report>);
@@ -127,6 +130,14 @@ macro_rules! error {
     };
 }
 pub(crate) use error;
+
+/// The message of a caught panic.
+pub fn panic_text(payload: &(dyn Any + Send)) -> &str {
+    let owned = payload.downcast_ref::<String>().map(String::as_str);
+    owned
+        .or(payload.downcast_ref::<&str>().copied())
+        .unwrap_or("no message")
+}
 
 /// A byte count that prints as people write it.
 #[derive(Clone, Copy)]

@@ -170,12 +170,22 @@ impl Builder {
         }
     }
 
-    /// Sets the devices' limits. By default only a workgroup and a native grid have any: CUDA's.
-    pub fn limits(self, limits: Limits) -> Self {
-        Self { limits, ..self }
+    /// Changes the devices' limits. By default only a workgroup and a native grid have any: CUDA's.
+    ///
+    /// ```
+    /// let mock = gpu_mock::Mock::builder().limits(|limits| limits.buffer_bytes = 1024).build();
+    /// let stream = mock.device(0)?.stream("main")?;
+    /// assert!(stream.empty::<u8>(1025).is_err());
+    /// assert_eq!(stream.device().info().limits.group_threads, 1024);
+    /// # Ok::<(), gpu_core::Error>(())
+    /// ```
+    pub fn limits(mut self, change: impl FnOnce(&mut Limits)) -> Self {
+        change(&mut self.limits);
+        self
     }
 
-    /// Takes a capability from the devices. By default they have all but `Priorities`.
+    /// Takes a capability from the devices. By default they have all but `Priorities`, `Graphs` and
+    /// `StridedCopies`, which change only speed.
     pub fn without(mut self, capability: Capability) -> Self {
         self.capabilities.remove(&capability);
         self

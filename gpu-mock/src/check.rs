@@ -4,9 +4,10 @@ use std::fmt::{self, Write};
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 
 use gpu_core::backend::setting;
+use gpu_core::internal::{panic_text, unheard};
 use gpu_core::{Error, ErrorKind, Result};
 
-use crate::report::{Source, panic_text};
+use crate::report::Source;
 use crate::{Builder, Mock, Schedule};
 
 const DEFAULT_SCHEDULES: u64 = 100;
@@ -166,7 +167,7 @@ impl Builder {
     /// # Panics
     ///
     /// With the line that replays the run, if `test` returns an error, panics or leaves buffers alive,
-    /// or if its work has a bug that no wait told it of.
+    /// or if its work has a bug, or a host function fails, and no wait told it of that.
     #[track_caller]
     pub fn check(self, test: impl FnMut(&Mock) -> Result<()>) {
         if let Err(failure) = self.try_check(test) {
@@ -347,6 +348,13 @@ impl Builder {
                 )),
             ),
         };
+        // An error path may well drop a stream whose host function met the injected failure.
+        let unheard = (devices.first().into_iter().flat_map(unheard))
+            .find(|unheard| unheard.panicked || replay.step.is_none())
+            .map(|unheard| {
+                let text = "a host function failed, and nothing waited for it";
+                Error::caused_by(unheard.error.kind(), text, unheard.error)
+            });
         let leaks = || {
             if self.allow_leaks {
                 None
@@ -356,7 +364,7 @@ impl Builder {
         };
         Ok(Run {
             returned,
-            finding: panic.or(unreported).or(stuck).or_else(leaks),
+            finding: panic.or(unreported).or(stuck).or(unheard).or_else(leaks),
             steps,
             failed_step: failed_step.map(|step| step.to_string()),
             strayed,

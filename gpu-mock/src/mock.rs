@@ -63,7 +63,8 @@ impl Mock {
         self.simulator.settings.chosen_schedule()
     }
 
-    /// Like [`std::thread::scope`], for threads that take turns as the schedule says.
+    /// Like [`std::thread::scope`], for threads that take turns as the schedule says. A thread that
+    /// starts others opens a scope of its own.
     ///
     /// If all of them wait and nothing can wake one, each gets `Deadlock`. A thread may also block on
     /// a lock, a channel or a barrier: the simulator notices in a few milliseconds, and runs another.

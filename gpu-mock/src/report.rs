@@ -1,6 +1,5 @@
 //! The pieces that reports are written from.
 
-use std::any::Any;
 use std::fmt;
 use std::panic::Location;
 
@@ -14,13 +13,6 @@ impl fmt::Display for Line {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.0.file(), self.0.line())
     }
-}
-
-pub(crate) fn panic_text(payload: &(dyn Any + Send)) -> &str {
-    let owned = payload.downcast_ref::<String>().map(String::as_str);
-    owned
-        .or(payload.downcast_ref::<&str>().copied())
-        .unwrap_or("no message")
 }
 
 /// Moves all lines but the first to the right.

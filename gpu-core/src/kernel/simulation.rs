@@ -147,7 +147,8 @@ impl<'a> Simulation<'a> {
     }
 
     /// The buffer `name`, to write with no regard for what it holds. It can be asked for once.
-    /// Elements that the closure leaves alone stay as they were, written or not.
+    /// Elements that the closure leaves alone keep their values. Those that had none hold noise, and
+    /// still count as unwritten if they make up 8 bytes in a row, or 4 at either end.
     pub fn write<T: Pod>(&self, name: &str) -> Result<&'a mut [T]> {
         self.lend(name, false)
     }

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::capture::{Role, awaited_in_capture};
+use super::progress::is_in_host_function;
 use super::{Engine, LaneId, Point, State};
-use crate::{Error, ErrorKind, Result};
+use crate::{Device, Error, ErrorKind, Result};
 
 /// The commands `from..=until` of a lane have failed or were ordered after a failure.
 pub(super) struct Failure {
@@ -19,6 +20,21 @@ pub(super) struct Loss {
     unreported: Option<Error>,
     /// What every later call returns.
     lost: Error,
+}
+
+/// A host function's own failure, for which no call of the program has failed.
+#[derive(Clone, Debug)]
+pub struct Unheard {
+    point: Point,
+    /// What it returned, or the text of its panic.
+    pub error: Error,
+    /// Whether it panicked.
+    pub panicked: bool,
+}
+
+/// All such failures on the backend of `device`, for a simulator to fail a test with.
+pub fn unheard(device: &Device) -> Vec<Unheard> {
+    device.engine.lock().unheard.clone()
 }
 
 impl State {
@@ -47,8 +63,34 @@ impl State {
         if !self.any_failure {
             return Ok(());
         }
-        self.check_device(self[point.lane].device)?;
-        self.failure_at(point).cloned().map_or(Ok(()), Err)
+        let outcome = (self.check_device(self[point.lane].device))
+            .and_then(|()| self.failure_at(point).cloned().map_or(Ok(()), Err));
+        outcome.inspect_err(|_| self.hear(point))
+    }
+
+    /// Notes that the program is told of a failure that `point` is ordered after.
+    #[cold]
+    fn hear(&mut self, point: Point) {
+        if !is_in_host_function() {
+            let after = &self.lanes[point.lane.0].actual;
+            self.unheard.retain(|Unheard { point: failed, .. }| {
+                !(after.covers(*failed) || (failed.lane == point.lane && failed.seq <= point.seq))
+            });
+        }
+    }
+
+    /// Notes that the host function at `point` is about to fail its lane.
+    pub fn host_function_failed(&mut self, point: Point, error: &Error, panicked: bool) {
+        /// A test is told of the first, and only tests ask.
+        const KEPT: usize = 16;
+        if self.unheard.len() < KEPT {
+            let error = error.clone();
+            self.unheard.push(Unheard {
+                point,
+                error,
+                panicked,
+            });
+        }
     }
 
     /// Whether `lane` can take another command.

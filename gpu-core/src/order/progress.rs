@@ -18,6 +18,10 @@ thread_local! {
     static HOLDING: Cell<Option<(*const Engine, Point)>> = const { Cell::new(None) };
 }
 
+pub(super) fn is_in_host_function() -> bool {
+    HOLDING.get().is_some()
+}
+
 impl State {
     /// Takes in that `mark` is complete, and with it all that was ordered before it.
     pub(super) fn complete(&mut self, mark: &Mark) {

@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::task::Waker;
 
 use super::capture::Captures;
-use super::failure::Loss;
+use super::failure::{Loss, Unheard};
 use super::lane::Lane;
 use super::loan::Loans;
 use super::{LaneId, Point};
@@ -21,6 +21,7 @@ pub(crate) struct State {
     pub(super) runnable: VecDeque<LaneId>,
     /// Whether anything has ever failed. Until then no call looks for failures.
     pub(super) any_failure: bool,
+    pub(super) unheard: Vec<Unheard>,
     /// Whether a thread polls on behalf of futures.
     pub(super) watching: bool,
     pub(super) waiters_made: u64,
@@ -50,6 +51,7 @@ impl State {
             devices: (0..devices).map(|_| DeviceState::default()).collect(),
             runnable: VecDeque::new(),
             any_failure: false,
+            unheard: Vec::new(),
             watching: false,
             waiters_made: 0,
             captures: Captures::default(),
@@ -59,7 +61,7 @@ impl State {
     }
 
     /// Wakes `wakers` once the lock is released.
-    pub(super) fn wake(&mut self, wakers: impl IntoIterator<Item = Waker>) {
+    pub fn wake(&mut self, wakers: impl IntoIterator<Item = Waker>) {
         self.deferred.extend(wakers.into_iter().map(Deferred::Wake));
     }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use bytemuck::Pod;
 
 use crate::backend::{Access, Origin};
-use crate::error::error;
+use crate::error::{error, panic_text};
 use crate::graph::script::{Repeatable, Work};
 use crate::lock::lock;
 use crate::order::{Gate, Passage, Point, Request, Use};
@@ -129,26 +129,20 @@ impl Gate for OnHost {
             let Some(job) = lock(&self.job).take() else {
                 return Ok(());
             };
+            let (engine, point) = (&passage.engine, passage.point);
+            let note =
+                |error: &_, panicked| engine.lock().host_function_failed(point, error, panicked);
             let run = AssertUnwindSafe(|| {
-                passage.engine.wait_for(self.before, self.origin)?;
-                passage.failure.clone().map_or_else(|| job(passage), Err)
+                engine.wait_for(self.before, self.origin)?;
+                let run = || job(passage).inspect_err(|error| note(error, false));
+                passage.failure.clone().map_or_else(run, Err)
             });
-            passage
-                .engine
-                .holding(passage.point, || catch_unwind(run))
-                .unwrap_or_else(|panic| {
-                    let text = panic
-                        .downcast_ref::<String>()
-                        .map(String::as_str)
-                        .or(panic.downcast_ref::<&str>().copied());
-                    Err(error!(
-                        Other,
-                        "the {} at {} panicked: {}",
-                        self.what,
-                        self.origin.location,
-                        text.unwrap_or("no message")
-                    ))
-                })
+            let outcome = engine.holding(point, || catch_unwind(run));
+            outcome.unwrap_or_else(|panic| {
+                let (what, at, text) = (self.what, self.origin.location, panic_text(&*panic));
+                Err(error!(Other, "the {what} at {at} panicked: {text}"))
+                    .inspect_err(|error| note(error, true))
+            })
         });
     }
 

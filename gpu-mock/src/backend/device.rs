@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use gpu_core::backend::{self, KernelCode, StreamDescriptor};
 use gpu_core::dlpack::{DeviceId, DeviceType};
+use gpu_core::internal::lock;
 use gpu_core::{DeviceInfo, DeviceKind, Result};
 
 use super::Simulator;
 use super::memory::MockMemory;
 use super::stream::MockStream;
 use crate::fault::Step;
-use gpu_core::internal::lock;
 
 #[derive(Debug)]
 pub(super) struct MockDevice {

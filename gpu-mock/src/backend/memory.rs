@@ -8,13 +8,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use gpu_core::backend::{self, Access, Owner, Region};
+use gpu_core::internal::lock;
 use gpu_core::{Capability, Result};
 
 use super::Simulator;
 use super::device::MockDevice;
 use crate::fault::Step;
 use crate::machine::{Contents, Place, Storage, breach};
-use gpu_core::internal::lock;
 
 /// The memory of any simulator whose address has been asked for.
 static ADDRESSES: Mutex<BTreeMap<u64, Weak<MockMemory>>> = Mutex::new(BTreeMap::new());

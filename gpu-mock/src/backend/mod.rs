@@ -12,16 +12,27 @@ use std::sync::{Arc, Mutex};
 
 use gpu_core::Result;
 use gpu_core::backend::{self, Backend, CommunicatorOptions, Scheduler, Topology};
+use gpu_core::internal::lock;
 
 use crate::Builder;
 use crate::clock::Clock;
 use crate::machine::Machine;
 use crate::threads::{self, Threads};
-use gpu_core::internal::lock;
 
 thread_local! {
     /// Whether this thread has a machine locked. Only a kernel's closure can call in meanwhile.
     static IN_MACHINE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Refuses a call, or a wait, of a kernel's closure. Its own launch may be what holds the stream.
+pub(crate) fn check_outside_kernel() -> Result<()> {
+    if IN_MACHINE.get() {
+        return Err(error!(
+            InvalidArgument,
+            "a kernel's closure cannot use a simulated device\nhelp: do that in `Stream::host_fn`"
+        ));
+    }
+    Ok(())
 }
 
 /// All that one simulator's handles share.
@@ -55,12 +66,8 @@ impl Simulator {
                 IN_MACHINE.set(false);
             }
         }
-        if IN_MACHINE.replace(true) {
-            return Err(error!(
-                InvalidArgument,
-                "a kernel's closure cannot use a simulated device\nhelp: do that in `Stream::host_fn`"
-            ));
-        }
+        check_outside_kernel()?;
+        IN_MACHINE.set(true);
         let inside = Inside;
         let _turn = threads::keep_turn(&self.threads);
         let mut machine = lock(&self.machine);

@@ -7,13 +7,13 @@ use std::task::Waker;
 use std::time::Duration;
 
 use gpu_core::backend::{self, Arg, Launch, Op, Origin};
+use gpu_core::internal::lock;
 use gpu_core::{Capability, Result};
 
 use super::Simulator;
 use super::device::MockModule;
 use super::memory::place;
 use crate::machine::{Argument, KernelRun, Moment, Work, breach};
-use gpu_core::internal::lock;
 
 #[derive(Debug)]
 pub(super) struct MockStream {

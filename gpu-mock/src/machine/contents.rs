@@ -8,13 +8,13 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use gpu_core::backend::Owner;
+use gpu_core::internal::lock;
 use gpu_core::{Error, Result};
 
 use super::{Place, Storage};
 use crate::Builder;
 use crate::report::{Line, Source};
 use crate::spans::Spans;
-use gpu_core::internal::lock;
 
 /// How reports name a buffer.
 pub(crate) struct Label {
@@ -84,10 +84,16 @@ pub(super) struct Gap {
     origin: Arc<Label>,
     /// What to add to an offset here, wrapping, for the offset there.
     shift: usize,
-    /// The launch that would have given it a value, had the simulator been able to run it.
-    opaque: Option<(Arc<str>, Source)>,
+    opaque: Option<Unrun>,
     /// The last call that moved it.
     moved: Option<Source>,
+}
+
+/// Work that would have given bytes a value, had the simulator been able to run it.
+#[derive(Clone)]
+pub(super) enum Unrun {
+    Kernel(Arc<str>, Source),
+    Foreign(Source),
 }
 
 /// A gap and its bytes, counted from the start of some place.
@@ -113,8 +119,8 @@ impl Gap {
         }
     }
 
-    /// The launch that the simulator could not run, if that is the cause.
-    pub fn opaque_launch(&self) -> Option<(Arc<str>, Source)> {
+    /// The work that the simulator could not run, if that is the cause.
+    pub fn unrun(&self) -> Option<Unrun> {
         self.opaque.clone()
     }
 
@@ -134,18 +140,21 @@ impl Gap {
         if let Some(owner) = self.origin.owner {
             let _ = write!(text, "\n  allocated at {}", Line(owner.location));
         }
-        if let Some((kernel, source)) = &self.opaque {
-            let _ = write!(
-                text,
-                "\n  written   by, or from the output of, kernel `{kernel}` at {}",
-                Line(source)
-            );
+        if let Some(unrun) = &self.opaque {
+            text += "\n  written   by, or from the output of, ";
+            let _ = match unrun {
+                Unrun::Kernel(name, source) => write!(text, "kernel `{name}` at {}", Line(source)),
+                Unrun::Foreign(source) => write!(text, "foreign code at {}", Line(source)),
+            };
         }
         if let Some(source) = self.moved {
             let _ = write!(text, "\n  copied    at {}", Line(source));
         }
         let help = match self.opaque {
-            Some(_) => {
+            Some(Unrun::Foreign(_)) => {
+                "foreign code does not run on the simulator; in a test, write those elements in its place"
+            }
+            Some(Unrun::Kernel(..)) => {
                 "the simulator cannot run native code; give that kernel a closure with `simulate`, or a WGSL `twin`"
             }
             None => "write these elements first, allocate with `zeros`, or read only a slice",
@@ -182,7 +191,7 @@ impl Place {
     }
 
     /// Takes the value from every byte, since `launch` may have written it and could not be run.
-    pub(super) fn set_opaque(&self, launch: (Arc<str>, Source)) {
+    pub(super) fn set_opaque(&self, launch: Unrun) {
         let gap = Gap {
             origin: self.contents.label.clone(),
             shift: 0,
@@ -190,6 +199,21 @@ impl Place {
             moved: None,
         };
         lock(&self.contents.gaps).set(self.range(), gap);
+    }
+
+    /// Blames the foreign code at `source` for the gaps here, which it may have been meant to fill.
+    pub(super) fn leave_to_foreign_code(&self, source: Source) {
+        let opaque = Some(Unrun::Foreign(source));
+        let blame = |(range, gap): Run| {
+            (
+                range,
+                Gap {
+                    opaque: opaque.clone(),
+                    ..gap
+                },
+            )
+        };
+        self.set_gaps(self.gaps().into_iter().map(blame));
     }
 
     pub(super) fn require_values(&self, reader: fmt::Arguments<'_>) -> Result<()> {

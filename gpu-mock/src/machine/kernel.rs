@@ -8,16 +8,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpu_core::backend::{Access, Counters, HostArg, KernelCode, ParameterKind, Simulate, Ticket};
+use gpu_core::internal::panic_text;
 use gpu_core::{Capability, Error, ErrorKind, Result, Simulation};
 use gpu_wgsl::interpreter::{self, FaultKind};
 use gpu_wgsl::{Layout, Program};
 
 use super::Place;
-use super::contents::Run;
+use super::contents::{Run, Unrun};
 use super::unwritten::{bait, pad, still_baited, zero_runs};
 use crate::Builder;
 use crate::clock::Time;
-use crate::report::{Line, Source, panic_text};
+use crate::report::{Line, Source};
 
 pub(crate) struct KernelRun {
     pub code: Arc<KernelCode>,
@@ -115,7 +116,7 @@ impl KernelRun {
         let closure = self.closure(settings);
         if closure.is_none() && self.code.wgsl.is_none() {
             if !settings.allow_uninitialized {
-                self.leave_no_values((self.code.name.clone(), source));
+                self.leave_no_values(Unrun::Kernel(self.code.name.clone(), source));
             }
             return Ok(());
         }
@@ -145,7 +146,7 @@ impl KernelRun {
 
     /// A kernel whose input has no value is not at fault if the simulator is the cause. Its own
     /// output then has none, and the rest of the program is still checked.
-    fn leave_no_values(&self, cause: (Arc<str>, Source)) {
+    fn leave_no_values(&self, cause: Unrun) {
         let outputs = self
             .buffers()
             .filter(|(_, access)| *access == Access::Write);
@@ -196,7 +197,7 @@ impl KernelRun {
             );
             lacking
                 .borrow_mut()
-                .get_or_insert((error.clone(), gap.opaque_launch()));
+                .get_or_insert((error.clone(), gap.unrun()));
             Err(error)
         };
         let lent = views.iter_mut().map(|view| match view {
@@ -273,10 +274,7 @@ impl KernelRun {
             options,
         );
         if let Err(fault) = outcome.map(|counts| self.report(&counts)) {
-            let opaque = gaps
-                .iter()
-                .flatten()
-                .find_map(|(_, gap)| gap.opaque_launch());
+            let opaque = gaps.iter().flatten().find_map(|(_, gap)| gap.unrun());
             if let (FaultKind::Uninitialized, Some(cause)) = (fault.kind(), opaque) {
                 self.leave_no_values(cause);
                 return Ok(());

@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use gpu_core::Result;
 use gpu_core::backend::Access;
+use gpu_core::internal::lock;
 
 use super::lane::Point;
 use super::{Machine, Place, breach};
 use crate::OperationKind;
 use crate::report::{Line, Source};
 use crate::spans::Spans;
-use gpu_core::internal::lock;
 
 /// For some other lanes, in order, the last task that is ordered before some point. What the host
 /// has seen is left out, which keeps it short however many lanes there are.

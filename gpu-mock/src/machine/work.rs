@@ -147,7 +147,10 @@ impl Work {
                 }
                 to.set_gaps([]);
             }
-            Self::External(_) => {}
+            Self::External(uses) => {
+                let written = uses.iter().filter(|(_, access)| *access != Access::Read);
+                written.for_each(|(place, _)| place.leave_to_foreign_code(source));
+            }
             // SAFETY: what a validated launch writes overlaps none of its other buffers.
             Self::Launch(run) => return unsafe { run.run(settings, stream, source) },
         }

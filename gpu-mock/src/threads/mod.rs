@@ -19,6 +19,7 @@ use std::time::{Duration, Instant};
 
 use gpu_core::Error;
 use gpu_core::backend::Job;
+use gpu_core::internal::lock;
 
 use role::Role;
 pub(crate) use scheduler::TurnScheduler;
@@ -28,7 +29,6 @@ use turns::{Id, Status, Turns};
 use crate::Schedule;
 use crate::clock::{Clock, Time};
 use crate::report::{Line, Source};
-use gpu_core::internal::lock;
 
 /// How many turns others get when a thread leaves its scope. One may be polling for that very thread.
 const PARTING_TURNS: usize = 1024;

@@ -6,15 +6,16 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use gpu_core::backend::{Blocked, Job, Scheduler, SystemScheduler};
+use gpu_core::internal::lock;
 use gpu_core::{Error, ErrorKind, Result};
 
 use super::Threads;
 use super::deadlock::Testimony;
 use super::role::{self, Role};
 use super::turns::{Id, Status};
+use crate::backend::check_outside_kernel;
 use crate::clock::{Time, nanoseconds};
 use crate::report::Line;
-use gpu_core::internal::lock;
 
 /// How much longer a member's timeout takes in real time when only members run. It ends a loop that
 /// polls for ever, and is long enough that a busy machine changes no outcome.
@@ -149,6 +150,7 @@ impl Scheduler for TurnScheduler {
     }
 
     fn block(&self, blocked: &Blocked<'_>, ready: &mut dyn FnMut(&Waker) -> bool) -> Result<bool> {
+        check_outside_kernel()?;
         if let Some(id) = self.0.member() {
             return self.block_member(id, blocked, ready);
         }

@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use gpu_core::backend::Scheduler;
+use gpu_core::internal::lock;
 
 use super::turns::Id;
 use super::{Threads, TurnScheduler};
 use crate::report::Line;
-use gpu_core::internal::lock;
 
 /// Starts threads that may borrow from the caller. See [`Mock::scope`](crate::Mock::scope).
 pub struct Scope<'scope, 'env> {

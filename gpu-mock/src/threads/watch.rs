@@ -10,9 +10,10 @@ use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use gpu_core::internal::lock;
+
 use super::turns::{Id, Status, Turns};
 use super::{Locked, Threads};
-use gpu_core::internal::lock;
 
 const INTERVAL: Duration = Duration::from_millis(1);
 

@@ -210,3 +210,32 @@ fn a_host_function_that_is_stuck_at_the_end_is_found() {
         &["thread (host function)", "`hold`"],
     );
 }
+
+#[test]
+fn a_host_functions_failure_fails_a_check_unless_a_call_returned_it() {
+    let functions: [fn() -> Result<()>; 2] =
+        [|| Err(Error::other("no luck")), || panic!("no luck")];
+    for function in functions {
+        let run = |waits: bool| {
+            Mock::builder().schedules(5).try_check(|mock| {
+                let (stream, other) = (mock.device(0)?.stream("a")?, mock.device(0)?.stream("b")?);
+                let hold = stream.hold()?;
+                stream.host_fn(function)?;
+                other.wait(&stream.record()?)?;
+                // This one is told, and the closure is not.
+                other.host_fn(|| Ok(()))?;
+                drop(hold);
+                if waits {
+                    assert_error(&other.sync().unwrap_err(), Other, &["no luck"]);
+                }
+                Ok(())
+            })
+        };
+        run(true).unwrap();
+        assert_error(
+            run(false).unwrap_err().error(),
+            Other,
+            &["nothing waited", "no luck"],
+        );
+    }
+}

@@ -211,3 +211,56 @@ fn no_deadlock_is_reported_while_another_thread_may_end_the_wait() -> Result<()>
     assert_fails(mock.scope(|_| stream.sync()), Deadlock, &["`hold`"]);
     Ok(())
 }
+
+#[test]
+fn a_replay_into_a_capture_that_ends_meanwhile_runs_nothing() {
+    let mut cut_short = 0;
+    Mock::builder().check(|mock| {
+        let device = mock.device(0)?;
+        let (main, side) = (device.stream("main")?, device.stream("side")?);
+        let mut x = main.zeros::<u8>(2)?;
+        let inner = main.capture(|s| {
+            s.record()?;
+            s.fill(x.slice_mut(..1)?, 1)?;
+            s.record()?;
+            s.fill(x.slice_mut(1..)?, 1)
+        })?;
+        let replayed = mock.scope(|scope| {
+            let mut replayer = None;
+            // It fails if the other thread has given `side` more work by the end.
+            let _ = main.capture(|s| {
+                side.wait(&s.record()?)?;
+                replayer = Some(scope.spawn(|| side.replay(&inner)));
+                s.wait(&side.record()?)
+            });
+            replayer.unwrap().join()
+        });
+        let values = main.download(&x)?.wait()?;
+        assert_eq!(values[0], values[1], "half a graph ran");
+        if let Err(error) = replayed {
+            assert_eq!((error.kind(), values[0]), (gpu_core::ErrorKind::Capture, 0));
+            cut_short += 1;
+        }
+        Ok(())
+    });
+    assert!(cut_short > 0);
+}
+
+#[test]
+fn a_kernels_closure_that_uses_its_own_stream_is_refused_under_every_schedule() {
+    Mock::builder().schedules(10).allow_leaks().check(|mock| {
+        let stream = mock.device(0)?.stream("main")?;
+        let (own, (tell, told)) = (stream.clone(), std::sync::mpsc::channel());
+        let meddler = crate::kernels::effect("meddler", move || _ = tell.send(own.sync()));
+        stream.launch(&meddler, gpu_core::Grid::threads(1), ())?;
+        let _ = stream.sync();
+        let refusal = told.try_recv().unwrap().unwrap_err();
+        assert!(
+            refusal
+                .to_string()
+                .contains("cannot use a simulated device"),
+            "{refusal}"
+        );
+        Ok(())
+    });
+}

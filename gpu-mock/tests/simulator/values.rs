@@ -303,3 +303,17 @@ fn the_far_end_of_a_buffer_past_four_gibibytes_works() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn what_foreign_code_was_to_write_is_blamed_on_that_only_when_the_host_reads_it() -> Result<()> {
+    let stream = stream_of(Mock::builder());
+    let (mut y, mut z) = (stream.empty::<u32>(4)?, stream.zeros::<u32>(4)?);
+    stream.fill(y.slice_mut(..1)?, 7)?;
+    // SAFETY: the closure queues nothing.
+    unsafe { stream.external((&mut y,), |_| Ok(())) }?;
+    stream.launch(&double(), Grid::threads(4), (&y, &mut z))?;
+    assert_eq!(stream.download(y.slice(..1)?)?.wait()?, [7]);
+    let words = ["foreign code", file!(), "does not run"];
+    assert_fails(stream.download(&z)?.wait(), Uninitialized, &words);
+    Ok(())
+}
