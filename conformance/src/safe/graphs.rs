@@ -24,6 +24,7 @@ cases! {
         a_replay_can_be_captured,
         copies_through_the_host_replay,
         a_run_of_calls_is_one_submission,
+        a_call_that_needs_the_host_parts_two_runs,
         one_thread_captures_while_another_polls_and_allocates,
         threads_replay_one_graph_at_once,
         a_graph_replays_only_on_its_device,
@@ -369,6 +370,22 @@ fn a_run_of_calls_is_one_submission(lab: &Lab) -> Check {
     stream.replay(&graph)?;
     equal(lab.tap().count(Call::Submit) - submitted, 1)?;
     same(&fetch(&stream, &x)?, &[100])
+}
+
+fn a_call_that_needs_the_host_parts_two_runs(lab: &Lab) -> Check {
+    lab.require(Capability::Graphs)?;
+    let (stream, device) = (lab.stream()?, lab.device());
+    let (mut x, from, mut to) = (stream.zeros(1)?, device.pinned::<u8>(1)?, device.pinned(1)?);
+    let graph = stream.capture(|s| {
+        (0..10).try_for_each(|value| s.fill(&mut x, value))?;
+        s.copy(&from, &mut to)?;
+        (10..20u32).try_for_each(|value| s.fill(&mut x, value))
+    })?;
+    let submitted = lab.tap().count(Call::Submit);
+    stream.replay(&graph)?;
+    stream.sync()?;
+    equal(lab.tap().count(Call::Submit) - submitted, 2)?;
+    same(&fetch(&stream, &x)?, &[19])
 }
 
 fn one_thread_captures_while_another_polls_and_allocates(lab: &Lab) -> Check {

@@ -7,6 +7,7 @@ use crate::Subject;
 use crate::check::{Check, Stop, noise, refused, same};
 use crate::kernels::runs_kernels;
 use crate::lab::{Lab, fetch};
+use crate::probe::Call;
 use crate::probe::Disguise;
 
 cases! {
@@ -24,7 +25,9 @@ cases! {
         a_fill_past_two_gibibytes_reaches_its_last_byte,
         offsets_past_four_gibibytes_work,
         a_buffer_at_the_limit_works_and_past_it_the_error_gives_the_limit;
-    M5: large_transfers_work_with_room_for_one_chunk;
+    F3: a_device_is_lost_if_the_end_of_its_copy_through_the_host_cannot_be_learnt;
+    M5: large_transfers_work_with_room_for_one_chunk,
+        transfers_fit_in_what_live_pinned_memory_leaves_of_the_limit;
 }
 
 fn changing_pinned_memory_right_after_queuing_its_upload_changes_nothing(lab: &Lab) -> Check {
@@ -168,6 +171,18 @@ fn large_transfers_work_with_room_for_one_chunk(subject: &Subject) -> Check {
     round_trip(&lab, (2 << 20) + 5)
 }
 
+fn transfers_fit_in_what_live_pinned_memory_leaves_of_the_limit(subject: &Subject) -> Check {
+    let lab = <Lab>::staging(subject)?;
+    lab.device().pinned_pool().set_limit(Some(1 << 20));
+    let (stream, data) = (lab.stream()?, noise((2 << 20) + 5, 1));
+    // A small write leaves its stream with a page.
+    let _live = (lab.device().pinned::<u8>(8)?, stream.upload(&data[..8192])?);
+    let (x, mut back) = (stream.upload(&data)?, vec![0; data.len()]);
+    stream.read(&x, &mut back)?;
+    same(&back, &data)?;
+    same(&fetch(&stream, &x)?, &data)
+}
+
 fn a_download_larger_than_its_staging_arrives_whole(lab: &Lab) -> Check {
     let (stream, data) = (lab.stream()?, noise((33 << 20) + 1, 3));
     let mut x = stream.upload(&data)?;
@@ -190,6 +205,20 @@ fn a_copy_crosses_devices_in_every_direction(subject: &Subject) -> Check {
         same(&fetch(&here, &back)?, &data)?;
     }
     Ok(())
+}
+
+fn a_device_is_lost_if_the_end_of_its_copy_through_the_host_cannot_be_learnt(
+    subject: &Subject,
+) -> Check {
+    let lab = Lab::<2>::plain(subject)?;
+    let [here, there] = lab.stream_on_each(Waits::Inferred)?;
+    let (far, mut near) = (there.zeros::<u8>(8)?, here.empty(8)?);
+    there.sync()?;
+    lab.taps[1].fail_next(Call::Record, ErrorKind::OutOfMemory);
+    let copied = here.copy(&far, &mut near).and_then(|()| here.sync());
+    refused(copied, ErrorKind::DeviceLost, &["injected"])?;
+    // The copy may still be writing pinned memory, which must go to nobody else.
+    refused(there.device().pinned::<u8>(8), ErrorKind::DeviceLost, &[]).map(drop)
 }
 
 /// Fills `len` bytes and works on the last few, or checks the refusal if that is past the limit.

@@ -1,28 +1,26 @@
-//! A hold on one block, and how it is come by.
+//! A hold on one block.
 
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::block::{Block, BlockId};
 use super::cache::{Claim, PoolId, Space, capacity_for};
 use super::lease::Lease;
+use super::refill::find_block;
 use super::slice::View;
 use crate::backend::{HOST_ALIGNMENT, Memory, Origin, Owner};
-use crate::error::{Bytes, error};
-use crate::order::{Engine, LaneId, Point, State};
-use crate::{Device, Error, ErrorKind, Result};
-
-/// How long an allocation that is out of memory waits for held work to let go of cached blocks. The
-/// work may be waiting for the very thread that allocates, so this cannot be for ever.
-const PATIENCE: Duration = Duration::from_secs(1);
+use crate::error::error;
+use crate::order::{Engine, LaneId, State};
+use crate::{Device, Result};
 
 /// Keeps a block from going back to the pool.
 pub(crate) struct Allocation {
     pub device: Device,
     pub id: BlockId,
-    pub memory: Arc<dyn Memory>,
+    /// The last handle leaves this with the block for the next, which saves counting it twice.
+    pub memory: ManuallyDrop<Arc<dyn Memory>>,
     /// Where this handle's part of the block starts, and its length.
     start: usize,
     pub bytes: usize,
@@ -101,7 +99,7 @@ impl Allocation {
         let allocation = Self {
             device: device.clone(),
             id,
-            memory,
+            memory: ManuallyDrop::new(memory),
             start: 0,
             bytes: owner.bytes,
             skew: 0,
@@ -119,7 +117,7 @@ impl Allocation {
         Self {
             device: Device::of(engine, block.pool.device),
             id,
-            memory: block.memory.clone(),
+            memory: ManuallyDrop::new(block.memory.clone()),
             start: 0,
             bytes: block.bytes,
             skew: 0,
@@ -148,7 +146,7 @@ impl Allocation {
         Self {
             device: device.clone(),
             id,
-            memory,
+            memory: ManuallyDrop::new(memory),
             start: 0,
             bytes: owner.bytes,
             skew: (address % HOST_ALIGNMENT as u64) as u8,
@@ -185,7 +183,7 @@ impl Allocation {
     }
 
     pub fn host_pointer(&self) -> Result<NonNull<u8>> {
-        host_pointer(&self.device, &*self.memory)
+        host_pointer(&self.device, &**self.memory)
     }
 
     pub fn set_name(&self, name: &str) {
@@ -238,126 +236,6 @@ pub(super) fn host_pointer(device: &Device, memory: &dyn Memory) -> Result<NonNu
     })
 }
 
-/// The slow way to a block: look for finished work, ask the driver, and make room.
-#[cold]
-fn find_block(device: &Device, claim: &Claim) -> Result<(BlockId, Arc<dyn Memory>)> {
-    let engine = &device.engine;
-    let obstacles = engine.lock().obstacles(claim);
-    engine.look_for_progress(&obstacles);
-    {
-        let mut state = engine.lock();
-        if let Some(found) = state.reuse(claim) {
-            return Ok(found);
-        }
-        state.pass_over(claim);
-    }
-
-    let mut outcome = fresh_block(device, claim);
-    for patient in [false, true] {
-        if !outcome
-            .as_ref()
-            .is_err_and(|error| error.kind() == ErrorKind::OutOfMemory)
-        {
-            return outcome;
-        }
-        if patient {
-            let deadline = engine.scheduler.now() + PATIENCE;
-            let uses = engine.lock().cached_uses(claim.pool);
-            for point in uses {
-                // Work that has failed or stays held just keeps its blocks.
-                let _ = engine.wait_unless_held(
-                    point,
-                    Origin::at(claim.owner.location),
-                    Some(deadline),
-                );
-            }
-            let mut state = engine.lock();
-            state.check_device(device.index)?;
-            if let Some(found) = state.reuse(claim) {
-                return Ok(found);
-            }
-        }
-        if engine.trim(claim.pool) > 0 {
-            outcome = fresh_block(device, claim);
-        }
-    }
-    outcome.map_err(|error| {
-        if error.kind() == ErrorKind::OutOfMemory {
-            out_of_memory(device, claim, &error)
-        } else {
-            error
-        }
-    })
-}
-
-fn fresh_block(device: &Device, claim: &Claim) -> Result<(BlockId, Arc<dyn Memory>)> {
-    let engine = &device.engine;
-    if !engine.lock().memory.reserve(claim.pool, claim.capacity) {
-        return Err(error!(OutOfMemory, "the pool is at its limit"));
-    }
-    let memory = device.reporting(match claim.pool.space {
-        Space::Device => device.raw().allocate(claim.capacity),
-        Space::Pinned => device.raw().allocate_pinned(claim.capacity),
-    });
-    let mut state = engine.lock();
-    if memory.is_err() {
-        state.memory.cache(claim.pool).stats.reserved -= claim.capacity;
-    }
-    memory.map(|memory| (state.memory.insert(claim, memory.clone()), memory))
-}
-
-fn out_of_memory(device: &Device, claim: &Claim, cause: &Error) -> Error {
-    let stats = device.engine.lock().memory.cache(claim.pool).stats;
-    let bytes = |count: usize| Bytes(count as u64);
-    let pinned = claim.pool.space == Space::Pinned;
-    let mut text = format!(
-        "out of {} memory on {device}: no room for {} ({cause})\n  in use: {} in {} buffers; dropped but still used by queued work: {}",
-        if pinned { "pinned" } else { "device" },
-        bytes(claim.owner.bytes),
-        bytes(stats.in_use),
-        stats.buffers,
-        bytes(stats.cached),
-    );
-    if let Some(limit) = stats.limit {
-        text += &format!("; the pool's limit: {}", bytes(limit));
-    }
-    if let Some(total) = device.info().memory.filter(|_| !pinned) {
-        text += &format!("; the device has {}", Bytes(total));
-    }
-    for buffer in device
-        .live_buffers()
-        .iter()
-        .filter(|buffer| buffer.pinned == pinned)
-        .take(3)
-    {
-        text += &format!("\n  {buffer}");
-    }
-    error!(
-        OutOfMemory,
-        "{text}\nhelp: drop buffers that are no longer needed, or work in smaller pieces"
-    )
-}
-
-impl Engine {
-    /// Finds out, without blocking, which of `points` are complete. They are sorted by lane.
-    pub(super) fn look_for_progress(self: &Arc<Self>, points: &[Point]) {
-        for lane in points.chunk_by(|a, b| a.lane == b.lane) {
-            let last = lane[lane.len() - 1];
-            let mut state = self.lock();
-            state.mark_for(last);
-            self.pump(state);
-            self.poll_quietly(last.lane);
-        }
-    }
-
-    /// Gives the pool's idle blocks back to the driver, and says how many bytes that was.
-    pub(super) fn trim(self: &Arc<Self>, pool: PoolId) -> usize {
-        let uses = self.lock().cached_uses(pool);
-        self.look_for_progress(&uses);
-        self.lock().free_idle(pool)
-    }
-}
-
 impl Clone for Allocation {
     fn clone(&self) -> Self {
         self.device.engine.lock().memory[self.id].holders += 1;
@@ -373,7 +251,9 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         let engine = &self.device.engine;
         engine.scheduler.checkpoint();
-        let returned = engine.lock().memory.release(self.id);
+        // SAFETY: the handle is being dropped, and nothing below uses this field.
+        let memory = unsafe { ManuallyDrop::take(&mut self.memory) };
+        let returned = engine.lock().memory.release(self.id, memory);
         if let Some(block) = returned {
             self.give_back(*block);
         }

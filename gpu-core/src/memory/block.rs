@@ -18,6 +18,8 @@ pub(crate) struct BlockId(pub usize);
 /// One allocation of the backend. It serves one buffer at a time, and is cached in between.
 pub(crate) struct Block {
     pub(super) memory: Arc<dyn Memory>,
+    /// A clone of `memory` that a handle has left.
+    pub(super) spare: Option<Arc<dyn Memory>>,
     pub(super) pool: PoolId,
     pub(super) capacity: usize,
     /// Set for foreign memory, which serves one buffer and is in no pool's figures.
@@ -47,6 +49,7 @@ impl Block {
     pub(super) fn new(memory: Arc<dyn Memory>, pool: PoolId, capacity: usize) -> Self {
         Self {
             memory,
+            spare: None,
             pool,
             capacity,
             lease: None,

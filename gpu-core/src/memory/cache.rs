@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Index, IndexMut, RangeInclusive};
 use std::sync::Arc;
+use std::task::Waker;
 
 use super::block::{Block, BlockId, BufferInfo};
 use super::lease::{Lease, Returns};
@@ -52,6 +53,11 @@ pub(super) struct Cache {
     /// Blocks that no buffer holds, by capacity, in the order freed.
     free: BTreeMap<usize, VecDeque<BlockId>>,
     pub stats: PoolStats,
+    /// How many threads are giving blocks back to the driver, and how often one has finished.
+    pub freeing: usize,
+    pub frees: u64,
+    /// Threads that wait for `freeing` to end.
+    pub starved: Vec<Waker>,
 }
 
 /// The blocks and caches of all the devices of a backend.
@@ -169,8 +175,9 @@ impl Caches {
 
     /// Lets go of one hold on a block. The last one puts it in the cache, or gets it if it is foreign.
     #[inline]
-    pub(super) fn release(&mut self, id: BlockId) -> Option<Box<Block>> {
+    pub(super) fn release(&mut self, id: BlockId, memory: Arc<dyn Memory>) -> Option<Box<Block>> {
         let block = &mut self[id];
+        block.spare = Some(memory);
         block.holders -= 1;
         if block.holders > 0 {
             return None;
@@ -217,22 +224,13 @@ impl State {
     /// Gives `claim` a cached block, if one is known to be free for it.
     #[inline]
     pub(super) fn reuse(&mut self, claim: &Claim) -> Option<(BlockId, Arc<dyn Memory>)> {
-        let newest = self
-            .memory
-            .free(claim.pool)
-            .get(&claim.capacity)
-            .and_then(|blocks| Some((*blocks.back()?, blocks.len() - 1)));
-        let (capacity, at) = match newest {
-            Some((id, at)) if self.can_take(id, claim.lane) => (claim.capacity, at),
-            _ => self.search(claim)?,
+        let blocks = self.memory.cache(claim.pool).free.get_mut(&claim.capacity);
+        let id = match blocks.and_then(VecDeque::pop_back) {
+            Some(id) if self.can_take(id, claim.lane) => id,
+            refused => self.take_older(claim, refused)?,
         };
+        let capacity = self.memory[id].capacity;
         let cache = self.memory.cache(claim.pool);
-        let blocks = cache.free.get_mut(&capacity)?;
-        let id = if at + 1 == blocks.len() {
-            blocks.pop_back()
-        } else {
-            blocks.remove(at)
-        }?;
         cache.stats.cached -= capacity;
         cache.stats.hits += 1;
         self.memory.assign(id, claim);
@@ -242,7 +240,19 @@ impl State {
             inherited.retain(|point| !self.is_complete(*point));
             self.memory[id].inherited = inherited;
         }
-        Some((id, self.memory[id].memory.clone()))
+        let block = &mut self.memory[id];
+        let memory = block.spare.take().unwrap_or_else(|| block.memory.clone());
+        Some((id, memory))
+    }
+
+    /// Puts back the newest block, which `claim` cannot take, and takes out one that it can.
+    fn take_older(&mut self, claim: &Claim, newest: Option<BlockId>) -> Option<BlockId> {
+        if let Some(blocks) = self.memory.cache(claim.pool).free.get_mut(&claim.capacity) {
+            blocks.extend(newest);
+        }
+        let (capacity, at) = self.search(claim)?;
+        let free = &mut self.memory.cache(claim.pool).free;
+        free.get_mut(&capacity)?.remove(at)
     }
 
     /// The capacity of a cached block that `claim` can take, and its place among those of that size.

@@ -8,6 +8,7 @@ pub(crate) mod lease;
 pub(crate) mod memcpy;
 mod pinned;
 mod pool;
+mod refill;
 mod registered;
 pub(crate) mod slice;
 

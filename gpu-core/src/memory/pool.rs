@@ -1,6 +1,7 @@
 //! The user's view of a memory pool.
 
 use super::cache::{PoolId, Space};
+use crate::backend::Origin;
 use crate::{Device, PoolStats};
 
 /// The cache of one device's memory, or of its pinned memory.
@@ -45,6 +46,17 @@ impl Pool {
     /// that was. CUDA waits for the device when memory is freed, so keep this out of hot loops.
     pub fn trim(&self) -> usize {
         self.device.engine.trim(self.id)
+    }
+
+    /// Frees the cache, for memory that the backend needs for itself.
+    pub(crate) fn make_room(&self, origin: Origin) {
+        self.device.engine.make_room(self.id, origin);
+    }
+
+    /// How many more bytes of buffers the limit has room for, if there is a limit.
+    pub(crate) fn room(&self) -> Option<usize> {
+        let stats = self.stats();
+        Some(stats.limit?.saturating_sub(stats.reserved - stats.cached))
     }
 
     /// Limits [`PoolStats::reserved`], or lifts the limit with `None`.

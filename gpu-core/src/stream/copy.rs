@@ -8,7 +8,7 @@ use crate::memory::allocation::Allocation;
 use crate::memory::memcpy;
 use crate::memory::slice::View;
 use crate::order::{Point, Request, Use};
-use crate::{AsSlice, AsSliceMut, Device, Result, Stream};
+use crate::{AsSlice, AsSliceMut, Device, Error, ErrorKind, Result, Stream};
 
 /// A copy of this many bytes takes far longer than an event does.
 pub(super) const LONG_COPY: usize = 512 << 10;
@@ -140,7 +140,8 @@ impl Stream {
         let bytes = rows.count * rows.width;
         let turn = bytes.min(BRIDGE_TURN);
         let halves = if bytes > turn { 2 } else { 1 };
-        let bridge = Allocation::staging(self.device(), halves * turn, origin)?;
+        // It belongs to the device that writes it, so that losing that one keeps it from reuse.
+        let bridge = Allocation::staging(&from.allocation.device, halves * turn, origin)?;
         let (from, to) = (from.share(), to.share());
         self.on_host_repeatably("copy", origin, uses, move |_| {
             let (from, to, bridge) = (from.view(), to.view(), bridge.view());
@@ -241,7 +242,8 @@ impl<'a> SideStream<'a> {
         if pairs.len() == 0 {
             return meanwhile();
         }
-        // SAFETY: the caller vouches for the regions, and they are borrowed until the copies have ended.
+        // SAFETY: the caller vouches for the regions, and they are borrowed until the copies have
+        // ended or the device is lost, whose pools then serve nobody.
         let submitted = pairs.try_for_each(|(from, to)| unsafe {
             let op = Op::Copy { from, to };
             crate::profile::submit_aside(self.device, &*self.raw, &op, &self.origin)
@@ -249,7 +251,16 @@ impl<'a> SideStream<'a> {
         let other = meanwhile();
         // Those before a refused one are still running.
         let ended = self.raw.record().and_then(|event| event.wait());
-        self.device.reporting(submitted.and(ended)).and(other)
+        let ended = ended.map_err(|cause| match cause.is_fatal() {
+            true => cause,
+            false => Error::caused_by(
+                ErrorKind::DeviceLost,
+                "cannot learn when a copy ends",
+                cause,
+            ),
+        });
+        self.device.reporting(ended)?;
+        self.device.reporting(submitted).and(other)
     }
 }
 

@@ -205,17 +205,25 @@ impl Stream {
             // SAFETY: the caller vouches for the operations.
             (ops.iter()).try_for_each(|op| unsafe { self.0.raw.prepare(op) })
         };
-        prepare().or_else(|error| self.prepare_again(error, &prepare))?;
+        prepare().or_else(|error| self.prepare_again(error, request, &prepare))?;
         // SAFETY: the caller's promise is the same, and `raw` is the stream of the request's lane.
         unsafe { self.device().engine.submit(&*self.0.raw, request, ops) }
     }
 
     /// Gives the backend the pool's cache if it lacked memory, and else refuses the call.
     #[cold]
-    fn prepare_again(&self, error: Error, prepare: &dyn Fn() -> Result<()>) -> Result<()> {
+    fn prepare_again(
+        &self,
+        error: Error,
+        request: &Request<'_>,
+        prepare: &dyn Fn() -> Result<()>,
+    ) -> Result<()> {
         let device = self.device();
-        let freed = error.kind() == ErrorKind::OutOfMemory && device.pool().trim() > 0;
-        device.reporting(if freed { prepare() } else { Err(error) })
+        if error.kind() != ErrorKind::OutOfMemory {
+            return device.reporting(Err(error));
+        }
+        device.pool().make_room(request.origin);
+        device.reporting(prepare())
     }
 
     /// The outcome of a call that has nothing to do.

@@ -96,11 +96,8 @@ impl Stream {
             bytemuck::try_zeroed_vec::<T>(from.len()).map_err(no_room)?,
         )));
         let from = from.view;
-        let chunk = Arc::new(Allocation::staging(
-            self.device(),
-            from.len.min(DOWNLOAD_BYTES),
-            origin,
-        )?);
+        let size = self.fitted(from.len.min(DOWNLOAD_BYTES));
+        let chunk = Arc::new(Allocation::staging(self.device(), size, origin)?);
         let uses = [from.using(Access::Read), chunk.view().using(Access::Write)];
         let empty_chunk = |at: usize, len: usize| {
             let (chunk, values) = (chunk.clone(), values.clone());
@@ -116,8 +113,8 @@ impl Stream {
         };
 
         let mut last = None;
-        for at in (0..from.len).step_by(DOWNLOAD_BYTES) {
-            let len = DOWNLOAD_BYTES.min(from.len - at);
+        for at in (0..from.len).step_by(size.max(1)) {
+            let len = size.min(from.len - at);
             if let Some(empty) = last.replace(empty_chunk(at, len)) {
                 self.on_host("download", origin, &uses[1..], move |_| empty())?;
             }
@@ -225,16 +222,17 @@ impl Stream {
     /// Small enough that most of a transfer overlaps and that it fits under the pool's limit, and
     /// large enough to share among threads.
     fn chunk_bytes(&self, len: usize) -> usize {
-        if len <= SMALL_WRITE {
-            return len;
+        let best = (len / 8).next_power_of_two().clamp(4 << 20, 16 << 20);
+        self.fitted(best.min(len))
+    }
+
+    /// `bytes` of staging, or fewer if the pool's limit leaves no room for so many.
+    fn fitted(&self, bytes: usize) -> usize {
+        if bytes <= SMALL_WRITE {
+            return bytes;
         }
-        let limit = self.device().pinned_pool().stats().limit;
-        let room = limit.map_or(usize::MAX, |limit| 1 << limit.max(SMALL_WRITE).ilog2());
-        (len / 8)
-            .next_power_of_two()
-            .clamp(4 << 20, 16 << 20)
-            .min(room)
-            .min(len)
+        let room = self.device().pinned_pool().room();
+        room.map_or(bytes, |room| bytes.min(1 << room.max(SMALL_WRITE).ilog2()))
     }
 
     /// A chunk that no work uses: a new one, or the oldest in flight once its copy is complete.
