@@ -55,7 +55,7 @@ pub fn run_as_tests(subjects: Vec<Subject>) -> ExitCode {
 /// The outcome of every case, if the backend does not open.
 fn reason_to_skip(subject: &Subject) -> Option<Outcome> {
     let error = subject.info().err()?;
-    let may_be_missing = subject.needs_gpu || backend::setting("CI").is_none();
+    let may_be_missing = subject.may_be_unavailable || backend::setting("CI").is_none();
     Some(
         if error.kind() == ErrorKind::Unavailable && may_be_missing {
             Outcome::Unsupported(

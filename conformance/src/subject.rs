@@ -18,7 +18,7 @@ pub struct Subject {
     open: Arc<dyn Fn() -> Result<Arc<dyn Backend>> + Send + Sync>,
     pub(crate) device: usize,
     expected_failures: Vec<(String, String)>,
-    pub(crate) needs_gpu: bool,
+    pub(crate) may_be_unavailable: bool,
     pub(crate) programs: u32,
     pub(crate) seed: u64,
     pub(crate) time_limit: Duration,
@@ -42,7 +42,7 @@ impl Subject {
             open: Arc::new(open),
             device: 0,
             expected_failures: Vec::new(),
-            needs_gpu: false,
+            may_be_unavailable: false,
             programs: 300,
             seed: 0,
             time_limit: Duration::from_secs(120),
@@ -60,9 +60,9 @@ impl Subject {
 
     /// Lets the backend be `Unavailable` where `CI` is set. Otherwise that fails there.
     #[must_use]
-    pub fn needs_gpu(self) -> Self {
+    pub fn may_be_unavailable(self) -> Self {
         Self {
-            needs_gpu: true,
+            may_be_unavailable: true,
             ..self
         }
     }

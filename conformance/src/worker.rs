@@ -21,6 +21,8 @@ const REPLY: &str = "\u{1}outcome ";
 const BREAK: &str = "\u{2}";
 
 /// If [`Workers`] started this process, runs the cases that it is sent and exits. Otherwise returns.
+///
+/// A case runs on the subject of the same name, with the settings of the one that it was sent for.
 pub fn serve_if_worker(subjects: &[Subject]) {
     if std::env::var_os(WORKER).is_none() {
         return;
@@ -28,25 +30,67 @@ pub fn serve_if_worker(subjects: &[Subject]) {
     let cases = cases();
     let mut warm = None;
     for request in io::stdin().lines().map_while(Result::ok) {
-        let found = request.split_once(' ').and_then(|(case, subject)| {
-            let case = cases.iter().find(|other| other.name() == case)?;
-            Some((case, subjects.iter().find(|other| other.name() == subject)?))
-        });
-        let outcome = match found {
-            Some((case, subject)) => {
+        let outcome = match find(&request, &cases, subjects) {
+            Ok((case, subject)) => {
                 // A driver may shut the device down whenever its last user goes.
                 warm = warm.or_else(|| {
                     let opened = subject.instance().ok()?;
                     Some((opened.devices[0].allocate(1).ok()?, opened))
                 });
-                case.run(subject)
+                case.run(&subject)
             }
-            None => Outcome::Failed(format!("the worker does not know {request:?}")),
+            Err(why) => Outcome::Failed(why),
         };
         println!("{REPLY}{}", encode(&outcome));
     }
     drop(warm);
     std::process::exit(0);
+}
+
+fn request(subject: &Subject, case: &Case) -> String {
+    let Subject {
+        device,
+        programs,
+        seed,
+        time_limit,
+        ..
+    } = subject;
+    let limit = u64::try_from(time_limit.as_millis()).unwrap_or(u64::MAX);
+    format!(
+        "{} {device} {programs} {seed} {limit} {:?}",
+        case.name(),
+        subject.name()
+    )
+}
+
+/// The case and the subject that a [`request`] is for.
+fn find<'a>(
+    request: &str,
+    cases: &'a [Case],
+    subjects: &[Subject],
+) -> Result<(&'a Case, Subject), String> {
+    let words: Vec<_> = request.splitn(6, ' ').collect();
+    let unknown = || format!("the worker does not know {request:?}");
+    let &[case, device, programs, seed, limit, name] = &words[..] else {
+        return Err(unknown());
+    };
+    let mut named = subjects
+        .iter()
+        .filter(|subject| format!("{:?}", subject.name()) == name);
+    let subject = named.next().ok_or_else(unknown)?;
+    if named.next().is_some() {
+        return Err(format!(
+            "two subjects are named {name}; give each a name of its own"
+        ));
+    }
+    let found = || {
+        let subject = (subject.clone().device(device.parse().ok()?))
+            .programs(programs.parse().ok()?)
+            .seed(seed.parse().ok()?)
+            .time_limit(Duration::from_millis(limit.parse().ok()?));
+        Some((cases.iter().find(|other| other.name() == case)?, subject))
+    };
+    found().ok_or_else(unknown)
 }
 
 fn encode(outcome: &Outcome) -> String {
@@ -110,6 +154,13 @@ struct Worker {
 
 impl Worker {
     fn start() -> io::Result<Self> {
+        // Otherwise each worker would start another, without end.
+        if std::env::var_os(WORKER).is_some() {
+            eprintln!(
+                "error: a worker process reached `Workers::run`; call `serve_if_worker` first"
+            );
+            std::process::exit(2);
+        }
         let mut child = Command::new(std::env::current_exe()?)
             .args(std::env::args_os().skip(1))
             .env(WORKER, "1")
@@ -134,7 +185,7 @@ impl Worker {
     fn ask(&mut self, subject: &Subject, case: &Case) -> Result<Outcome, String> {
         if let Some(input) = &mut self.child.stdin {
             // If the worker has died, the end of its output says so below.
-            let _ = writeln!(input, "{} {}", case.name(), subject.name());
+            let _ = writeln!(input, "{}", request(subject, case));
         }
         self.replies
             .recv_timeout(subject.time_limit)
@@ -161,5 +212,43 @@ impl Drop for Worker {
         let _ = self.replies.recv_timeout(Duration::from_secs(2));
         let _ = self.child.kill();
         let _ = self.child.wait();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpu_core::Error;
+
+    use super::*;
+
+    fn subject(name: &str) -> Subject {
+        Subject::new(name, || Err(Error::other("never opened")))
+    }
+
+    #[test]
+    fn a_worker_takes_the_settings_of_the_subject_that_was_asked_for() {
+        let (cases, name, limit) = (cases(), "two\nwords here", Duration::from_secs(5));
+        let asked = subject(name)
+            .device(1)
+            .programs(2)
+            .seed(3)
+            .time_limit(limit);
+        let line = request(&asked, &cases[7]);
+        let (case, found) = find(&line, &cases, &[subject("other"), subject(name)]).unwrap();
+        assert_eq!(
+            (case.name(), found.name(), line.lines().count()),
+            (cases[7].name(), name, 1)
+        );
+        assert_eq!(
+            (found.device, found.programs, found.seed, found.time_limit),
+            (1, 2, 3, limit)
+        );
+    }
+
+    #[test]
+    fn two_subjects_of_one_name_are_refused() {
+        let (cases, twins) = (cases(), [subject("mine"), subject("mine").device(1)]);
+        let refusal = find(&request(&twins[1], &cases[0]), &cases, &twins).err();
+        assert!(refusal.unwrap().contains("two subjects are named \"mine\""));
     }
 }

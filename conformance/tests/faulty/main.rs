@@ -8,6 +8,7 @@ mod minimal;
 mod ranks;
 mod work;
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -136,7 +137,8 @@ fn main() -> ExitCode {
     let subjects = CAUGHT_BY
         .iter()
         .flat_map(|&(fault, case)| [None, Some(fault)].map(|fault| subject_for(case, fault)));
-    serve_if_worker(&subjects.collect::<Vec<_>>());
+    let by_name: BTreeMap<_, _> = subjects.map(|one| (one.name().to_owned(), one)).collect();
+    serve_if_worker(&Vec::from_iter(by_name.into_values()));
 
     fn trial(name: impl Into<String>, test: impl FnOnce() + Send + 'static) -> Trial {
         Trial::test(name, || {
