@@ -8,7 +8,7 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cudarc::driver::sys::CUfunction_attribute::{self, *};
-use cudarc::driver::sys::{CUfunction, CUjit_option};
+use cudarc::driver::sys::{CUfunction, CUjit_option, CUmodule};
 use gpu_core::backend::{Arg, KernelCode, Launch, Module, NativeCode, NativeSource, ParameterKind};
 use gpu_core::{Error, ErrorKind, Result};
 
@@ -27,6 +27,19 @@ pub(crate) struct FunctionKey {
     pub options: Vec<String>,
     /// The dynamic shared memory that its launches have.
     pub shared_bytes: u32,
+}
+
+impl FunctionKey {
+    fn failed(&self, what: &str, cause: Error) -> Error {
+        match cause.kind() {
+            ErrorKind::Compile | ErrorKind::Other => Error::caused_by(
+                ErrorKind::Compile,
+                format_args!("kernel `{}` {what}", self.entry),
+                cause,
+            ),
+            _ => cause,
+        }
+    }
 }
 
 /// A kernel in a context. It stays loaded for as long as the process lives.
@@ -63,14 +76,6 @@ impl Function {
 
     fn load(context: &Context, key: &FunctionKey) -> Result<Self> {
         let (driver, entry) = (context.driver, &*key.entry);
-        let failed = |what: &str, cause: Error| match cause.kind() {
-            ErrorKind::Compile | ErrorKind::Other => Error::caused_by(
-                ErrorKind::Compile,
-                format_args!("kernel `{entry}` {what}"),
-                cause,
-            ),
-            _ => cause,
-        };
         let compiled;
         let (image, symbol): (&[u8], &str) = match &key.source {
             NativeSource::Cuda(source) => {
@@ -105,7 +110,7 @@ impl Function {
             log.as_mut_ptr().cast::<c_void>(),
             std::ptr::without_provenance_mut(log.len() - 1),
         ];
-        let (mut module, mut raw) = (null_mut(), null_mut());
+        let mut module = null_mut();
         // SAFETY: the image is NVRTC's, or one that the kernel's author vouched for. There are two
         // options with two values, and the log has the room that they state.
         let loaded = unsafe {
@@ -124,8 +129,25 @@ impl Function {
             let log = CStr::from_bytes_until_nul(&log)
                 .unwrap_or_default()
                 .to_string_lossy();
-            failed(format!("does not load\n{log}").trim_end(), cause)
+            key.failed(format!("does not load\n{log}").trim_end(), cause)
         })?;
+        // SAFETY: the module has just been loaded.
+        unsafe { Self::find(context, key, module, symbol) }.inspect_err(|_| {
+            // SAFETY: nobody has a function of it. Each further launch would load another.
+            let _ = unsafe { call!(driver, cuModuleUnload(module)) };
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `module` is loaded in `context`, which is current, and nobody else has it.
+    unsafe fn find(
+        context: &Context,
+        key: &FunctionKey,
+        module: CUmodule,
+        symbol: &str,
+    ) -> Result<Self> {
+        let (driver, entry, mut raw) = (context.driver, &*key.entry, null_mut());
         let symbol = CString::new(symbol).unwrap_or_default();
         // SAFETY: the module is loaded, and both pointers outlive the call.
         unsafe {
@@ -135,7 +157,7 @@ impl Function {
             )
         }
         .map_err(|cause| {
-            failed(
+            key.failed(
                 "is not in its module; give the mangled name, or declare it `extern \"C\"`",
                 cause,
             )

@@ -70,6 +70,7 @@ checked_functions! {
     fn cuMemsetD32Async(CUdeviceptr, c_uint, usize, CUstream);
 
     fn cuModuleLoadDataEx(*mut CUmodule, *const c_void, c_uint, *mut CUjit_option, *mut *mut c_void);
+    fn cuModuleUnload(CUmodule);
     fn cuModuleGetFunction(*mut CUfunction, CUmodule, *const c_char);
     fn cuFuncGetAttribute(*mut c_int, CUfunction_attribute, CUfunction);
     fn cuFuncSetAttribute(CUfunction, CUfunction_attribute, c_int);

@@ -95,6 +95,8 @@ static void step(Stream *stream) {
 
 // What the tests see and switch.
 int fakeLiveBlocks(void) { LOCKED; int count = 0; for (Block *b = blocks; b; b = b->next) count++; return count; }
+static int live_modules;
+int fakeLiveModules(void) { LOCKED; return live_modules; }
 int fakeLiveStreams(void) { LOCKED; return live_streams; }
 int fakeRetained(void) { LOCKED; return (contexts[0].retained > 0) + 2 * (contexts[1].retained > 0); }
 int fakePeers(void) { LOCKED; return contexts[0].peers + contexts[1].peers; }
@@ -288,8 +290,10 @@ int cuModuleLoadDataEx(Module **module, const void *image, unsigned count, int *
     (void)image, (void)count, (void)options, (void)values;
     *module = malloc(sizeof(Module));
     (*module)->context = current();
+    live_modules++;
     return 0;
 }
+int cuModuleUnload(Module *module) { ON(module); live_modules--; free(module); return 0; }
 int cuModuleGetFunction(Function **function, Module *module, const char *name) {
     ON(module);
     if (strcmp(name, "add_one") && strcmp(name, "fault")) return NOT_FOUND;
