@@ -291,9 +291,10 @@ impl Device for Tapped<Arc<dyn Device>> {
         }?)))
     }
 
-    fn load(&self, kernel: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {
+    unsafe fn load(&self, kernel: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {
         self.tap.pass(Call::Load)?;
-        self.inner.load(kernel)
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.inner.load(kernel) }
     }
 
     unsafe fn graph(&self, descriptor: &GraphDescriptor<'_>) -> Result<Option<Arc<dyn Graph>>> {

@@ -57,7 +57,7 @@ impl backend::Device for Card {
         Ok(Arc::new(Block(self.0.clone())))
     }
 
-    fn load(&self, _: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {
+    unsafe fn load(&self, _: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {
         Err(Error::other("no kernels"))
     }
 }

@@ -156,7 +156,7 @@ impl backend::Device for Device {
         Ok(Box::new(unsafe { Stream::adopt(self.context, handle) }?))
     }
 
-    fn load(&self, kernel: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {
+    unsafe fn load(&self, kernel: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {
         kernel::load(self.context, kernel)
     }
 

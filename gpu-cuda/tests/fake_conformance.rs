@@ -74,7 +74,7 @@ impl Device for Plain<dyn Device> {
         unsafe { self.0.adopt_stream(handle, descriptor) }
     }
 
-    fn load(&self, _: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {
+    unsafe fn load(&self, _: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {
         Err(Error::new(
             ErrorKind::Unsupported,
             "the fake driver runs no code",

@@ -121,7 +121,7 @@ impl backend::Device for Device {
         Ok(Arc::new(Pinned::new(&self.open()?.context, bytes)?))
     }
 
-    fn load(&self, kernel: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {
+    unsafe fn load(&self, kernel: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {
         let program = kernel.wgsl.clone().ok_or_else(|| {
             let text = format!("wgpu runs only WGSL, which `{}` lacks", kernel.name);
             Error::new(ErrorKind::Unsupported, text)

@@ -182,7 +182,8 @@ impl Rig {
     }
 
     pub fn load(&self, kernel: &Kernel) -> Result<Arc<dyn Module>> {
-        self.device().load(kernel.code())
+        // SAFETY: the code is a kernel's own.
+        unsafe { self.device().load(kernel.code()) }
     }
 
     /// The tier's gate: work that keeps `queue` busy for far longer than a call takes, so that

@@ -168,7 +168,7 @@ impl Device for LazyDevice {
         Ok(Bytes::new(bytes, None, self.0.fault)?)
     }
 
-    fn load(&self, kernel: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {
+    unsafe fn load(&self, kernel: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {
         if self.0.has(RefusesClaimedKernels) {
             return Err(Error::new(ErrorKind::Unsupported, "no kernels after all"));
         }

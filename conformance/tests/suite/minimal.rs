@@ -51,7 +51,7 @@ impl Device for Cpu {
         Bytes::allocate(bytes, true)
     }
 
-    fn load(&self, _: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {
+    unsafe fn load(&self, _: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {
         Err(Error::new(
             ErrorKind::Unsupported,
             "the minimal backend runs no kernels",

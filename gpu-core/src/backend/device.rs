@@ -161,7 +161,12 @@ pub trait Device: Any + Debug + Send + Sync {
     ///
     /// The core has checked it against the device's [`Limits`](super::Limits) and capabilities, and
     /// keeps the result for as long as the kernel lives.
-    fn load(&self, kernel: &Arc<KernelCode>) -> Result<Arc<dyn Module>>;
+    ///
+    /// # Safety
+    ///
+    /// `kernel` is a [`Kernel::code`](crate::Kernel::code), unchanged. A driver trusts native code to
+    /// be well formed, and only its author has vouched for that.
+    unsafe fn load(&self, kernel: &Arc<KernelCode>) -> Result<Arc<dyn Module>>;
 
     /// Prepares operations to run as one, and runs nothing. Needs [`Graphs`](super::Capability::Graphs).
     ///

@@ -274,7 +274,8 @@ impl Kernel {
         } else {
             groups
         };
-        let module = device.reporting(device.raw().load(&self.0.code))?;
+        // SAFETY: the code is this kernel's own.
+        let module = device.reporting(unsafe { device.raw().load(&self.0.code) })?;
         crate::profile::loaded(&module, &self.0.code);
         Ok(Loaded {
             module,

@@ -87,7 +87,7 @@ impl backend::Device for MockDevice {
         self.stream(descriptor)
     }
 
-    fn load(&self, kernel: &Arc<KernelCode>) -> Result<Arc<dyn backend::Module>> {
+    unsafe fn load(&self, kernel: &Arc<KernelCode>) -> Result<Arc<dyn backend::Module>> {
         let step = Step::Load {
             kernel: kernel.name.clone(),
         };
