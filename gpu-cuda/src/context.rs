@@ -8,7 +8,7 @@ use std::sync::{Mutex, OnceLock};
 
 use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUevent};
 use gpu_core::Result;
-pub(crate) use gpu_core::internal::lock;
+use gpu_core::internal::lock;
 
 use crate::driver::{self, Driver, Status, call};
 use crate::kernel::{Function, FunctionKey};

@@ -9,8 +9,9 @@ use std::sync::{Mutex, OnceLock};
 use cudarc::driver::sys::{CUgraph, CUgraphExec, CUresult, CUstream, CUstreamCaptureMode};
 use gpu_core::Result;
 use gpu_core::backend::{self, GraphDescriptor, Origin, Stream as _, StreamDescriptor};
+use gpu_core::internal::lock;
 
-use crate::context::{Context, Handle, foreign, lock};
+use crate::context::{Context, Handle, foreign};
 use crate::driver::{Driver, Status};
 use crate::libraries::functions;
 use crate::stream::Stream;

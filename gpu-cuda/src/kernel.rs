@@ -10,10 +10,11 @@ use std::sync::Arc;
 use cudarc::driver::sys::CUfunction_attribute::{self, *};
 use cudarc::driver::sys::{CUfunction, CUjit_option, CUmodule};
 use gpu_core::backend::{Arg, KernelCode, Launch, Module, NativeCode, NativeSource, ParameterKind};
+use gpu_core::internal::lock;
 use gpu_core::{Error, ErrorKind, Result};
 
 use crate::compile::compile;
-use crate::context::{Context, Handle, foreign, lock};
+use crate::context::{Context, Handle, foreign};
 use crate::driver::{LaunchConfig, Status, call};
 use crate::memory::Allocation;
 use crate::stream::Stream;

@@ -6,9 +6,10 @@ use std::sync::Mutex;
 
 use cudarc::driver::sys::{CUdevice, CUdevice_attribute};
 use gpu_core::backend::Topology;
+use gpu_core::internal::lock;
 use gpu_core::{DeviceInfo, PeerPath, Result};
 
-use crate::context::{Context, lock};
+use crate::context::Context;
 use crate::driver::Status;
 use crate::nvml;
 

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::{self, Poll, Waker};
 
+use gpu_core::internal::panic_text;
 use gpu_core::{Error, ErrorKind, Result};
 use wgpu::{ErrorFilter, wgc};
 
@@ -213,9 +214,5 @@ pub fn at_once<F: Future>(future: F) -> Option<F::Output> {
 
 /// Turns a panic into its message.
 pub fn catching<T>(calls: impl FnOnce() -> T) -> Result<T, String> {
-    catch_unwind(AssertUnwindSafe(calls)).map_err(|payload| {
-        let text = payload.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(payload.downcast_ref::<&str>().copied());
-        text.unwrap_or("a panic with no message").to_owned()
-    })
+    catch_unwind(AssertUnwindSafe(calls)).map_err(|payload| panic_text(&*payload).to_owned())
 }

@@ -205,7 +205,11 @@ impl Rig {
         let loaded = lock(&self.slow)[queue.device].clone();
         let module = match loaded {
             Some(module) => module,
-            None => device.load(self.kernels()?.slow_fill.code())?,
+            None => {
+                let kernels = self.kernels()?;
+                // SAFETY: the code is a kernel's own.
+                unsafe { device.load(kernels.slow_fill.code()) }?
+            }
         };
         lock(&self.slow)[queue.device] = Some(module.clone());
         let (rounds, out) = (

@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 
 use gpu_core::Result;
 use gpu_core::backend::{Activity, ActivityKind, Scheduler, SystemScheduler, Ticket};
+use gpu_core::internal::lock;
 
 use super::api::{Cupti, Subscriber, cupti_call, text};
 use super::awaited::Queued;
 use super::counters::State;
 use super::layout::{CallbackData, DRIVER_API, ENTER, FORCED};
 use super::{Tracing, metrics, names, tracing};
-use crate::context::lock;
 
 /// Every call holds its device's gate, and a counted launch holds it alone. While counters run,
 /// CUPTI would replay a kernel of any thread, and one of NCCL must never be replayed.

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, ThreadId};
 
-use crate::context::lock;
+use gpu_core::internal::lock;
 
 /// It belongs to one profile, since a capture that outlasts that is never seen to end.
 #[derive(Default)]

@@ -25,8 +25,9 @@ use std::sync::{Arc, Mutex, Weak};
 use cudarc::driver::sys::CUctx_st;
 use gpu_core::Result;
 use gpu_core::backend::{self, ActivityKind, Ticket, Witness};
+use gpu_core::internal::lock;
 
-use crate::context::{Context, Handle, lock};
+use crate::context::{Context, Handle};
 use crate::driver::check_not_forked;
 use crate::stream::Stream;
 use api::{Cupti, Subscriber, cupti_call};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
 use std::sync::{Arc, Mutex};
 
-use crate::context::lock;
+use gpu_core::internal::lock;
 
 const CACHED: usize = 4096;
 

@@ -4,10 +4,11 @@ use std::fmt;
 use std::sync::{Arc, Condvar, LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use gpu_core::internal::lock;
 use gpu_core::{Error, ErrorKind, Result};
 
 use super::api::{Comm, IN_PROGRESS, Nccl};
-use crate::context::{Context, Handle, lock};
+use crate::context::{Context, Handle};
 
 /// How long a rank that leaves keeps sending what the others still need from it.
 const FLUSH: Duration = Duration::from_secs(1);

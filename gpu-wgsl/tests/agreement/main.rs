@@ -34,13 +34,13 @@ fn needing<T: Send + Sync + 'static>(
 /// Compiles down to machine code, so that inline PTX is checked too.
 fn compiles(case: &Case, variant: Variant) -> Result<(), String> {
     let source = Source::new(&case.program()?, variant).map_err(|error| error.to_string())?;
-    gpu_cuda::compile(source.text(), source.symbol(), &[], 90)
+    gpu_cuda::compile(source.text(), source.symbol(), &[], "sm_90")
         .map(drop)
         .map_err(|error| format!("{source}\n{error:?}"))
 }
 
 fn find_nvrtc() -> Result<(), String> {
-    gpu_cuda::compile("__global__ void probe() {}", "probe", &[], 90)
+    gpu_cuda::compile("__global__ void probe() {}", "probe", &[], "sm_90")
         .map(drop)
         .map_err(|error| error.to_string())
 }
