@@ -203,12 +203,13 @@ impl State {
 
     fn take_lane(&mut self, device: usize) -> LaneId {
         let closed = &self.devices[device].closed;
-        let crowded = closed.len() > UNOBSERVED_LANES;
-        let free = |id: &LaneId| {
-            self[*id].is_finished() && (crowded || self[*id].observed == self[*id].queued)
+        let forgotten = closed.len().saturating_sub(UNOBSERVED_LANES);
+        let free = |(at, &id): (usize, &LaneId)| {
+            self[id].is_finished() && (at < forgotten || self[id].observed == self[id].queued)
         };
         closed
             .iter()
+            .enumerate()
             .position(free)
             .and_then(|at| self.devices[device].closed.remove(at))
             .unwrap_or_else(|| {

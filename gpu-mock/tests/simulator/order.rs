@@ -172,3 +172,22 @@ fn dropped_streams_do_not_pile_up() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn the_last_64_dropped_streams_are_remembered_while_an_older_one_is_held() -> Result<()> {
+    let simulator = Mock::builder().schedule(gpu_mock::Schedule::Earliest);
+    let device = simulator
+        .waits(gpu_core::Waits::Explicit)
+        .build()
+        .device(0)?;
+    let main = device.stream("main")?;
+    let mut x = main.empty::<u8>(64)?;
+    let _held = device.stream("held")?.hold()?;
+    for at in 0..64 {
+        device.stream("short")?.fill(x.slice_mut(at..=at)?, 1)?;
+    }
+    let _next = device.stream("next")?;
+    let race = main.fill(x.slice_mut(..1)?, 2);
+    crate::assert_fails(race, gpu_core::ErrorKind::Race, &["\"short\""]);
+    Ok(())
+}
