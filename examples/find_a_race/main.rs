@@ -7,6 +7,7 @@
 
 mod pipeline;
 
+use std::io::Write;
 use std::time::Duration;
 
 use gpulane::mock::{Builder, Failure, Link, Mock, Schedule};
@@ -39,22 +40,31 @@ fn run_once(waits: Waits, version: Version) -> Result<Mock> {
 }
 
 fn main() -> Result<()> {
-    println!("1. The buggy pipeline, with explicit waits:\n");
+    let mut out = std::io::stdout();
+    writeln!(out, "1. The buggy pipeline, with explicit waits:\n")?;
     let Err(failure) = check(Version::Buggy) else {
         return Err(Error::other("the simulator missed the bug"));
     };
-    println!("{failure}");
+    writeln!(out, "{failure}")?;
 
-    println!("\n2. With inferred waits it gives the right sums, as gpulane adds this wait:\n");
+    writeln!(
+        out,
+        "\n2. With inferred waits it gives the right sums, as gpulane adds this wait:\n"
+    )?;
     for wait in run_once(Waits::Inferred, Version::Buggy)?.inferred_waits() {
-        println!("{wait}");
+        writeln!(out, "{wait}")?;
     }
 
     check(Version::Fixed).map_err(Error::other)?;
-    println!(
+    writeln!(
+        out,
         "\n3. The fixed pipeline passes every schedule, and its uploads still overlap its kernels:\n"
-    );
-    print!("{}", run_once(Waits::Explicit, Version::Fixed)?.trace());
+    )?;
+    write!(
+        out,
+        "{}",
+        run_once(Waits::Explicit, Version::Fixed)?.trace()
+    )?;
     Ok(())
 }
 

@@ -166,8 +166,8 @@ fn run(options: &Options) -> Result<()> {
 fn open(path: &Path, place: &Placement) -> Result<(File, Option<u64>)> {
     let unreadable =
         |why: &dyn std::fmt::Display| Error::other(format!("cannot read {path:?}: {why}"));
-    let file = File::open(path).map_err(|error| unreadable(&error))?;
-    let metadata = file.metadata().map_err(|error| unreadable(&error))?;
+    // This comes first, since opening a pipe could wait for ever.
+    let metadata = std::fs::metadata(path).map_err(|error| unreadable(&error))?;
     if metadata.is_dir() {
         return Err(unreadable(&"it is a folder; give a file"));
     }
@@ -176,6 +176,7 @@ fn open(path: &Path, place: &Placement) -> Result<(File, Option<u64>)> {
             &"several processes can share only a regular file",
         ));
     }
+    let file = File::open(path).map_err(|error| unreadable(&error))?;
     Ok((file, Some(metadata.len()).filter(|&len| len > 0)))
 }
 

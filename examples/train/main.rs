@@ -34,8 +34,10 @@ pub(crate) fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("train: {error}");
-            if error.kind() == ErrorKind::OutOfMemory {
-                eprintln!("help: lower --batch, --context, --width or --layers");
+            if let ErrorKind::OutOfMemory | ErrorKind::Unsupported = error.kind() {
+                eprintln!(
+                    "help: if a size is the cause, lower --batch, --context, --width or --layers"
+                );
             }
             ExitCode::FAILURE
         }
@@ -91,7 +93,7 @@ fn choose_device(place: &Placement) -> Result<Device> {
         }
         Err(error) if error.kind() == ErrorKind::Unavailable && choice.backend().is_none() => {
             if place.rank == 0 {
-                eprintln!("train: no GPU was found, so this runs on the simulator");
+                eprintln!("train: no GPU was found, so this runs on the simulator\n{error}");
             }
             // The tests check the kernels for races. Doing so on every run would only be slow.
             Mock::builder().allow_kernel_races().build().device(0)

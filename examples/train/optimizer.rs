@@ -30,6 +30,7 @@ pub struct AdamW {
 
 impl AdamW {
     pub fn new(s: &Stream, parameters: usize, rate: f32) -> Result<Self> {
+        range!("adamw");
         Ok(Self {
             rate,
             steps: 0,
@@ -41,6 +42,7 @@ impl AdamW {
 
     /// Writes what the next `update` reads. A schedule for the rate would go here.
     pub fn advance(&mut self, s: &Stream) -> Result<()> {
+        range!();
         self.steps += 1;
         let settings = Settings {
             rate: self.rate,

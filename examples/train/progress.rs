@@ -40,7 +40,7 @@ impl Progress {
             if place.size > 1 {
                 line += &format!(", the first of {} ranks", place.size);
             }
-            say(&line)?;
+            tell(&line, record.is_some())?;
         }
         Ok(Self {
             speaks,
@@ -88,13 +88,19 @@ impl Progress {
             line += &format!("  {:>8.1?} on the device", time / count as u32);
         }
         self.record.as_mut().map(Record::flush).transpose()?;
-        say(&line)
+        tell(&line, self.record.is_some())
     }
 }
 
 /// Like `println!`, which would panic once a reader such as `head` has seen enough.
 pub fn say(line: &str) -> Result<()> {
+    tell(line, false)
+}
+
+/// With nobody left to read, the run ends, unless it is `recording`.
+fn tell(line: &str, recording: bool) -> Result<()> {
     match writeln!(io::stdout(), "{line}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe && recording => Ok(()),
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
         written => Ok(written?),
     }

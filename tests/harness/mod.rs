@@ -1,5 +1,9 @@
 //! Tests that are listed at run time, so that one whose prerequisite is missing shows as ignored.
 
+use std::process::Output;
+use std::sync::LazyLock;
+
+use gpulane::cuda::libraries;
 use libtest_mimic::Trial;
 
 /// A test that passes unless it panics or gives an error.
@@ -31,17 +35,33 @@ pub fn needing(trial: Trial, what: &str, present: bool) -> Trial {
     }
 }
 
+/// Ignores the test unless there is an NVIDIA GPU, with the libraries for kernels and collectives.
 pub fn needing_gpu(trial: Trial) -> Trial {
-    if gpulane::cuda::devices().is_ok() {
-        trial
-    } else {
-        ignored(trial, "an NVIDIA GPU")
+    static MISSING: LazyLock<Result<(), &str>> = LazyLock::new(|| {
+        gpulane::cuda::devices().or(Err("an NVIDIA GPU"))?;
+        libraries::nvrtc().or(Err("NVRTC"))?;
+        libraries::nccl().map(drop).or(Err("NCCL"))
+    });
+    match *MISSING {
+        Ok(()) => trial,
+        Err(missing) => ignored(trial, missing),
     }
 }
 
 pub fn is_installed(program: &str) -> bool {
     std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
         .any(|folder| folder.join(program).is_file())
+}
+
+/// What a program that must succeed has printed.
+#[track_caller]
+pub fn stdout(output: Output) -> String {
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    String::from_utf8(output.stdout).unwrap()
 }
 
 #[track_caller]

@@ -1,7 +1,7 @@
 //! The histogram example.
 
 use std::path::Path;
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, Stdio};
 
 use gpulane::mock::Mock;
 use gpulane::{AsSliceMut, Grid, Kernel, Result};
@@ -9,7 +9,7 @@ use libtest_mimic::Trial;
 use tempfile::NamedTempFile;
 
 use crate::command;
-use crate::harness::{is_installed, needing, needing_gpu, test, tests};
+use crate::harness::{is_installed, needing, needing_gpu, stdout, test, tests};
 
 pub fn tests() -> Vec<Trial> {
     let mut trials = tests![
@@ -78,16 +78,6 @@ fn histogram(launcher: &[&str], device: &str, flags: &[&str], path: impl AsRef<P
         .args(flags)
         .arg(path.as_ref());
     command
-}
-
-#[track_caller]
-fn stdout(output: Output) -> String {
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    String::from_utf8(output.stdout).unwrap()
 }
 
 /// Vulkan's validation layer, where it is installed, would speak on stdout.

@@ -1,14 +1,14 @@
 //! The program, from its command line.
 
 use std::path::Path;
-use std::process::{Command, Output};
+use std::process::Command;
 
 use gpulane::Result;
 use libtest_mimic::Trial;
 use tempfile::{NamedTempFile, tempdir};
 
 use crate::example::sample::printable;
-use crate::harness::{is_installed, needing, needing_gpu, test, tests};
+use crate::harness::{is_installed, needing, needing_gpu, stdout, test, tests};
 use crate::{AS_EXAMPLE, assert_close, needing_wgpu};
 
 const MPIRUN: [&str; 5] = [
@@ -24,6 +24,7 @@ pub fn tests() -> Vec<Trial> {
     let mut trials = tests![
         with_no_gpu_it_says_so_and_takes_the_shortest_file_on_the_simulator,
         each_mistake_is_named_and_nothing_runs,
+        a_record_is_whole_though_nobody_reads_the_output,
         a_sample_cannot_control_the_terminal,
     ];
     let learning = "the_loss_falls_and_the_sample_continues_the_text";
@@ -56,16 +57,6 @@ fn train(launcher: &[&str], device: &str, text: impl AsRef<Path>, flags: &str) -
         ("GPULANE_TIMEOUT", "120"),
     ]);
     command
-}
-
-#[track_caller]
-fn stdout(output: Output) -> String {
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    String::from_utf8(output.stdout).unwrap()
 }
 
 fn losses(stdout: &str) -> Vec<f32> {
@@ -158,6 +149,21 @@ fn each_mistake_is_named_and_nothing_runs() -> Result<()> {
             "expected {part:?} in {said:?}"
         );
     }
+    Ok(())
+}
+
+fn a_record_is_whole_though_nobody_reads_the_output() -> Result<()> {
+    let (text, folder, (_, closed)) = (file(&[b'a'; 40])?, tempdir()?, std::io::pipe()?);
+    let mut command = train(&[], "mock", &text, &format!("{SMALL} --steps 3 --sample 0"));
+    stdout(
+        command
+            .arg("--record")
+            .arg(folder.path())
+            .stdout(closed)
+            .output()?,
+    );
+    let steps = std::fs::read_to_string(folder.path().join("steps.csv"))?;
+    assert_eq!(steps.lines().count(), 1 + 3, "{steps}");
     Ok(())
 }
 

@@ -180,7 +180,10 @@ fn tests(with_generated: bool) -> Vec<(String, Test)> {
 
 fn main() {
     let backends: [(&str, Open); 3] = [
-        ("cuda", || Ok(gpulane::cuda::devices()?.remove(0))),
+        ("cuda", || {
+            let device = gpulane::cuda::devices()?.remove(0);
+            gpulane::cuda::libraries::nvrtc().and(Ok(device))
+        }),
         ("wgpu", || Ok(gpulane::wgpu::devices()?.remove(0))),
         ("mock", || gpulane::mock::Mock::builder().build().device(0)),
     ];
