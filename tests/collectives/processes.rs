@@ -22,6 +22,7 @@ const PROGRAMS: &[(&str, Program, &[usize])] = programs![
     a_mismatch_is_reported_on_all_ranks: [2, 4],
     a_rank_that_is_killed_is_named_and_the_rest_regroup: [2, 4],
     a_rank_that_exits_with_no_teardown_holds_nobody_up: [2],
+    a_rank_that_exits_with_a_live_graph_holds_nobody_up: [2],
     a_rank_that_never_calls_is_named_at_the_deadline: [3],
     communicators_used_in_opposite_orders_time_out: [2],
     a_split_makes_communicators_of_its_own: [4],
@@ -330,6 +331,26 @@ fn a_rank_that_exits_with_no_teardown_holds_nobody_up(
         std::process::exit(0);
     }
     std::thread::sleep(Duration::from_millis(700));
+    Ok(())
+}
+
+fn a_rank_that_exits_with_a_live_graph_holds_nobody_up(
+    world: Collective,
+    stream: Stream,
+) -> Result<()> {
+    let mut x = stream.zeros::<i32>(1)?;
+    let graph = stream.capture(|s| {
+        s.fill(&mut x, 1)?;
+        world.all_reduce(s, &mut x, Reduce::Sum)
+    })?;
+    stream.replay(&graph)?;
+    assert_eq!(stream.download(&x)?.wait()?, [2]);
+    if world.rank() == 1 {
+        std::thread::sleep(Duration::from_millis(200));
+        std::process::exit(0);
+    }
+    let again = stream.replay(&graph).and_then(|()| stream.sync());
+    assert_error(again, ErrorKind::PeerLost, &["rank 1"]);
     Ok(())
 }
 
