@@ -3,13 +3,13 @@
 //! `cargo bench --bench driver [-- SECTION...]`
 
 mod calls;
+mod footprint;
 mod graphs;
 #[path = "../../tests/harness/heap.rs"]
 mod heap;
 mod host;
 mod pipeline;
 mod rig;
-mod soak;
 mod timing;
 mod transfers;
 
@@ -28,7 +28,7 @@ const SECTIONS: [(&str, Section); 9] = [
     ("slices", transfers::slices),
     ("pipeline", pipeline::run),
     ("host", host::run),
-    ("soak", soak::run),
+    ("footprint", footprint::run),
     ("strided", transfers::strided),
 ];
 

@@ -5,6 +5,7 @@
 mod backlog;
 mod cache;
 mod float8;
+#[allow(dead_code, reason = "other tests use the rest")]
 #[path = "../harness/mod.rs"]
 mod harness;
 mod job;

@@ -1,4 +1,5 @@
-//! Whole programs, as their users run them.
+//! Small programs, as users write and run them: a tour of the API, native kernels, the heap that
+//! they take, the histogram example, and ranges under an NVTX tool.
 //!
 //! The binary also serves as each program that it starts: the histogram example, or one with ranges.
 
