@@ -222,8 +222,9 @@ unsafe impl Backend for Probe {
         }))
     }
 
-    fn group(&self, submit: &mut dyn FnMut() -> Result<()>) -> Result<()> {
-        self.inner.group(submit)
+    unsafe fn group(&self, submit: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.inner.group(submit) }
     }
 }
 

@@ -104,8 +104,9 @@ unsafe impl Backend for Cuda {
         nccl::join(&nccl::new_id()?, &ranks, ranks.len(), options).map(Some)
     }
 
-    fn group(&self, submit: &mut dyn FnMut() -> Result<()>) -> Result<()> {
-        nccl::group(submit)
+    unsafe fn group(&self, submit: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { nccl::group(submit) }
     }
 }
 

@@ -79,7 +79,7 @@ impl<'a> Ranks<'a> {
             self.rig.stall(&self.queues[*rank])?;
             self.queues[*rank].write(bytemuck::cast_slice(&padded(send)), block.all())?;
         }
-        self.rig.opened.backend.group(&mut || {
+        let mut submit = || {
             calls
                 .iter()
                 .zip(&blocks)
@@ -102,7 +102,9 @@ impl<'a> Ranks<'a> {
                         self.ranks[rank].submit(&*self.queues[rank].raw, &call, &Origin::caller())
                     }
                 })
-        })?;
+        };
+        // SAFETY: no group is open, and the closure only submits calls to the backend.
+        unsafe { self.rig.opened.backend.group(&mut submit) }?;
         for ((rank, kind, _, expected), (_, receive)) in calls.iter().zip(&blocks) {
             let found = self.rig.words_of(&self.queues[*rank], receive)?;
             ensure!(

@@ -51,8 +51,9 @@ unsafe impl Backend for Faulty<Arc<dyn Backend>> {
         ))
     }
 
-    fn group(&self, submit: &mut dyn FnMut() -> Result<()>) -> Result<()> {
-        self.0.group(submit)
+    unsafe fn group(&self, submit: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.0.group(submit) }
     }
 }
 

@@ -90,7 +90,12 @@ pub unsafe trait Backend: Any + Debug + Send + Sync {
 
     /// Runs `submit`, in which the core submits one round of calls for all the ranks of a
     /// communicator that are in this process. The calls must be on their streams when this returns.
-    fn group(&self, submit: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+    ///
+    /// # Safety
+    ///
+    /// The thread is in no other group. `submit` uses no safe handle and does not unwind: a library
+    /// may put off all that is called meanwhile, and the core would take it for queued.
+    unsafe fn group(&self, submit: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         submit()
     }
 }

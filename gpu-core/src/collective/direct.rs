@@ -42,7 +42,8 @@ impl Communicator {
                 // calls, if there are other ranks.
                 let mut submit = || unsafe { plan.submit(&*raw, raw_stream) };
                 follow(raw_stream, before.as_deref(), plan)
-                    .and_then(|()| engine.backend.group(&mut submit))
+                    // SAFETY: no group is open, and the closure only submits calls to the backend.
+                    .and_then(|()| unsafe { engine.backend.group(&mut submit) })
                     .map_err(|error| self.launch_failed(0, error))
             });
         let mark = match launched {

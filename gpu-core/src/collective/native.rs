@@ -84,7 +84,7 @@ impl Communicator {
             })
             .collect();
         let mut current = first.member;
-        let submitted = first.passage.engine.backend.group(&mut || {
+        let mut submit = || {
             party.iter().zip(&ranks).try_for_each(|(entrant, raw)| {
                 current = entrant.member;
                 // SAFETY: the plan's regions are the uses of the gate, at which the stream stands,
@@ -92,7 +92,9 @@ impl Communicator {
                 // vouched for that.
                 unsafe { entrant.plan.submit(&**raw, &*entrant.passage.raw) }
             })
-        });
+        };
+        // SAFETY: no group is open, and the closure only submits calls to the backend.
+        let submitted = unsafe { first.passage.engine.backend.group(&mut submit) };
         drop(measured);
         submitted.map_err(|error| (current, error))?;
         let mark = |it: &Entrant| it.passage.record_mark().map_err(|error| (it.member, error));

@@ -119,9 +119,12 @@ pub(crate) fn join(
     Ok(ranks.into_iter().map(|rank| Box::new(rank) as _).collect())
 }
 
-pub(crate) fn group(submit: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+/// # Safety
+///
+/// As for `Backend::group`.
+pub(crate) unsafe fn group(submit: &mut dyn FnMut() -> Result<()>) -> Result<()> {
     let nccl = api::get()?;
-    // SAFETY: the call has no precondition, and the group is ended below on every path.
+    // SAFETY: the call has no precondition, and the group is ended below, as `submit` returns.
     unsafe { nccl.check((nccl.api.ncclGroupStart)(), "ncclGroupStart") }?;
     let submitted = submit();
     let group = GROUP.with_borrow_mut(|group| group.take());

@@ -134,7 +134,7 @@ unsafe impl Backend for MockBackend {
             .transpose()
     }
 
-    fn group(&self, submit: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+    unsafe fn group(&self, submit: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         collective::group(&self.0, submit)
     }
 }

@@ -72,7 +72,7 @@ impl World {
             }
             memories.push((send, receive));
         }
-        self.backend.group(&mut || {
+        let mut submit = || {
             calls.iter().zip(&memories).try_for_each(
                 |(&(rank, kind, sent, received), (send, receive))| {
                     let region = |memory, len: usize| {
@@ -87,7 +87,9 @@ impl World {
                     ))
                 },
             )
-        })?;
+        };
+        // SAFETY: no group is open, and the closure only submits calls to the backend.
+        unsafe { self.backend.group(&mut submit) }?;
         Ok(calls
             .iter()
             .zip(&memories)
@@ -288,7 +290,7 @@ fn a_gather_in_place_works_and_carries_a_gap_to_the_right_share() -> Result<()> 
             to: Region::new(&memories[1], 2..3),
         },
     )?;
-    world.backend.group(&mut || {
+    let mut submit = || {
         (0..2).try_for_each(|rank| {
             let (share, all) = (
                 Region::new(&memories[rank], 2 * rank..2 * rank + 2),
@@ -302,7 +304,9 @@ fn a_gather_in_place_works_and_carries_a_gap_to_the_right_share() -> Result<()> 
                 Some(all),
             ))
         })
-    })?;
+    };
+    // SAFETY: no group is open, and the closure only submits calls to the backend.
+    unsafe { world.backend.group(&mut submit) }?;
     for (rank, memory) in world.ranks.iter().zip(&memories) {
         assert_eq!(rank.read::<u8>(memory, 3)?, [1, 2, 3]);
         assert_fails(rank.read::<u8>(memory, 4), Uninitialized, &["bytes 3..4"]);
