@@ -1,5 +1,7 @@
 //! Upload, compute and download on three streams, with two buffers at each step.
 
+use std::cell::RefCell;
+
 use cudarc::driver::result;
 use gpulane::Grid;
 
@@ -38,7 +40,7 @@ fn pipeline(rig: &Rig, size: &str, len: usize, rounds: u32) -> Outcome {
         (up.empty::<f32>(len)?, up.empty::<f32>(len)?),
         (up.empty(len)?, up.empty(len)?),
     ];
-    let mut ours = || {
+    let ours = RefCell::new(|| {
         for chunk in 0..CHUNKS {
             let (range, (a, c)) = (chunk * len..(chunk + 1) * len, &mut slots[chunk % 2]);
             up.copy(from.slice(range.clone())?, &mut *a)?;
@@ -46,7 +48,8 @@ fn pipeline(rig: &Rig, size: &str, len: usize, rounds: u32) -> Outcome {
             down.copy(&*c, to.slice_mut(range)?)?;
         }
         Ok(down.sync()?)
-    };
+    });
+    let ours = || each(1, &mut *ours.borrow_mut());
 
     let context = &rig.context;
     let (raw_up, raw_compute, raw_down) = (
@@ -108,8 +111,9 @@ fn pipeline(rig: &Rig, size: &str, len: usize, rounds: u32) -> Outcome {
         &mut [
             ("raw, with events placed by hand", &mut || each(1, &mut raw)),
             ("gpulane, with inferred waits only", &mut || {
-                rig.without_context(|| each(1, &mut ours))
+                rig.without_context(ours)
             }),
+            ("the same, on a thread that has the context", &mut { ours }),
         ],
     )?;
     let right = |output: &[f32]| {
