@@ -8,7 +8,7 @@
 //! gpu_conformance::suite!(gpu_conformance::Subject::new("mine", open));
 //! ```
 //!
-//! There are two tiers. `raw` cases call the backend's traits directly, since the core would mask
+//! There are three tiers. `raw` cases call the backend's traits directly, since the core would mask
 //! some faults. `safe` cases use the handles that programs use, and so do the random `programs`,
 //! whose every value and every `Race` a sequential model predicts.
 

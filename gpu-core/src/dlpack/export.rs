@@ -8,6 +8,7 @@ use super::tensor::{check_axes, row_major};
 use super::{DeviceId, Tensor};
 use crate::backend::{Access, Origin};
 use crate::error::error;
+use crate::order::quietly;
 use crate::{Buffer, Device, Number, Refused, Result, SliceMut, Stream};
 
 impl Stream {
@@ -111,24 +112,13 @@ impl<T: Number> Drop for Exported<T> {
         let (stream, what) = (&self.stream, "a DLPack consumer");
         // A call would wait for its turn on the stream, which this very thread may have.
         let is_busy = stream.device().engine.lock().is_busy(stream.0.lane);
-        if is_busy || (stream.note_foreign_work(what, self.origin, &[used])).is_err() {
-            self.keep_until_now();
+        let note = || stream.note_foreign_work(what, self.origin, std::slice::from_ref(&used));
+        if is_busy || quietly(note).is_err() {
+            let engine = &stream.device().engine;
+            let mut state = engine.lock();
+            state.add_foreign_use(stream.0.lane, &used, what, self.origin);
+            engine.pump(state);
         }
-    }
-}
-
-impl<T: Number> Exported<T> {
-    /// A stream that takes no call, as it is busy, is capturing or has failed, still reaches its
-    /// marks. So the consumer's work counts as an earlier buffer's, which later users wait for.
-    fn keep_until_now(&self) {
-        let engine = &self.stream.device().engine;
-        let mut state = engine.lock();
-        let now = state.add_marked_point(self.stream.0.lane);
-        let block = &mut state.memory[self.buffer.view().allocation.id];
-        block.end_streak();
-        block.inherited.retain(|point| point.lane != now.lane);
-        block.inherited.push(now);
-        engine.pump(state);
     }
 }
 

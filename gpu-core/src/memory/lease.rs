@@ -10,7 +10,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use crate::backend::{Blocked, Memory, Origin};
-use crate::order::{Engine, LaneId, Point};
+use crate::order::{Engine, LaneId, Point, quietly};
 
 /// How long failed work may stay held before what it uses is given up for lost.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -200,7 +200,7 @@ impl Engine {
             match mark.raw.get() {
                 Some(Some(event)) if event.is_done().is_ok() => {}
                 Some(_) => return false,
-                None if self.wait_for(point, origin).is_ok() => return true,
+                None if quietly(|| self.wait_for(point, origin)).is_ok() => return true,
                 None if now > *deadline.get_or_insert(now + PATIENCE) => return false,
                 None => {}
             }

@@ -7,7 +7,7 @@ use super::block::BlockId;
 use super::cache::{Claim, PoolId, Space};
 use crate::backend::{Blocked, Memory, Origin};
 use crate::error::{Bytes, error};
-use crate::order::{Engine, Point};
+use crate::order::{Engine, Point, quietly};
 use crate::{Device, Error, ErrorKind, Result};
 
 /// How long an allocation that is out of memory waits for held work to let go of cached blocks. The
@@ -43,7 +43,7 @@ pub(super) fn find_block(device: &Device, claim: &Claim) -> Result<(BlockId, Arc
             let uses = engine.lock().cached_uses(claim.pool);
             for point in uses {
                 // Work that has failed or stays held just keeps its blocks.
-                let _ = engine.wait_unless_held(point, origin, Some(deadline));
+                let _ = quietly(|| engine.wait_unless_held(point, origin, Some(deadline)));
             }
             let mut state = engine.lock();
             state.check_device(device.index)?;

@@ -1,9 +1,9 @@
 //! Failed work and lost devices, and all that they take with them.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use super::capture::{Role, awaited_in_capture};
-use super::progress::is_in_host_function;
 use super::{Engine, LaneId, Point, State};
 use crate::{Device, Error, ErrorKind, Result};
 
@@ -30,6 +30,18 @@ pub struct Unheard {
     pub error: Error,
     /// Whether it panicked.
     pub panicked: bool,
+}
+
+thread_local! {
+    static QUIET: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Makes calls whose errors do not reach the program's own threads.
+pub(crate) fn quietly<R>(calls: impl FnOnce() -> R) -> R {
+    let outer = QUIET.replace(true);
+    let result = calls();
+    QUIET.set(outer);
+    result
 }
 
 /// All such failures on the backend of `device`, for a simulator to fail a test with.
@@ -71,7 +83,7 @@ impl State {
     /// Notes that the program is told of a failure that `point` is ordered after.
     #[cold]
     fn hear(&mut self, point: Point) {
-        if !is_in_host_function() {
+        if !QUIET.get() {
             let after = &self.lanes[point.lane.0].actual;
             self.unheard.retain(|Unheard { point: failed, .. }| {
                 !(after.covers(*failed) || (failed.lane == point.lane && failed.seq <= point.seq))
@@ -84,7 +96,8 @@ impl State {
         /// A test is told of the first, and only tests ask.
         const KEPT: usize = 16;
         if self.unheard.len() < KEPT {
-            let error = error.clone();
+            // The user's own error may own handles, which must not be dropped under the lock.
+            let error = Error::new(error.kind(), error);
             self.unheard.push(Unheard {
                 point,
                 error,

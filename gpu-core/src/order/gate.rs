@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Engine, Point};
+use super::{Engine, Point, quietly};
 use crate::backend::{self, Origin};
 use crate::{Error, Result};
 
@@ -99,7 +99,7 @@ pub(super) struct PeerWait {
 impl Gate for PeerWait {
     fn reached(self: Arc<Self>, passage: Passage) {
         passage.finish_on_thread("a wait for another device", move |passage| {
-            if let Err(error) = passage.engine.wait_for(self.point, self.origin) {
+            if let Err(error) = quietly(|| passage.engine.wait_for(self.point, self.origin)) {
                 // The other device's work may still run, so this lane's marks no longer cover it.
                 let mut state = passage.engine.lock();
                 state[passage.point.lane].broken = true;

@@ -190,7 +190,7 @@ impl State {
     }
 
     /// A mark as a command of its own, which also covers what other code has queued on the stream.
-    pub fn add_marked_point(&mut self, lane: LaneId) -> Point {
+    pub(super) fn add_marked_point(&mut self, lane: LaneId) -> Point {
         self.next_point(lane);
         self.add_mark(lane, false).point
     }

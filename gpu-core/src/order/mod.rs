@@ -35,6 +35,7 @@ use std::sync::{Arc, Mutex};
 pub(crate) use capture::CaptureId;
 pub(crate) use clock::{Clock, LaneId, Point};
 pub(crate) use completion::Completion;
+pub(crate) use failure::quietly;
 pub use failure::{Unheard, unheard};
 pub(crate) use gate::{Gate, Passage};
 pub(crate) use history::History;

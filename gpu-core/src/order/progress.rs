@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::completion::Waiter;
+use super::failure::quietly;
 use super::lane::Command;
 use super::{Clock, Engine, LaneId, Mark, Point, Seen, State};
 use crate::Result;
@@ -16,10 +17,6 @@ use crate::error::error;
 thread_local! {
     /// The engine and the point of the host function that this thread is running.
     static HOLDING: Cell<Option<(*const Engine, Point)>> = const { Cell::new(None) };
-}
-
-pub(super) fn is_in_host_function() -> bool {
-    HOLDING.get().is_some()
 }
 
 impl State {
@@ -177,7 +174,7 @@ impl Engine {
     /// Runs a host function that holds its lane at `point`, so that waits for later work are refused.
     pub fn holding<R>(&self, point: Point, function: impl FnOnce() -> R) -> R {
         let outer = HOLDING.replace(Some((self, point)));
-        let result = function();
+        let result = quietly(function);
         HOLDING.set(outer);
         result
     }

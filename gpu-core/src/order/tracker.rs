@@ -291,6 +291,32 @@ impl State {
         (point, mark)
     }
 
+    /// Notes what other code has queued on a lane that takes no call, as it is busy, is capturing or
+    /// has failed. Such a lane still reaches its marks.
+    pub fn add_foreign_use(
+        &mut self,
+        lane: LaneId,
+        used: &Use,
+        what: &'static str,
+        origin: Origin,
+    ) {
+        let point = self.add_marked_point(lane);
+        let block = &mut self.memory[used.block];
+        block.end_streak();
+        if used.access == Access::Read {
+            let record = Record {
+                point,
+                what,
+                location: origin.location,
+                declared: Clock::default(),
+            };
+            return block.history.add(&used.range, Access::Read, record);
+        }
+        // A write would take the place of accesses that it has not been ordered after.
+        block.inherited.retain(|earlier| earlier.lane != lane);
+        block.inherited.push(point);
+    }
+
     #[cold]
     fn compact(&mut self, block: BlockId) {
         let mut history = std::mem::take(&mut self.memory[block].history);

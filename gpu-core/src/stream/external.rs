@@ -104,7 +104,11 @@ impl Stream {
         let state = std::mem::replace(&mut *lock(&stop.state), StopState::Left);
         waited?;
         match state {
-            StopState::Reached(passage) => passage.failure.clone().map_or(Ok((passage, args)), Err),
+            StopState::Reached(passage) if passage.failure.is_none() => Ok((passage, args)),
+            StopState::Reached(_passage) => {
+                let failure = engine.lock().check_point(point).err();
+                Err(failure.unwrap_or_else(|| error!(Other, "the stream has failed")))
+            }
             _ => Err(error!(Other, "the scheduler ended a wait early")),
         }
     }
@@ -114,8 +118,11 @@ impl Stream {
             return Ok(());
         }
         let engine = &self.device().engine;
-        let actual = engine.lock()[point.lane].actual.clone();
-        engine.check_not_holding(point, &actual, stop.origin)?;
+        // The lane's own clock may have a later wait of another thread in it by now.
+        let mark = engine.lock().mark_for(point);
+        mark.map_or(Ok(()), |mark| {
+            engine.check_not_holding(point, &mark.actual, stop.origin)
+        })?;
         let explain = || engine.explain(point);
         let mut is_reached = |waker: &Waker| match &mut *lock(&stop.state) {
             StopState::Awaited(slot) => {

@@ -100,7 +100,8 @@ pub(crate) fn join(
     let started = match ranks {
         [(context, _), _, ..] if blocking => {
             let _entered = context.enter_anew()?;
-            group(&mut start_all)
+            // SAFETY: only the unsafe `Backend::group` opens another, and the closure only calls NCCL.
+            unsafe { group(&mut start_all) }
         }
         _ => start_all(),
     };

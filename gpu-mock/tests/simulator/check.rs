@@ -239,3 +239,26 @@ fn a_host_functions_failure_fails_a_check_unless_a_call_returned_it() {
         );
     }
 }
+
+#[test]
+fn a_failure_is_heard_through_external_code_and_not_through_a_tensors_deleter() {
+    let run = |calls_external: bool| {
+        Mock::builder().schedules(10).try_check(|mock| {
+            let stream = mock.device(0)?.stream("a")?;
+            let tensor = stream.export(stream.zeros::<f32>(1)?, &[1])?;
+            stream.host_fn(|| Err(Error::other("no luck")))?;
+            if calls_external {
+                // SAFETY: the closure queues nothing.
+                let refused = unsafe { stream.external((), |_| Ok(())) };
+                assert_error(&refused.unwrap_err(), Other, &["no luck"]);
+            }
+            mock.sleep(std::time::Duration::from_secs(1));
+            drop(tensor);
+            Ok(())
+        })
+    };
+    run(true).unwrap();
+    let failure = run(false).unwrap_err();
+    assert_eq!(failure.schedule(), Schedule::Latest);
+    assert_error(failure.error(), Other, &["nothing waited"]);
+}

@@ -191,3 +191,21 @@ fn the_last_64_dropped_streams_are_remembered_while_an_older_one_is_held() -> Re
     crate::assert_fails(race, gpu_core::ErrorKind::Race, &["\"short\""]);
     Ok(())
 }
+
+#[test]
+fn a_read_does_not_wait_for_the_reader_of_a_tensor_that_was_dropped_in_a_capture() {
+    Mock::builder().schedules(5).check(|mock| {
+        let device = mock.device(0)?;
+        let (main, consumer) = (device.stream("main")?, device.stream("consumer")?);
+        let x = std::sync::Arc::new(main.upload(&[7f32])?);
+        let tensor = consumer.export_read_only(x.clone(), &[1])?;
+        let _hold = consumer.hold()?;
+        main.capture(|s| {
+            consumer.wait(&s.record()?)?;
+            drop(tensor);
+            s.wait(&consumer.record()?)
+        })?;
+        assert_eq!(main.download(&*x)?.wait()?, [7.0]);
+        Ok(())
+    });
+}
