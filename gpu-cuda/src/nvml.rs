@@ -3,7 +3,8 @@
 use std::sync::OnceLock;
 
 use gpu_core::{Error, ErrorKind, PeerPath, Result};
-use nvml_wrapper::enum_wrappers::device::{P2pCapabilitiesIndex, P2pStatus, TopologyLevel};
+use nvml_wrapper::Device;
+use nvml_wrapper::enum_wrappers::device::{P2pCapabilitiesIndex, P2pStatus};
 
 use crate::libraries::{Found, Library, Wanted};
 
@@ -57,13 +58,25 @@ impl Nvml {
         if let Ok(P2pStatus::Ok) = device.p2p_status(&peer, P2pCapabilitiesIndex::NvLink) {
             return Some(PeerPath::NvLink);
         }
-        Some(match device.topology_common_ancestor(peer).ok()? {
-            // The GPUs of one board share a switch on it.
-            TopologyLevel::Internal | TopologyLevel::Single => PeerPath::PcieSwitch,
-            TopologyLevel::Multiple => PeerPath::PcieSwitches,
-            TopologyLevel::HostBridge => PeerPath::HostBridge,
-            TopologyLevel::Node => PeerPath::HostBridges,
-            TopologyLevel::System => PeerPath::AcrossSockets,
-        })
+        pcie_path(&device, peer)
     }
+}
+
+#[cfg(target_os = "linux")]
+fn pcie_path(device: &Device<'_>, peer: Device<'_>) -> Option<PeerPath> {
+    use nvml_wrapper::enum_wrappers::device::TopologyLevel;
+    Some(match device.topology_common_ancestor(peer).ok()? {
+        // The GPUs of one board share a switch on it.
+        TopologyLevel::Internal | TopologyLevel::Single => PeerPath::PcieSwitch,
+        TopologyLevel::Multiple => PeerPath::PcieSwitches,
+        TopologyLevel::HostBridge => PeerPath::HostBridge,
+        TopologyLevel::Node => PeerPath::HostBridges,
+        TopologyLevel::System => PeerPath::AcrossSockets,
+    })
+}
+
+/// NVML knows this only on Linux.
+#[cfg(not(target_os = "linux"))]
+fn pcie_path(_: &Device<'_>, _: Device<'_>) -> Option<PeerPath> {
+    None
 }
