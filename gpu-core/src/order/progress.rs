@@ -207,21 +207,26 @@ impl Engine {
         }
     }
 
-    /// Lets go of most of a crowded lane's complete marks. A device that keeps up has passed all but
-    /// the last few, and one query then settles those of the lanes that it waited for as well.
+    /// Lets go of a crowded lane's complete marks. A device that keeps up has passed all but the last
+    /// few, and one query then settles those of the lanes that it waited for as well.
     pub(super) fn thin_marks(self: &Arc<Self>, lane: LaneId) {
         const IN_FLIGHT: usize = 4;
-        let mut count = self.lock()[lane].marks.len().saturating_sub(IN_FLIGHT);
+        // Otherwise this is a binary search among the first `unknown`, from which complete ones go.
+        let mut unknown = self.lock()[lane].marks.len().saturating_sub(IN_FLIGHT);
+        let mut count = unknown;
         while count > 0 {
-            let mark = self.lock()[lane].marks.get(count - 1).cloned();
-            if let Some(mark) = mark {
-                match mark.event().map_or(Ok(false), |event| event.is_done()) {
-                    Ok(true) => return self.lock().complete(&mark),
-                    Ok(false) => {}
-                    Err(_) => return self.poll_quietly(lane),
+            let Some(mark) = self.lock()[lane].marks.get(count - 1).cloned() else {
+                return;
+            };
+            match mark.event().map_or(Ok(false), |event| event.is_done()) {
+                Ok(true) => {
+                    self.lock().complete(&mark);
+                    unknown -= count;
                 }
+                Ok(false) => unknown = count - 1,
+                Err(_) => return self.poll_quietly(lane),
             }
-            count /= 2;
+            count = unknown.div_ceil(2);
         }
     }
 
