@@ -74,6 +74,9 @@ pub use gpu_cuda as cuda;
 #[cfg(feature = "mock")]
 #[doc(inline)]
 pub use gpu_mock as mock;
+#[cfg(feature = "ops")]
+#[doc(inline)]
+pub use gpu_ops as ops;
 #[cfg(feature = "profile")]
 #[doc(inline)]
 pub use gpu_profile as profile;
