@@ -6,12 +6,13 @@ use wgpu::Features;
 use crate::kernel::{MOST_BUFFERS, RESERVED_VALUE_BYTES, value_limit};
 use crate::queue::INLINE_BYTES;
 
-const CAPABILITIES: [(Capability, Features); 8] = {
+const CAPABILITIES: [(Capability, Features); 9] = {
     use Capability::WgslFeature as Wgsl;
     [
         (Capability::Timestamps, Features::TIMESTAMP_QUERY),
         (Wgsl(WgslFeature::F16), Features::SHADER_F16),
         (Wgsl(WgslFeature::F64), Features::SHADER_F64),
+        (Wgsl(WgslFeature::Int16), Features::SHADER_I16),
         (Wgsl(WgslFeature::Int64), Features::SHADER_INT64),
         (
             Wgsl(WgslFeature::AtomicInt64),

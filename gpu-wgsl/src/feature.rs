@@ -20,6 +20,8 @@ pub enum WgslFeature {
     Subgroups,
     /// `subgroupBarrier`.
     SubgroupBarrier,
+    /// The types `i16` and `u16`, and `bf16`, which is stored as one of them.
+    Int16,
 }
 
 impl WgslFeature {
@@ -32,6 +34,7 @@ impl WgslFeature {
         Self::AtomicF32,
         Self::Subgroups,
         Self::SubgroupBarrier,
+        Self::Int16,
     ];
 }
 
@@ -45,6 +48,7 @@ impl fmt::Display for WgslFeature {
             Self::AtomicF32 => "f32 atomics",
             Self::Subgroups => "subgroup operations",
             Self::SubgroupBarrier => "subgroup barriers",
+            Self::Int16 => "16-bit integers and bf16",
         })
     }
 }

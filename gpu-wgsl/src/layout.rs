@@ -10,9 +10,12 @@ use crate::Binding;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant is the WGSL type of its name")]
 pub enum Scalar {
+    Bf16,
     F16,
     F32,
     F64,
+    I16,
+    U16,
     I32,
     U32,
     I64,
@@ -23,7 +26,7 @@ impl Scalar {
     /// Its size in bytes, which is also its alignment.
     pub fn size(self) -> u32 {
         match self {
-            Self::F16 => 2,
+            Self::Bf16 | Self::F16 | Self::I16 | Self::U16 => 2,
             Self::F32 | Self::I32 | Self::U32 => 4,
             Self::F64 | Self::I64 | Self::U64 => 8,
         }
@@ -32,9 +35,12 @@ impl Scalar {
     /// Its name in WGSL, and in Rust.
     pub fn name(self) -> &'static str {
         match self {
+            Self::Bf16 => "bf16",
             Self::F16 => "f16",
             Self::F32 => "f32",
             Self::F64 => "f64",
+            Self::I16 => "i16",
+            Self::U16 => "u16",
             Self::I32 => "i32",
             Self::U32 => "u32",
             Self::I64 => "i64",
@@ -47,6 +53,8 @@ impl Scalar {
             naga::Scalar::F16 => Self::F16,
             naga::Scalar::F32 => Self::F32,
             naga::Scalar::F64 => Self::F64,
+            naga::Scalar::I16 => Self::I16,
+            naga::Scalar::U16 => Self::U16,
             naga::Scalar::I32 => Self::I32,
             naga::Scalar::U32 => Self::U32,
             naga::Scalar::I64 => Self::I64,

@@ -29,8 +29,8 @@ impl Program {
     /// The source to hand to a compiler. It may have other entry points too.
     ///
     /// It means what the program's text does and has the same line numbers, but is put as wgpu takes
-    /// it: no byte-order mark, only `\n` for line ends, and no `enable subgroups;`. Its syntax may
-    /// nest a thousand levels deep, so give a recursive compiler a large stack.
+    /// it: no byte-order mark, only `\n` for line ends, no `enable subgroups;`, and `bf16` declared
+    /// at the end. Its syntax may nest a thousand levels deep, so give a recursive compiler a large stack.
     pub fn source(&self) -> &str {
         &self.0.portable().source
     }

@@ -1,8 +1,19 @@
 //! What the statements and expressions of the supported language refer to.
 
-use naga::{AtomicFunction, Block, Expression, GatherMode, Handle, Statement};
+use naga::valid::{FunctionInfo, ModuleInfo};
+use naga::{AtomicFunction, Block, Expression, Function, GatherMode, Handle, Module, Statement};
 
 type Value = Handle<Expression>;
+
+/// Every function of a module that has one entry point, with that one last.
+pub(crate) fn functions<'a>(
+    module: &'a Module,
+    info: &'a ModuleInfo,
+) -> impl Iterator<Item = (&'a Function, &'a FunctionInfo)> {
+    let callees = module.functions.iter();
+    let callees = callees.map(|(handle, function)| (function, &info[handle]));
+    callees.chain([(&module.entry_points[0].function, info.get_entry_point(0))])
+}
 
 /// The blocks directly inside a statement.
 pub(crate) fn blocks(statement: &Statement) -> Vec<&Block> {

@@ -5,7 +5,7 @@ mod cases;
 mod launch;
 
 use gpu_wgsl::cuda::Variant;
-use gpulane::{Device, Error, ErrorKind, Grid, Kernel, Result, Stream};
+use gpulane::{Device, Error, ErrorKind, Grid, Kernel, Result, Stream, bf16};
 use libtest_mimic::{Arguments, Trial};
 
 use crate::cases::Case;
@@ -145,6 +145,49 @@ fn all_of_a_devices_workgroup_memory_can_be_used_and_starts_at_zero(stream: &Str
     Ok(())
 }
 
+fn bf16_converts_as_the_half_crate_does_on_slices_of_any_length(stream: &Stream) -> Result<()> {
+    let source = "enable bf16;
+        @group(0) @binding(0) var<storage> x: array<f32>;
+        @group(0) @binding(1) var<storage, read_write> narrow: array<bf16>;
+        @group(0) @binding(2) var<storage, read_write> wide: array<f32>;
+        @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3<u32>) {
+            if id.x >= arrayLength(&narrow) { return; }
+            narrow[id.x] = to_bf16(x[id.x]);
+            wide[id.x] = from_bf16(narrow[id.x]);
+        }";
+    let kernel = Kernel::wgsl(source, "main")?;
+    // Every `bf16`, with the fractions around a tie after it.
+    let around =
+        |high: u32| [0, 0x7FFF, 0x8000, 0x8001].map(|low| f32::from_bits(high << 16 | low));
+    let x = Vec::from_iter((0..1 << 16).flat_map(around).skip(1));
+    let count = x.len();
+    let input = stream.upload(&x)?;
+    let mut narrow = stream.upload(&vec![bf16::PI; count + 2])?;
+    let (mut wide, grid) = (stream.empty::<f32>(count)?, Grid::threads(count));
+    stream.launch(
+        &kernel,
+        grid,
+        (&input, narrow.slice_mut(1..=count)?, &mut wide),
+    )?;
+
+    let (got, back) = (
+        stream.download(&narrow)?.wait()?,
+        stream.download(&wide)?.wait()?,
+    );
+    assert_eq!([got[0], got[count + 1]], [bf16::PI; 2]);
+    for ((x, got), back) in x.into_iter().zip(&got[1..]).zip(back) {
+        let right = got.to_bits() == bf16::from_f32(x).to_bits() || x.is_nan() && got.is_nan();
+        assert!(right, "{:#x} gave {:#x}", x.to_bits(), got.to_bits());
+        assert_eq!(back.to_bits(), u32::from(got.to_bits()) << 16);
+    }
+
+    let mut integers = stream.zeros::<u16>(count)?;
+    let refusal = stream.launch(&kernel, grid, (&input, &mut integers, &mut wide));
+    let refusal = refusal.expect_err("`u16` is no `bf16`").to_string();
+    assert!(refusal.contains("it is `array<bf16>`"), "{refusal}");
+    Ok(())
+}
+
 type Open = fn() -> Result<Device>;
 type Test = Box<dyn FnOnce(&Stream) -> Result<()> + Send>;
 
@@ -156,6 +199,7 @@ fn tests(with_generated: bool) -> Vec<(String, Test)> {
     let mut tests = named![
         a_load_out_of_range_sees_nothing_next_to_its_slice,
         a_grid_is_not_limited_by_a_cap_on_one_axis,
+        bf16_converts_as_the_half_crate_does_on_slices_of_any_length,
         all_of_a_devices_workgroup_memory_can_be_used_and_starts_at_zero
     ];
     for case in cases::all()

@@ -73,6 +73,11 @@ impl Place {
     }
 }
 
+/// Whether C++'s operators would turn a value of this type into an `int`.
+fn is_promoted(ty: &TypeInner) -> bool {
+    matches!(*ty, TypeInner::Scalar(Scalar::I16 | Scalar::U16))
+}
+
 impl FunctionWriter<'_> {
     fn written(&mut self, value: Handle<Expression>) -> Written {
         match &self.values[value.index()] {
@@ -277,7 +282,9 @@ impl FunctionWriter<'_> {
     /// Whether `+`, `-` and `*` mean for this type what they do in WGSL.
     fn has_operators(&mut self, ty: &TypeInner) -> bool {
         match ty {
-            TypeInner::Scalar(scalar) => return scalar.kind != ScalarKind::Sint,
+            TypeInner::Scalar(scalar) => {
+                return scalar.kind != ScalarKind::Sint && !is_promoted(ty);
+            }
             TypeInner::Vector { .. } => self.operators.insert("vector_operators"),
             _ => self.operators.insert("matrix_operators"),
         };
@@ -289,7 +296,7 @@ impl FunctionWriter<'_> {
             (UnaryOperator::Negate, _) if self.has_operators(ty) => Text::prefix("-", x),
             (UnaryOperator::Negate, _) => Text::call("neg", std::slice::from_ref(x)),
             (_, TypeInner::Scalar(Scalar::BOOL)) => Text::prefix("!", x),
-            (_, TypeInner::Scalar(_)) => Text::prefix("~", x),
+            (_, TypeInner::Scalar(_)) if !is_promoted(ty) => Text::prefix("~", x),
             _ => Text::call("bit_not", std::slice::from_ref(x)),
         }
     }
@@ -304,7 +311,7 @@ impl FunctionWriter<'_> {
         use BinaryOperator as B;
         let ty = self.ty(left);
         let (is_scalar, scalar) = (
-            matches!(ty, TypeInner::Scalar(_)),
+            matches!(ty, TypeInner::Scalar(_)) && !is_promoted(ty),
             ty.scalar().unwrap_or(Scalar::BOOL),
         );
         let (unsigned, boolean) = (

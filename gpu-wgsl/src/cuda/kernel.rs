@@ -15,6 +15,7 @@ use super::text::{Lines, Text, list};
 use super::types::Types;
 use super::{Part, Source, Variant, prelude, subgroup};
 use crate::front::Checked;
+use crate::front::bf16::Conversion;
 use crate::{BindingKind, Error, ErrorKind, walk};
 
 /// What the functions of a kernel share.
@@ -56,7 +57,11 @@ pub(super) fn write(program: &Checked, variant: Variant) -> Result<Source, Error
     let functions = module
         .functions
         .iter()
-        .map(|(_, function)| names.take(function.name.as_deref()))
+        .map(|(handle, function)| match program.conversion(handle) {
+            Some(Conversion::Widen) => "from_bf16".to_owned(),
+            Some(Conversion::Narrow) => "to_bf16".to_owned(),
+            None => names.take(function.name.as_deref()),
+        })
         .collect();
     let mut cooperative = Vec::new();
     for (_, function) in module.functions.iter() {
@@ -88,6 +93,9 @@ pub(super) fn write(program: &Checked, variant: Variant) -> Result<Source, Error
         .iter()
         .for_each(|(declaration, _)| out.line(format_args!("{declaration};")));
     for (handle, function) in module.functions.iter() {
+        if program.conversion(handle).is_some() {
+            continue;
+        }
         FunctionWriter::new(
             &unit,
             function,
@@ -153,12 +161,7 @@ fn check_parameters(program: &Checked) -> Result<(), Error> {
 
 impl Unit<'_> {
     fn all_functions(&self) -> impl Iterator<Item = &naga::Function> {
-        self.program
-            .module
-            .functions
-            .iter()
-            .map(|(_, function)| function)
-            .chain([&self.program.entry().function])
+        walk::functions(&self.program.module, &self.program.info).map(|(function, _)| function)
     }
 
     fn define_constants(&mut self, out: &mut Lines) {

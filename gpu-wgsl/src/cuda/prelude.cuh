@@ -4,8 +4,10 @@
 // only the sections whose names it mentions, and those that they mention in turn, which must stand
 // above them. `FAST` is defined by the writer.
 
-//: FN i32 u32 i64 u64 f32 f64
+//: FN i16 u16 i32 u32 i64 u64 f32 f64
 #define FN __device__ __forceinline__
+using i16 = short;
+using u16 = unsigned short;
 using i32 = int;
 using u32 = unsigned int;
 using i64 = long long;
@@ -142,14 +144,18 @@ template <class T, int N> FN T part(vec<T, N> a, int i) { return a[i]; }
 
 //: is_signed is_integer bits_of WIDTH
 template <class T> constexpr bool is_signed = false;
+template <> constexpr bool is_signed<i16> = true;
 template <> constexpr bool is_signed<i32> = true;
 template <> constexpr bool is_signed<i64> = true;
 template <class T> constexpr bool is_integer = is_signed<T>;
+template <> constexpr bool is_integer<u16> = true;
 template <> constexpr bool is_integer<u32> = true;
 template <> constexpr bool is_integer<u64> = true;
 template <class T> constexpr u32 WIDTH = 8 * sizeof(T);
 // Signed arithmetic wraps in WGSL and is undefined in C++, so it is done on unsigned bits.
 template <class T> FN T bits_of(T a) { return a; }
+FN u32 bits_of(i16 a) { return u32(a); }
+FN u32 bits_of(u16 a) { return a; }
 FN u32 bits_of(i32 a) { return u32(a); }
 FN u64 bits_of(i64 a) { return u64(a); }
 
@@ -262,6 +268,27 @@ template <class To, class From> FN To bitcast(From a) {
     To r;
     memcpy(&r, &a, sizeof r);
     return r;
+}
+
+//: from_bf16
+FN f32 from_bf16(u16 a) { return __uint_as_float(u32(a) << 16); }
+COMPONENTWISE(from_bf16)
+
+//: to_bf16
+#if __CUDA_ARCH__ >= 800
+FN u16 to_bf16(f32 a) { u16 r; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(r) : "f"(a)); return r; }
+FN vec2<u16> to_bf16(vec2<f32> a) {
+    vec2<u16> r;
+    asm("{ .reg .b32 both; cvt.rn.bf16x2.f32 both, %3, %2; mov.b32 {%0, %1}, both; }" : "=h"(r.x), "=h"(r.y) : "f"(a.x), "f"(a.y));
+    return r;
+}
+#else
+FN u16 to_bf16(f32 a) { u32 bits = __float_as_uint(a); return a != a ? 0x7FFF : (bits + 0x7FFF + (bits >> 16) % 2) >> 16; }
+FN vec2<u16> to_bf16(vec2<f32> a) { return {to_bf16(a.x), to_bf16(a.y)}; }
+#endif
+FN vec4<u16> to_bf16(vec4<f32> a) {
+    vec2<u16> low = to_bf16(vec2<f32>{a.x, a.y}), high = to_bf16(vec2<f32>{a.z, a.w});
+    return {low.x, low.y, high.x, high.y};
 }
 
 //: min

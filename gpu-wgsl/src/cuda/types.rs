@@ -37,6 +37,8 @@ pub(super) fn literal(literal: Literal) -> Text {
         Literal::I32(i32::MIN) => "(-2147483647 - 1)".into(),
         Literal::I64(i64::MIN) => "(-9223372036854775807ll - 1)".into(),
         Literal::Bool(value) => value.to_string(),
+        Literal::I16(value) => format!("i16({value})"),
+        Literal::U16(value) => format!("u16({value})"),
         Literal::I32(value) => value.to_string(),
         Literal::U32(value) => format!("{value}u"),
         Literal::I64(value) => format!("{value}ll"),
@@ -44,9 +46,7 @@ pub(super) fn literal(literal: Literal) -> Text {
         Literal::F16(value) => format!("f16{{{:#06x} /* {value} */}}", value.to_bits()),
         Literal::F32(value) => format!("{value:?}f"),
         Literal::F64(value) => format!("{value:?}"),
-        _ => {
-            unreachable!("naga leaves no abstract value, and the front end refuses 16-bit integers")
-        }
+        _ => unreachable!("naga leaves no abstract value"),
     };
     let binds = if code.starts_with('-') {
         Binds::Prefix

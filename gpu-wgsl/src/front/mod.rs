@@ -1,5 +1,6 @@
 //! From text to a validated naga module that holds one entry point and only what it uses.
 
+pub(crate) mod bf16;
 mod growth;
 mod overrides;
 mod portable;
@@ -18,6 +19,9 @@ pub(crate) struct Checked {
     pub source: String,
     /// The same kernel for naga's back ends, if they need it rewritten. Reports quote the original.
     pub portable: Option<Box<Checked>>,
+    /// Whether the source enables `bf16`, which is then the module's `u16`.
+    #[cfg_attr(not(any(feature = "cuda", feature = "interpreter")), expect(dead_code))]
+    bf16: bool,
     pub overrides: Vec<(String, f64)>,
     pub bindings: Vec<Binding>,
     pub features: Vec<WgslFeature>,
@@ -36,6 +40,12 @@ impl Checked {
 
     pub fn entry(&self) -> &EntryPoint {
         &self.module.entry_points[0]
+    }
+
+    /// What `function` does, if it is one of the conversions of `bf16`.
+    #[cfg(any(feature = "cuda", feature = "interpreter"))]
+    pub fn conversion(&self, function: naga::Handle<naga::Function>) -> Option<bf16::Conversion> {
+        bf16::Conversion::of(&self.module.functions[function]).filter(|_| self.bf16)
     }
 
     /// The position among the kernel's arguments of a storage or uniform variable.
@@ -58,16 +68,22 @@ impl Checked {
 }
 
 pub(crate) fn check(source: &str, entry: &str, values: &[(&str, f64)]) -> Result<Checked, Error> {
-    let source = text::prepare(source)?;
+    let mut source = text::prepare(source)?;
     growth::check(&source)?;
-    stack::on_compiler_stack(move || compile(source, entry, values))?
+    let bf16 = bf16::expand(&mut source)?;
+    stack::on_compiler_stack(move || compile(source, bf16, entry, values))?
 }
 
-fn compile(source: String, entry: &str, values: &[(&str, f64)]) -> Result<Checked, Error> {
+fn compile(
+    source: String,
+    bf16: bool,
+    entry: &str,
+    values: &[(&str, f64)],
+) -> Result<Checked, Error> {
     let mut module = parse(&source)?;
     let info = validate(&source, &module)?;
     let index = find_entry(&module, entry)?;
-    let bindings = reflect::bindings(&source, &module, info.get_entry_point(index))?;
+    let bindings = reflect::bindings(&source, &module, info.get_entry_point(index), bf16)?;
     let overrides = overrides::keyed(&source, &module, values)?;
 
     module.entry_points = vec![module.entry_points.swap_remove(index)];
@@ -75,16 +91,20 @@ fn compile(source: String, entry: &str, values: &[(&str, f64)]) -> Result<Checke
     let info = validate(&source, &module)?;
     let (module, info) = overrides::apply(&source, &module, &info, &overrides)?;
 
+    if bf16 {
+        bf16::refuse_arithmetic(&source, &module, &info)?;
+    }
     let survey::Needs {
         features,
         workgroup_memory,
     } = survey::survey(&source, &module, &info)?;
-    let rewritten = portable::widen_before_changing_sign(&source, &module, &info);
+    let rewritten = portable::rewrite(&source, &module, &info);
     Ok(Checked {
         source,
         portable: rewritten
-            .map(|rewritten| compile(rewritten, entry, values).map(Box::new))
+            .map(|rewritten| compile(rewritten, bf16, entry, values).map(Box::new))
             .transpose()?,
+        bf16,
         overrides,
         bindings,
         features,
@@ -98,7 +118,18 @@ fn compile(source: String, entry: &str, values: &[(&str, f64)]) -> Result<Checke
 
 fn parse(source: &str) -> Result<Module, Error> {
     naga::front::wgsl::parse_str(source).map_err(|cause| {
-        let error = Error::new(ErrorKind::Invalid, cause.message());
+        // An unclosed bracket or comment is noticed only in the text that was appended.
+        if let Some(own) = source.strip_suffix(bf16::LIBRARY)
+            && (cause.labels())
+                .all(|(span, _)| span.to_range().is_none_or(|at| at.start >= own.len()))
+            && let Err(error) = parse(own)
+        {
+            return error;
+        }
+        let mut error = Error::new(ErrorKind::Invalid, cause.message());
+        if cause.message().ends_with("identifier: `bf16`") {
+            error = error.help("start the source with `enable bf16;`");
+        }
         let error = cause.labels().fold(error, |error, (span, label)| {
             error.label(Location::of(source, span), label)
         });

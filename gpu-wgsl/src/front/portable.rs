@@ -1,56 +1,56 @@
-//! Rewrites what naga's own back ends get wrong, in the source that is handed to them.
+//! Rewrites what naga's back ends or the drivers behind them get wrong, in the source that is
+//! handed to them. Lines keep their numbers.
+
+use std::collections::BTreeSet;
 
 use naga::valid::ModuleInfo;
-use naga::{Expression, Module, Scalar};
+use naga::{Expression, Handle, MathFunction, Module, Scalar, VectorSize};
 
 use super::text::tokens;
+use crate::walk;
 
-/// naga's SPIR-V extends an integer by the sign of the target, so `i64(0xFFFFFFFFu)` is −1 there
-/// and nowhere else. Widening first and changing the sign after means the same everywhere.
-///
-/// `None` if there is nothing to change. Lines keep their numbers.
-pub(super) fn widen_before_changing_sign(
-    source: &str,
-    module: &Module,
-    info: &ModuleInfo,
-) -> Option<String> {
-    let functions = module
-        .functions
-        .iter()
-        .map(|(handle, function)| (function, &info[handle]));
+/// `None` if there is nothing to change.
+pub(super) fn rewrite(source: &str, module: &Module, info: &ModuleInfo) -> Option<String> {
     let mut insertions = Vec::new();
-    for (function, info) in
-        functions.chain([(&module.entry_points[0].function, info.get_entry_point(0))])
-    {
+    let mut rounded = BTreeSet::new();
+    let suffix = unused_suffix(source);
+    for (function, info) in walk::functions(module, info) {
         for (handle, expression) in function.expressions.iter() {
-            let Expression::As { expr, target } = *expression else {
-                continue;
-            };
-            let (size, wide) = match (
-                info[expr]
-                    .ty
-                    .inner_with(&module.types)
-                    .vector_size_and_scalar(),
-                target,
-            ) {
-                (Some((size, Scalar::U32)), Scalar::I64) => (size, "u64"),
-                (Some((size, Scalar::I32)), Scalar::U64) => (size, "i64"),
-                _ => continue,
+            let shape = |value: Handle<Expression>| {
+                let ty = info[value].ty.inner_with(&module.types);
+                ty.vector_size_and_scalar()
             };
             let Some(call) = function.expressions.get_span(handle).to_range() else {
                 continue;
             };
-            let Some((open, _)) = tokens(&source[call.clone()]).find(|(_, token)| *token == "(")
-            else {
-                continue;
+            let after = |wanted| {
+                let found = tokens(&source[call.clone()]).find(|(_, token)| *token == wanted);
+                found.map(|(at, _)| call.start + at.end)
             };
-            let ty = size.map_or(wide.to_owned(), |size| {
-                format!("vec{}<{wide}>", size as u32)
-            });
-            insertions.extend([
-                (call.start + open.end, format!("{ty}(")),
-                (call.end, ")".to_owned()),
-            ]);
+            match *expression {
+                // naga's SPIR-V extends an integer by the sign of the target, so `i64(0xFFFFFFFFu)`
+                // is −1 there. Widening first and changing the sign after is the same everywhere.
+                Expression::As { expr, target } => {
+                    let widened = shape(expr).and_then(|(size, from)| {
+                        Some((name(size, widened_first(from, target)?), after("(")?))
+                    });
+                    if let Some((ty, open)) = widened {
+                        insertions.extend([(open, format!("{ty}(")), (call.end, ")".to_owned())]);
+                    }
+                }
+                // On some processors lavapipe rounds 3.5 to 3.
+                Expression::Math {
+                    fun: MathFunction::Round,
+                    arg,
+                    ..
+                } => {
+                    if let (Some((size, Scalar::F64)), Some(end)) = (shape(arg), after("round")) {
+                        insertions.push((end, format!("{suffix}{}", size.map_or(1, u32::from))));
+                        rounded.insert(size);
+                    }
+                }
+                _ => {}
+            }
         }
     }
     insertions.sort();
@@ -59,5 +59,44 @@ pub(super) fn widen_before_changing_sign(
         rewritten.extend([&source[copied..*at], text]);
         copied = *at;
     }
-    (!insertions.is_empty()).then(|| rewritten + &source[copied..])
+    rewritten += &source[copied..];
+    rewritten.extend(rounded.into_iter().map(|size| round(&suffix, size)));
+    (!insertions.is_empty()).then_some(rewritten)
+}
+
+/// The integer type with the sign of `from` and the width of `to`, if both of those change.
+fn widened_first(from: Scalar, to: Scalar) -> Option<&'static str> {
+    match (from, to) {
+        (Scalar::U16, Scalar::I32) => Some("u32"),
+        (Scalar::I16, Scalar::U32) => Some("i32"),
+        (Scalar::U16 | Scalar::U32, Scalar::I64) => Some("u64"),
+        (Scalar::I16 | Scalar::I32, Scalar::U64) => Some("i64"),
+        _ => None,
+    }
+}
+
+fn name(size: Option<VectorSize>, scalar: &str) -> String {
+    size.map_or(scalar.to_owned(), |size| {
+        format!("vec{}<{scalar}>", size as u32)
+    })
+}
+
+/// What makes `round` a name that starts no word of the source: it is longer than all of them.
+fn unused_suffix(source: &str) -> String {
+    let rests = tokens(source).filter_map(|(_, word)| word.strip_prefix("round"));
+    "_".repeat(1 + rests.map(str::len).max().unwrap_or(0))
+}
+
+/// Rounds ties to even, in steps that are all exact.
+fn round(suffix: &str, size: Option<VectorSize>) -> String {
+    let (ty, count) = (name(size, "f64"), size.map_or(1, u32::from));
+    format!(
+        "\nfn round{suffix}{count}(x: {ty}) -> {ty} {{
+    let whole = trunc(x);
+    let outwards = select({ty}(1), {ty}(-1), x < {ty}());
+    let rest = (x - whole) * outwards;
+    let is_odd = trunc(whole * 0.5) * 2 != whole;
+    return select(whole, whole + outwards, (rest > {ty}(0.5)) | ((rest == {ty}(0.5)) & is_odd));
+}}"
+    )
 }

@@ -12,8 +12,9 @@ pub(super) fn bindings(
     source: &str,
     module: &Module,
     entry: &FunctionInfo,
+    bf16: bool,
 ) -> Result<Vec<Binding>, Error> {
-    let layouts = layouts(source, module)?;
+    let layouts = layouts(source, module, bf16)?;
     let mut bindings = Vec::new();
     for (handle, variable) in module.global_variables.iter() {
         let Some(slot) = &variable.binding else {
@@ -50,7 +51,11 @@ pub(super) fn bindings(
 }
 
 /// The layout of every type that a binding could have. A type's parts precede it in the arena.
-fn layouts(source: &str, module: &Module) -> Result<HashMap<Handle<Type>, Layout>, Error> {
+fn layouts(
+    source: &str,
+    module: &Module,
+    bf16: bool,
+) -> Result<HashMap<Handle<Type>, Layout>, Error> {
     let mut layouter = Layouter::default();
     layouter
         .update(module.to_ctx())
@@ -77,14 +82,23 @@ fn layouts(source: &str, module: &Module) -> Result<HashMap<Handle<Type>, Layout
             );
         }
         depths.push(depth);
-        if let Some(layout) = layout(ty, layouter[handle].alignment.round_up(1), &layouts) {
+        if let Some(layout) = layout(ty, layouter[handle].alignment.round_up(1), &layouts, bf16) {
             layouts.insert(handle, layout);
         }
     }
     Ok(layouts)
 }
 
-fn layout(ty: &Type, alignment: u32, known: &HashMap<Handle<Type>, Layout>) -> Option<Layout> {
+fn layout(
+    ty: &Type,
+    alignment: u32,
+    known: &HashMap<Handle<Type>, Layout>,
+    bf16: bool,
+) -> Option<Layout> {
+    let number = |scalar| match scalar {
+        naga::Scalar::U16 if bf16 => Some(Scalar::Bf16),
+        _ => Scalar::from_naga(scalar),
+    };
     let vector = |size: VectorSize, scalar: Scalar| {
         let (count, width) = (size as u32, scalar.size());
         let element = Layout::scalar(scalar.to_string(), scalar);
@@ -98,20 +112,20 @@ fn layout(ty: &Type, alignment: u32, known: &HashMap<Handle<Type>, Layout>) -> O
     };
     Some(match ty.inner {
         TypeInner::Scalar(scalar) => {
-            let scalar = Scalar::from_naga(scalar)?;
+            let scalar = number(scalar)?;
             Layout::scalar(scalar.to_string(), scalar)
         }
         TypeInner::Atomic(scalar) => {
-            let scalar = Scalar::from_naga(scalar)?;
+            let scalar = number(scalar)?;
             Layout::scalar(format!("atomic<{scalar}>"), scalar)
         }
-        TypeInner::Vector { size, scalar } => vector(size, Scalar::from_naga(scalar)?),
+        TypeInner::Vector { size, scalar } => vector(size, number(scalar)?),
         TypeInner::Matrix {
             columns,
             rows,
             scalar,
         } => {
-            let scalar = Scalar::from_naga(scalar)?;
+            let scalar = number(scalar)?;
             let name = format!("mat{}x{}<{scalar}>", columns as u32, rows as u32);
             Layout::repeat(
                 name,

@@ -205,7 +205,7 @@ impl Survey<'_> {
             Scalar::F16 => Some(WgslFeature::F16),
             Scalar::F64 => Some(WgslFeature::F64),
             Scalar::I64 | Scalar::U64 => Some(WgslFeature::Int64),
-            Scalar::I16 | Scalar::U16 => return Err(self.unsupported("16-bit integers", span)),
+            Scalar::I16 | Scalar::U16 => Some(WgslFeature::Int16),
             _ => None,
         });
         Ok(())
@@ -223,17 +223,8 @@ impl Survey<'_> {
         }
         for (handle, expression) in function.expressions.iter() {
             let span = function.expressions.get_span(handle);
-            // naga gives this a 16-bit exponent, which no backend could then use.
-            if let Expression::Math {
-                fun: MathFunction::Frexp,
-                arg,
-                ..
-            } = *expression
-                && info[arg].ty.inner_with(&self.module.types).scalar() == Some(Scalar::F16)
-            {
-                return Err(self
-                    .unsupported("calls of `frexp` on `f16`", span)
-                    .help("convert the argument to `f32`"));
+            if let Expression::Math { fun, arg, .. } = *expression {
+                self.math(fun, info[arg].ty.inner_with(&self.module.types), span)?;
             }
             let ty = info[handle].ty.inner_with(&self.module.types);
             self.ty(ty, span)?;
@@ -255,6 +246,18 @@ impl Survey<'_> {
         }
         self.block(function, &function.body, 1, &mut cost)?;
         Ok(cost)
+    }
+
+    /// Refuses the built-ins that naga accepts for 16-bit types but cannot compile.
+    fn math(&self, function: MathFunction, argument: &TypeInner, span: Span) -> Result<(), Error> {
+        use MathFunction as M;
+        let (what, wide) = match (function, argument.scalar()) {
+            (M::Frexp, Some(Scalar::F16)) => ("calls of `frexp` on `f16`", "`f32`"),
+            (M::Abs | M::Sign | M::Min | M::Max | M::Clamp | M::Dot, _) => return Ok(()),
+            (_, Some(Scalar::I16 | Scalar::U16)) => ("bit functions on 16-bit integers", "32 bits"),
+            _ => return Ok(()),
+        };
+        Err((self.unsupported(what, span)).help(format!("convert the argument to {wide}")))
     }
 
     /// WGSL forbids a `continue` to skip a declaration that `continuing` uses; naga does not check.

@@ -158,27 +158,34 @@ fn check_depth(source: &str) -> Result<(), Error> {
     Ok(())
 }
 
+/// The tokens of each `enable` directive, from that word to its `;`.
+pub(super) fn enables(source: &str) -> Vec<Vec<(Range<usize>, &str)>> {
+    let mut tokens = tokens(source);
+    let mut found = Vec::new();
+    while let Some(keyword @ (_, "enable" | "requires" | "diagnostic")) = tokens.next() {
+        let mut directive = vec![keyword];
+        while directive[directive.len() - 1].1 != ";"
+            && let Some(token) = tokens.next()
+        {
+            directive.push(token);
+        }
+        found.extend((directive[0].1 == "enable").then_some(directive));
+    }
+    found
+}
+
 /// The tokens to blank so that no `enable` names `subgroups`. Standard WGSL requires that
 /// directive and naga refuses it, though it has the operations.
 fn subgroup_directives(source: &str) -> Vec<Range<usize>> {
-    let mut tokens = tokens(source);
     let mut blanks = Vec::new();
-    while let Some((keyword, word @ ("enable" | "requires" | "diagnostic"))) = tokens.next() {
-        let mut list = Vec::new();
-        for token in tokens.by_ref() {
-            list.push(token);
-            if list.last().is_some_and(|(_, token)| *token == ";") {
-                break;
-            }
-        }
-        if word != "enable" || !list.iter().any(|(_, token)| *token == "subgroups") {
+    for list in enables(source) {
+        if !list.iter().any(|(_, token)| *token == "subgroups") {
             continue;
         }
-        if list
+        if list[1..]
             .iter()
             .all(|(_, token)| matches!(*token, "subgroups" | "," | ";"))
         {
-            blanks.push(keyword);
             blanks.extend(list.into_iter().map(|(range, _)| range));
             continue;
         }

@@ -4,10 +4,11 @@
 //! only in conversions: its arithmetic is done in `f32` and rounded. The elementary functions come
 //! from `libm`, so results are the same on every host.
 
-use half::f16;
+use half::{bf16, f16};
 use naga::{BinaryOperator, MathFunction, UnaryOperator};
 
 use super::code::{Register, Type};
+use crate::front::bf16::Conversion;
 
 /// The register file as one instruction sees it. Both parts start at its first invocation's column.
 ///
@@ -67,6 +68,8 @@ macro_rules! lanes {
 
 lanes! {
     bool: |bits| bits as u32 != 0, u64::from;
+    u16: |bits| bits as u16, u64::from;
+    i16: |bits| bits as i16, |x| u64::from(x as u16);
     u32: |bits| bits as u32, u64::from;
     i32: |bits| bits as i32, |x| u64::from(x as u32);
     u64: |bits| bits, |x| x;
@@ -130,10 +133,12 @@ macro_rules! typed {
             _ => None,
         }
     };
-    ($ty:expr, integer $t:ident => $body:expr) => { typed!($ty, [I32 i32, U32 u32, I64 i64, U64 u64], $t => $body) };
+    ($ty:expr, integer $t:ident => $body:expr) => {
+        typed!($ty, [I16 i16, U16 u16, I32 i32, U32 u32, I64 i64, U64 u64], $t => $body)
+    };
     ($ty:expr, float $t:ident => $body:expr) => { typed!($ty, [F32 f32, F64 f64], $t => $body) };
     ($ty:expr, number $t:ident => $body:expr) => {
-        typed!($ty, [I32 i32, U32 u32, I64 i64, U64 u64, F32 f32, F64 f64], $t => $body)
+        typed!($ty, [I16 i16, U16 u16, I32 i32, U32 u32, I64 i64, U64 u64, F32 f32, F64 f64], $t => $body)
     };
 }
 
@@ -225,6 +230,14 @@ pub(super) fn convert(from: Type, to: Type) -> Option<Function> {
     }
 }
 
+/// A conversion of `bf16`, and the type of its result.
+pub(super) fn convert_bf16(conversion: Conversion) -> (Function, Type) {
+    match conversion {
+        Conversion::Widen => (function!(|a: u32| a << 16), Type::F32),
+        Conversion::Narrow => (function!(|a: f32| bf16::from_f32(a).to_bits()), Type::U16),
+    }
+}
+
 /// The built-ins that work on each component alone and are not defined by others.
 pub(super) fn math(function: MathFunction, ty: Type) -> Option<Function> {
     match ty {
@@ -300,7 +313,7 @@ pub(super) fn exponent(ty: Type) -> Option<Function> {
     clippy::unnecessary_cast,
     clippy::absurd_extreme_comparisons,
     unused_comparisons,
-    reason = "one body serves all four types"
+    reason = "one body serves all the types"
 )]
 fn integer(function: MathFunction, ty: Type) -> Option<Function> {
     use MathFunction as M;

@@ -16,10 +16,12 @@ impl Register {
     }
 }
 
-/// A `bool` is 0 or 1, and an `f16` is its bits.
+/// A `bool` is 0 or 1, and a 16-bit value is its bits, with zeros above them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Type {
     Bool,
+    I16,
+    U16,
     I32,
     U32,
     I64,
@@ -32,6 +34,8 @@ pub(super) enum Type {
 impl Type {
     pub fn of(scalar: naga::Scalar) -> Self {
         match scalar {
+            naga::Scalar::I16 => Self::I16,
+            naga::Scalar::U16 => Self::U16,
             naga::Scalar::I32 => Self::I32,
             naga::Scalar::U32 => Self::U32,
             naga::Scalar::I64 => Self::I64,
@@ -46,7 +50,7 @@ impl Type {
 
     pub fn bytes(self) -> u32 {
         match self {
-            Self::F16 => 2,
+            Self::I16 | Self::U16 | Self::F16 => 2,
             Self::Bool | Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
         }

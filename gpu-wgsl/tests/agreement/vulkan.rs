@@ -24,6 +24,7 @@ impl Vulkan {
         let adapter = adapter.ok_or("no lavapipe: install mesa-vulkan-drivers")?;
         let wanted = Features::SHADER_F16
             | Features::SHADER_F64
+            | Features::SHADER_I16
             | Features::SHADER_INT64
             | Features::SHADER_INT64_ATOMIC_ALL_OPS
             | Features::SHADER_FLOAT32_ATOMIC

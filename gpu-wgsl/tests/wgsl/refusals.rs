@@ -59,9 +59,10 @@ fn an_unsupported_construct_is_named() {
         ("var<immediate> x: u32;", "let y = x;", "immediate"),
         (
             "enable wgpu_int16;",
-            "var x: i16; x += x;",
+            "var x: i16; x = countOneBits(x);",
             "16-bit integers",
         ),
+        ("enable bf16;", "var x: u16;", "`u16`"),
         ("", "textureBarrier();", "texture barriers"),
         (
             "enable f16;",
@@ -76,6 +77,37 @@ fn an_unsupported_construct_is_named() {
             "{error}"
         );
     }
+}
+
+#[test]
+fn the_bits_of_a_bf16_are_never_taken_for_an_integer() {
+    let head =
+        "enable f16,\nbf16, subgroups; var<private> x: vec2<bf16>; var<private> y: array<f32, 9>;";
+    for misuse in [
+        "x += x;",
+        "x.x = max(x.x, x.y);",
+        "if x.x < x.y { y[0] = 1; }",
+        "y[0] = f32(x.x);",
+        "x.x = bf16(y[0]);",
+        "x.x = bf16(1.0);",
+        "y[x.x] = 1;",
+        "x = subgroupAdd(x);",
+    ] {
+        let error = kernel(head, misuse).unwrap_err();
+        assert!(error.to_string().contains("`from_bf16(..)`"), "{error}");
+        assert_eq!(error.location().map(|at| at.line()), Some(3), "{error}");
+    }
+    kernel(head, "x = vec2(bf16(), to_bf16(from_bf16(x.x) + 1));").unwrap();
+}
+
+#[test]
+fn an_error_in_a_source_with_bf16_lies_in_the_users_own_lines() {
+    for unclosed in ["if true {", "/*"] {
+        let error = kernel("enable bf16;", unclosed).unwrap_err();
+        assert!(error.location().is_none_or(|at| at.line() == 2), "{error}");
+    }
+    let error = kernel("var<private> x: bf16;", "").unwrap_err();
+    assert!(error.to_string().contains("`enable bf16;`"), "{error}");
 }
 
 #[test]

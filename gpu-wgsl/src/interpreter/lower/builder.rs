@@ -57,6 +57,7 @@ impl Builder {
     }
 
     pub fn bits(&mut self, ty: Type, bits: u64) -> Scalar {
+        let bits = bits & u64::MAX >> (64 - 8 * ty.bytes());
         let words = [bits as u32, (bits >> 32) as u32][..ty.words() as usize].to_vec();
         Scalar {
             register: self.table(words),
@@ -71,6 +72,8 @@ impl Builder {
     pub fn literal(&mut self, literal: Literal) -> Lowered<Scalar> {
         let bits = match literal {
             Literal::Bool(value) => value.into(),
+            Literal::U16(value) => value.into(),
+            Literal::I16(value) => value as u64,
             Literal::U32(value) => value.into(),
             Literal::I32(value) => value as u64,
             Literal::U64(value) => value,
@@ -97,7 +100,13 @@ impl Builder {
         self.code.masks - 1
     }
 
-    fn compute(&mut self, function: Function, ty: Type, operands: &[Scalar], work: Work) -> Scalar {
+    pub fn compute(
+        &mut self,
+        function: Function,
+        ty: Type,
+        operands: &[Scalar],
+        work: Work,
+    ) -> Scalar {
         let result = self.fresh(ty);
         let operands = std::array::from_fn(|index| operands[index % operands.len()].register);
         self.push(Op::Compute {

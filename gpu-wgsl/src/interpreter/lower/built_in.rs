@@ -288,7 +288,7 @@ impl Builder {
         })
     }
 
-    /// Sizes differ only between a pair of `f16` and a word.
+    /// Sizes differ only between a pair of 16-bit values and a word.
     pub fn bitcast(&mut self, value: &[Scalar], to: Type) -> Lowered<Vec<Scalar>> {
         let parts = match (value[0].ty.bytes(), to.bytes()) {
             (from, to) if from == to => value.to_vec(),

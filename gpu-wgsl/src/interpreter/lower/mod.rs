@@ -15,7 +15,8 @@ use naga::{AddressSpace, Binding, Expression, Function, Handle, TypeInner};
 
 use self::builder::{Builder, Lowered, Unknown};
 use self::place::{Place, Root};
-use super::code::{Code, Flow, Op, Register, Scalar, Space, Type, Variable};
+use super::alu;
+use super::code::{Code, Flow, Op, Register, Scalar, Space, Type, Variable, Work};
 use super::race::SITE_BITS;
 use crate::front::Checked;
 use crate::{Error, ErrorKind, walk};
@@ -204,6 +205,13 @@ impl<'a> Lowering<'a> {
         arguments: Vec<Operand>,
         idle: usize,
     ) -> Lowered<Option<Value>> {
+        if let (Some(conversion), [Operand::Value(value)]) =
+            (self.program.conversion(function), &arguments[..])
+        {
+            let (function, ty) = alu::convert_bf16(conversion);
+            let convert = |&part| self.builder.compute(function, ty, &[part], Work(ty, 0));
+            return Ok(Some(value.iter().map(convert).collect()));
+        }
         let info = &self.program.info[function];
         let function = &self.program.module.functions[function];
         if let Some(result) = copies::sole_expression(function) {

@@ -206,6 +206,9 @@ impl Lowering<'_> {
                 });
             }
             Index::Fixed(index) => self.builder.bits(Type::U32, index.into()),
+            Index::Dynamic(index) if index.ty == Type::I16 => {
+                self.builder.cast(index, Type::I32)?
+            }
             Index::Dynamic(index) => index,
         };
         let bound = match (length, place.root) {

@@ -54,7 +54,8 @@ fn races(
                 .help("pass a smaller slice, or turn the check for races in kernels off")
         })
     };
-    let has_halves = program.features.contains(&WgslFeature::F16);
+    let has_halves = (program.features.iter())
+        .any(|feature| matches!(feature, WgslFeature::F16 | WgslFeature::Int16));
     let of_argument = |(argument, binding): (&Argument<'_>, &Binding)| {
         (binding.kind == BindingKind::ReadWrite && binding.used)
             .then(|| history(argument.view().0.len(), if has_halves { 2 } else { 4 }))

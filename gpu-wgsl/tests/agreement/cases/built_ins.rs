@@ -17,7 +17,12 @@ const SIGNED: &[&str] = &["-a", "- -a - -b", "sign(a)"];
 #[rustfmt::skip]
 const INTEGER: &[&str] = &[
     "a / b", "a % b", "a / V(7)", "a % V(7)", "a & b", "a | b", "a ^ b", "~a", "a << U(b)", "a >> U(b)", "a << U(5)", "a >> U(5)",
-    "V(S<f32>(a >> U(9) & V(0xFFFF)))", "V(S<f64>(a / V(4096)))", "V(S<f16>(a & V(1023)))",
+    "(a & b) + (a ^ c)", "~a / b", "V(S<i16>(a))", "V(S<u16>(a))", "V(S<f32>(a >> U(9) & V(0x7FFF)))",
+    "V(S<f64>(a / V(4096)))", "V(S<f16>(a & V(1023)))",
+];
+#[rustfmt::skip]
+const WIDENING: &[&str] = &[
+    "V(U(a) >> U(16))", "V(I(a) >> U(16))", "V(S<u64>(a) >> U(48))", "V(S<i64>(a) >> U(48))", "V(S<f32>(a) * 3)",
 ];
 #[rustfmt::skip]
 const BITS: &[&str] = &[
@@ -28,7 +33,7 @@ const BITS: &[&str] = &[
 #[rustfmt::skip]
 const ROUNDING: &[&str] = &[
     "floor(a)", "ceil(a)", "round(a)", "trunc(a)", "fract(a)", "saturate(a)", "step(a, b)", "modf(a).fract", "modf(a).whole",
-    "ldexp(a, I(b))", "V(S<f16>(a))", "V(S<f32>(a))", "V(S<f64>(a))",
+    "ldexp(a, I(b))", "V(S<f16>(a))", "V(S<f32>(a))", "V(S<f64>(a))", "V(S<i16>(a))", "V(S<u16>(a))",
 ];
 const FREXP: &[&str] = &["frexp(abs(a) + 1).fract", "V(frexp(abs(a) + 1).exp)"];
 #[rustfmt::skip]
@@ -77,7 +82,7 @@ const PACKING: &[&str] = &[
 /// Replaces each one-letter type name that stands as a word.
 fn instantiate(expression: &str, ty: &str, shape: impl Fn(&str) -> String) -> String {
     let mut text = expression.replace("vec4<T>", &format!("vec4<{ty}>"));
-    for other in ["bool", "f16", "f32", "f64", "i64", "u64"] {
+    for other in ["bool", "i16", "u16", "f16", "f32", "f64", "i64", "u64"] {
         text = text.replace(&format!("S<{other}>"), &shape(other));
     }
     let letters = [
@@ -123,7 +128,7 @@ fn case(family: &str, ty: &str, tolerance: f64, shaped: &[&[&str]], whole: &[&[&
         );
     }
     let source = format!(
-        "enable f16, wgpu_f64;
+        "enable f16, wgpu_f64, wgpu_int16;
 @group(0) @binding(0) var<storage> inputs: array<array<vec4<{ty}>, 3>, {INVOCATIONS}>;
 @group(0) @binding(1) var<storage> floats: array<vec4<f32>, {INVOCATIONS}>;
 @group(0) @binding(2) var<storage, read_write> out: array<vec4<{ty}>>;
@@ -158,6 +163,20 @@ pub fn all() -> Vec<Case> {
             "i32",
             0.0,
             &[NUMBER, SIGNED, INTEGER, BITS],
+            &[VECTOR],
+        ),
+        case(
+            "integers",
+            "u16",
+            0.0,
+            &[NUMBER, INTEGER, WIDENING],
+            &[VECTOR],
+        ),
+        case(
+            "integers",
+            "i16",
+            0.0,
+            &[NUMBER, SIGNED, INTEGER, WIDENING],
             &[VECTOR],
         ),
         case("integers", "u64", 0.0, &[NUMBER, INTEGER], &[VECTOR]),

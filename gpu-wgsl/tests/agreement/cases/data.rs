@@ -1,7 +1,7 @@
 //! Seeded contents for any binding, and their comparison, both driven by reflection.
 
 use gpu_wgsl::{Layout, Scalar};
-use half::f16;
+use half::{bf16, f16};
 
 /// SplitMix64, so that a seed means the same program for ever.
 pub struct Random(pub u64);
@@ -56,6 +56,7 @@ pub fn fill(layout: &Layout, length: usize, seed: u64) -> Vec<u8> {
         };
         let top = 1u64 << (8 * scalar.size() - 1);
         let bits = match scalar {
+            Scalar::Bf16 => bf16::from_f64(float).to_bits().into(),
             Scalar::F16 => f16::from_f64(float).to_bits().into(),
             Scalar::F32 => (float as f32).to_bits().into(),
             Scalar::F64 => float.to_bits(),

@@ -39,6 +39,14 @@ const ANSWERS: &[(&str, u32)] = &[
     ("f32(u(4294967040))", float(4_294_967_040.0)),
     ("round(f(2.5))", float(2.0)),
     ("round(f(-3.5))", float(-4.0)),
+    ("f32(round(f64(f(3.5))))", float(4.0)),
+    ("f32(round(f64(f(-0.75))))", float(-1.0)),
+    ("f32(round(vec2(f64(f(-2.5)))).y)", float(-2.0)),
+    ("f32(round(vec4(f64(f(-3.5)))).w)", float(-4.0)),
+    ("f32(round(f64(f(0.5)) - 0x1p-54) + 1)", float(1.0)),
+    ("u32(u64(round(f64(f(1)) + 0x1p52)))", 1),
+    ("from_bf16(to_bf16(f(1.00390625)))", float(1.0)),
+    ("from_bf16(to_bf16(f(1.01171875)))", float(1.015625)),
     ("fract(f(-1.25))", float(0.75)),
     ("f(-5.5) % f(2)", float(-1.5)),
     ("sign(f(-3))", float(-1.0)),
@@ -91,7 +99,8 @@ pub fn answers() -> Case {
         .map(|(at, (expression, _))| format!("    out[{at}] = bitcast<u32>({expression});\n"))
         .collect();
     let source = format!(
-        "@group(0) @binding(0) var<storage, read_write> out: array<u32>;
+        "enable bf16, wgpu_f64;
+        @group(0) @binding(0) var<storage, read_write> out: array<u32>;
         fn u(x: u32) -> u32 {{ return x + (arrayLength(&out) >> 20); }}
         fn i(x: i32) -> i32 {{ return bitcast<i32>(u(bitcast<u32>(x))); }}
         fn f(x: f32) -> f32 {{ return bitcast<f32>(u(bitcast<u32>(x))); }}

@@ -139,6 +139,7 @@ pub fn all() -> Vec<Case> {
     let mut cases = vec![
         file!("corpus", "atomics"),
         file!("corpus", "atomics_wide"),
+        file!("corpus", "bf16"),
         file!("corpus", "control_flow"),
         file!("corpus", "evaluation_order"),
         Case {
