@@ -32,7 +32,8 @@ mod threads;
 mod topology;
 
 pub use backend::{
-    Capability, CommunicatorOptions, DeviceInfo, DeviceKind, Limits, Priority, WgslFeature,
+    Capability, CommunicatorOptions, DeviceInfo, DeviceKind, LibraryCall, Limits, Priority,
+    WgslFeature,
 };
 #[cfg(fuzzing)]
 pub use collective::fuzzing;

@@ -1,4 +1,5 @@
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 pub use gpu_wgsl::WgslFeature;
 
@@ -14,6 +15,13 @@ pub struct DeviceInfo {
     pub kind: DeviceKind,
     /// Its memory in bytes, if known.
     pub memory: Option<u64>,
+    /// Its streaming multiprocessors, or compute units, if known.
+    pub multiprocessors: Option<u32>,
+    /// CUDA's compute capability, such as `(9, 0)` for an H100. Other backends have none.
+    pub compute_capability: Option<(u32, u32)>,
+    /// The threads of a subgroup, or warp, if known. It is `32..=32` on CUDA. Some other drivers
+    /// choose from a range for each kernel.
+    pub subgroup_size: Option<RangeInclusive<u32>>,
     /// Identifies the card across backends, if known.
     pub uuid: Option<[u8; 16]>,
     /// Its PCI address as `domain:bus:device.function` in lower-case hexadecimal, if known.
@@ -37,6 +45,9 @@ impl DeviceInfo {
             name: name.into(),
             kind,
             memory: None,
+            multiprocessors: None,
+            compute_capability: None,
+            subgroup_size: None,
             uuid: None,
             pci_address: None,
             dlpack_device: None,

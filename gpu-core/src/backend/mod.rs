@@ -28,6 +28,7 @@ mod device;
 mod graph;
 mod info;
 mod kernel;
+mod library;
 mod memory;
 mod op;
 mod range;
@@ -43,8 +44,10 @@ pub use device::{Backend, Device};
 pub use graph::{Graph, GraphDescriptor};
 pub use info::{Capability, DeviceInfo, DeviceKind, Limits, WgslFeature};
 pub use kernel::{
-    KernelCode, Module, NativeCode, NativeSource, Parameter, ParameterKind, Simulate,
+    Header, KernelCode, Module, NativeCode, NativeSource, Parameter, ParameterKind, Scratch,
+    Simulate,
 };
+pub use library::{Library, LibraryCall};
 pub use memory::{Access, HOST_ALIGNMENT, Memory, Owner, Region, Rows};
 pub(crate) use op::OwnedRegion;
 pub use op::{Arg, Launch, Op, Origin, OwnedOp};

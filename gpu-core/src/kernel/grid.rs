@@ -11,6 +11,35 @@ enum Size {
     Groups([u32; 3]),
 }
 
+/// How one form of a kernel divides a grid into workgroups.
+#[derive(Clone, Copy)]
+pub(crate) struct Geometry {
+    group_size: [u32; 3],
+    /// The most workgroups along each axis.
+    limit: [u32; 3],
+    is_wgsl: bool,
+}
+
+impl Geometry {
+    pub(super) fn native(group_size: [u32; 3], limit: [u32; 3]) -> Self {
+        Self {
+            group_size,
+            limit,
+            is_wgsl: false,
+        }
+    }
+
+    /// WGSL numbers the threads along an axis with a `u32`.
+    pub(super) fn wgsl(group_size: [u32; 3]) -> Self {
+        let addressable = |size| u32::try_from((1 << 32) / u64::from(size)).unwrap_or(u32::MAX);
+        Self {
+            group_size,
+            limit: group_size.map(addressable),
+            is_wgsl: true,
+        }
+    }
+}
+
 impl Grid {
     /// At least `x` threads, rounded up to whole workgroups. The kernel skips the extra ones.
     pub const fn threads(x: usize) -> Self {
@@ -32,10 +61,10 @@ impl Grid {
         Self(Size::Groups(groups))
     }
 
-    /// The workgroups for `kernel`, of which there may be at most `limit`. `None` if there are none.
+    /// The workgroups for `kernel`. `None` if there are none.
     #[inline(always)]
-    pub(crate) fn resolve(self, kernel: &Kernel, limit: [u32; 3]) -> Result<Option<[u32; 3]>> {
-        let size = kernel.group_size();
+    pub(crate) fn resolve(self, kernel: &Kernel, geometry: &Geometry) -> Result<Option<[u32; 3]>> {
+        let (size, limit) = (geometry.group_size, geometry.limit);
         let [x, y, z] = match self.0 {
             Size::Groups([x, y, z]) => [x.into(), y.into(), z.into()],
             Size::Threads([x, y, z]) => [
@@ -48,7 +77,7 @@ impl Grid {
             return Ok(None);
         }
         if x > limit[0].into() || y > limit[1].into() || z > limit[2].into() {
-            return Err(too_large(kernel, [x, y, z], limit));
+            return Err(too_large(kernel, [x, y, z], geometry));
         }
         Ok(Some([x as u32, y as u32, z as u32]))
     }
@@ -65,13 +94,13 @@ fn groups_for(threads: usize, size: u32) -> u64 {
 }
 
 #[cold]
-fn too_large(kernel: &Kernel, groups: [u64; 3], limit: [u32; 3]) -> Error {
+fn too_large(kernel: &Kernel, groups: [u64; 3], geometry: &Geometry) -> Error {
+    let limit = geometry.limit;
     let axis = (0..3)
         .find(|&axis| groups[axis] > limit[axis].into())
         .unwrap_or(0);
     let (name, groups, limit) = (['x', 'y', 'z'][axis], groups[axis], limit[axis]);
-    let threads = (u64::from(limit) + 1) * u64::from(kernel.group_size()[axis]);
-    let why = if kernel.code().wgsl.is_some() && threads >= 1 << 32 {
+    let why = if geometry.is_wgsl {
         ", as WGSL's limit is 2^32 threads"
     } else {
         ""

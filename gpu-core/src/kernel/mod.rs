@@ -1,7 +1,9 @@
 //! Kernels: what they take, and how they get onto a device.
 
 pub(crate) mod argument;
+mod demands;
 mod grid;
+mod load;
 mod native;
 mod signature;
 pub(crate) mod simulation;
@@ -11,17 +13,18 @@ use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub use argument::{Argument, Arguments};
+pub use demands::LaunchArgs;
+use demands::Requirement;
 use gpu_wgsl::{BindingKind, Layout};
 pub use grid::Grid;
-use native::Requirement;
-pub use native::{LaunchArgs, NativeKernel};
+use load::Loaded;
+pub use native::NativeKernel;
 use signature::Expected;
 pub use simulation::Simulation;
 
-use crate::backend::{Access, Capability, KernelCode, Module, Parameter, ParameterKind};
-use crate::error::error;
+use crate::backend::{Access, KernelCode, Parameter, ParameterKind};
 use crate::lock::lock;
-use crate::table::{Table, Ticket};
+use crate::table::Table;
 use crate::{Device, Error, ErrorKind, Result};
 
 /// A function that runs on a device. It belongs to no device, and is compiled for each on first use.
@@ -50,6 +53,8 @@ pub struct Kernel(Arc<Inner>);
 
 struct Inner {
     code: Arc<KernelCode>,
+    /// A native kernel's twin, as a device that runs it sees it.
+    twin: Option<Arc<KernelCode>>,
     label: &'static str,
     /// One for each parameter.
     expected: Vec<Expected>,
@@ -57,15 +62,6 @@ struct Inner {
     /// Whether arguments that pass the checks are enough to make a launch safe.
     checked: bool,
     loaded: Table<OnceLock<Loaded>>,
-}
-
-/// A kernel on one device.
-pub(crate) struct Loaded {
-    pub module: Arc<dyn Module>,
-    /// The largest grid.
-    pub groups: [u32; 3],
-    /// Keeps this entry from being mistaken for a later device's.
-    _device: Arc<Ticket>,
 }
 
 impl Kernel {
@@ -99,6 +95,7 @@ impl Kernel {
                     .runtime_array()
                     .map_or(layout.size(), |array| array.stride()) as usize,
                 with_length: false,
+                declared: None,
             }
         });
         let expected = program
@@ -129,8 +126,17 @@ impl Kernel {
         checked: bool,
     ) -> Self {
         let label = intern(format!("kernel `{}`", code.name));
+        let twin = code.wgsl.as_ref().filter(|_| code.native.is_some());
+        let twin = twin.map(|program| KernelCode {
+            name: code.name.clone(),
+            parameters: code.parameters.clone(),
+            group_size: program.workgroup_size(),
+            wgsl: Some(program.clone()),
+            native: None,
+        });
         Self(Arc::new(Inner {
             code: Arc::new(code),
+            twin: twin.map(Arc::new),
             label,
             expected,
             requirements,
@@ -144,7 +150,7 @@ impl Kernel {
         &self.code().name
     }
 
-    /// The threads along each axis of a workgroup.
+    /// The threads along each axis of a workgroup. A native kernel's twin may have others.
     #[inline]
     pub fn group_size(&self) -> [u32; 3] {
         self.code().group_size
@@ -163,6 +169,13 @@ impl Kernel {
     /// `Compile`, or `Unsupported` if the device lacks something that the kernel needs.
     pub fn load(&self, device: &Device) -> Result<()> {
         self.loaded(device).map(drop)
+    }
+
+    /// How many workgroups of this kernel `device` holds at once, which is the largest grid of a
+    /// [cooperative](NativeKernel::cooperative) launch. It loads the kernel. Only CUDA knows the
+    /// number, for native code that is no library call.
+    pub fn resident_groups(&self, device: &Device) -> Result<Option<u32>> {
+        Ok(self.loaded(device)?.module.resident_groups())
     }
 
     #[inline]
@@ -184,104 +197,6 @@ impl Kernel {
                 .load_on(device)
                 .map(|loaded| entry.get_or_init(|| loaded)),
         }
-    }
-
-    #[cold]
-    fn load_on(&self, device: &Device) -> Result<Loaded> {
-        device.engine.lock().check_device(device.index)?;
-        let (code, limits) = (self.code(), &device.info().limits);
-        let native = code
-            .native
-            .as_ref()
-            .filter(|_| device.supports(Capability::NativeKernels));
-        let (shared_bytes, groups) = match (native, &code.wgsl) {
-            (Some(native), _) => (native.shared_bytes, limits.native_groups),
-            (None, Some(program)) if device.supports(Capability::Wgsl) => {
-                if let Some(feature) = program
-                    .features()
-                    .iter()
-                    .find(|&&feature| !device.supports(Capability::WgslFeature(feature)))
-                {
-                    return Err(error!(
-                        Unsupported,
-                        "{self} uses {feature}, which {device} lacks"
-                    ));
-                }
-                (program.workgroup_memory(), [u32::MAX; 3])
-            }
-            (None, Some(_)) => {
-                return Err(error!(
-                    Unsupported,
-                    "{device} cannot run WGSL, so not {self}"
-                ));
-            }
-            (None, None) => {
-                return Err(error!(
-                    Unsupported,
-                    "{device} cannot run native code; give {self} a WGSL `twin`"
-                ));
-            }
-        };
-
-        let of_kind = |value| {
-            code.parameters
-                .iter()
-                .filter(move |parameter| (parameter.kind == ParameterKind::Value) == value)
-        };
-        let size = code.group_size.map(u64::from);
-        let demands = [
-            (
-                "threads in a workgroup",
-                size.iter()
-                    .fold(1, |all: u64, &axis| all.saturating_mul(axis)),
-                limits.group_threads.into(),
-            ),
-            ("threads along x", size[0], limits.group_size[0].into()),
-            ("threads along y", size[1], limits.group_size[1].into()),
-            ("threads along z", size[2], limits.group_size[2].into()),
-            (
-                "bytes of shared memory",
-                shared_bytes.into(),
-                limits.shared_bytes.into(),
-            ),
-            (
-                "buffers",
-                of_kind(false).count() as u64,
-                limits.bindings.into(),
-            ),
-            (
-                "bytes in one value",
-                of_kind(true)
-                    .map(|parameter| parameter.size as u64)
-                    .max()
-                    .unwrap_or(0),
-                limits.value_bytes,
-            ),
-        ];
-        if let Some((what, needed, limit)) = demands
-            .into_iter()
-            .find(|(_, needed, limit)| needed > limit)
-        {
-            return Err(error!(
-                Unsupported,
-                "{self} needs {needed} {what}, but the limit of {device} is {limit}"
-            ));
-        }
-        // WGSL numbers the threads along an axis with a `u32`.
-        let addressable = |axis: usize| ((1 << 32) / size[axis]).min(groups[axis].into()) as u32;
-        let groups = if code.wgsl.is_some() {
-            std::array::from_fn(addressable)
-        } else {
-            groups
-        };
-        // SAFETY: the code is this kernel's own.
-        let module = device.reporting(unsafe { device.raw().load(&self.0.code) })?;
-        crate::profile::loaded(&module, &self.0.code);
-        Ok(Loaded {
-            module,
-            groups,
-            _device: device.opened().ticket.clone(),
-        })
     }
 }
 

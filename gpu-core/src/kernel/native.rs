@@ -1,20 +1,24 @@
 //! Kernels in a vendor's own language.
 
-use std::any::TypeId;
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::argument::{Data, Passed, Type};
+use super::argument::Type;
+use super::demands::{LaunchArgs, Requirement};
 use super::signature::Expected;
 use super::{Kernel, Simulation, parameter_kind};
-use crate::backend::{Access, KernelCode, NativeCode, NativeSource, Parameter, ParameterKind};
+use crate::backend::{
+    Access, HOST_ALIGNMENT, Header, KernelCode, Library, LibraryCall, NativeCode, NativeSource,
+    Parameter, ParameterKind, Scratch,
+};
 use crate::error::error;
 use crate::{Result, Scalar};
 
-/// The declaration of a kernel in CUDA C++, PTX or a cubin.
+/// The declaration of a kernel in CUDA C++, PTX or a cubin, or of a [library's call](Self::library).
 ///
 /// List the parameters in the order of the code's own. A buffer reaches the code as a pointer.
 ///
@@ -48,19 +52,16 @@ pub struct NativeKernel {
     group_size: [u32; 3],
     requirements: Vec<Requirement>,
     twin: Option<Kernel>,
-    misplaced_length: bool,
+    /// The first call that made no sense, for `declare` to report.
+    mistake: Option<String>,
 }
-
-pub(super) struct Requirement {
-    text: String,
-    holds: Box<Predicate>,
-}
-
-type Predicate = dyn Fn(&LaunchArgs<'_>) -> Result<bool> + Send + Sync;
 
 impl NativeKernel {
     /// The `__global__` function `entry` of CUDA C++ source, which is compiled on first use and
     /// cached on disk. `entry` may name an instance of a template, such as `scale<float>`.
+    ///
+    /// Kernels with the same source, headers and options share its `__device__` variables on each
+    /// device. If it has any, declare all the instances of its templates before the first launch.
     pub fn cuda(source: impl Into<Cow<'static, str>>, entry: &str) -> Self {
         Self::new(NativeSource::Cuda(source.into()), entry)
     }
@@ -75,21 +76,75 @@ impl NativeKernel {
         Self::new(NativeSource::Cubin(image.into()), entry)
     }
 
+    /// A call of a library such as cuBLAS, or of a `.cu` file's launcher, as the kernel `name`.
+    ///
+    /// `queue` puts the work of one launch on [`LibraryCall::stream`], with the device's context
+    /// current. It may run after `launch` has returned, on any thread and on several at once. For a
+    /// graph it runs once while that is made, or at each replay. Its error or panic fails the stream,
+    /// or the capture.
+    ///
+    /// The library chooses its own threads, so pass `Grid::groups([1, 1, 1])`, unless a twin or the
+    /// closure needs the grid. The group size starts as one thread, so [`LibraryCall::groups`] gives
+    /// the numbers that the launch was given. An empty grid skips the call.
+    ///
+    /// ```
+    /// # use std::ffi::c_void;
+    /// # use gpu_core::{Grid, NativeKernel};
+    /// # unsafe fn launch_clear(_: *mut f32, _: usize, _: *mut c_void) {}
+    /// # let stream = gpu_mock::Mock::builder().build().device(0)?.stream("main")?;
+    /// let declaration = NativeKernel::library("clear", |call| {
+    ///     // SAFETY: the pointer and the length are one buffer's.
+    ///     unsafe { launch_clear(call.pointer("x")?.cast(), call.len("x")?, call.stream()) };
+    ///     Ok(())
+    /// })
+    /// .writes::<f32>("x")
+    /// .simulate(|launch| Ok(launch.write::<f32>("x")?.fill(0.0)));
+    /// // SAFETY: it queues one kernel on the given stream, which touches only `x`.
+    /// let clear = unsafe { declaration.declare() }?;
+    ///
+    /// let mut x = stream.upload(&[1.0f32, 2.0])?;
+    /// stream.launch(&clear, Grid::groups([1, 1, 1]), (&mut x,))?;
+    /// assert_eq!(stream.download(&x)?.wait()?, [0.0; 2]);
+    /// # Ok::<(), gpu_core::Error>(())
+    /// ```
+    pub fn library(
+        name: &str,
+        queue: impl Fn(&LibraryCall<'_>) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        let (queue, setup) = (Arc::new(queue), None);
+        Self::new(NativeSource::Library(Library { queue, setup }), name).group_size([1; 3])
+    }
+
     fn new(source: NativeSource, entry: &str) -> Self {
         Self {
             entry: entry.into(),
             native: NativeCode {
                 source,
                 options: Vec::new(),
+                headers: Vec::new(),
+                architecture: None,
                 shared_bytes: 0,
+                cooperative: false,
+                cluster_size: None,
+                dependent: false,
+                scratch: Vec::new(),
                 simulate: None,
             },
             parameters: Vec::new(),
             group_size: [256, 1, 1],
             requirements: Vec::new(),
             twin: None,
-            misplaced_length: false,
+            mistake: None,
         }
+    }
+
+    fn mistaken(mut self, why: impl Into<String>) -> Self {
+        self.mistake.get_or_insert(why.into());
+        self
+    }
+
+    fn is_library(&self) -> bool {
+        matches!(self.native.source, NativeSource::Library(_))
     }
 
     fn parameter(mut self, name: &str, kind: ParameterKind, ty: Type) -> Self {
@@ -99,10 +154,16 @@ impl NativeKernel {
                 kind,
                 size: ty.size,
                 with_length: false,
+                declared: Some(ty.id),
             },
             ty,
         ));
-        self
+        if self.native.scratch.is_empty() || self.is_library() {
+            return self;
+        }
+        self.mistaken(format!(
+            "`{name}` follows `scratch`, which the code must take last"
+        ))
     }
 
     /// Adds a parameter that is passed by value.
@@ -135,10 +196,52 @@ impl NativeKernel {
             Some((parameter, _))
                 if parameter.kind != ParameterKind::Value && !parameter.with_length =>
             {
-                parameter.with_length = true
+                parameter.with_length = true;
+                self
             }
-            _ => self.misplaced_length = true,
+            _ => self.mistaken("`with_length` must come once, right after `reads` or `writes`"),
         }
+    }
+
+    /// Refuses each launch in which the last buffer does not start at a multiple of `bytes`, a power
+    /// of two up to 256. A buffer from the pool always does, and an empty slice need not.
+    pub fn aligned(mut self, bytes: usize) -> Self {
+        if !bytes.is_power_of_two() || bytes > HOST_ALIGNMENT {
+            return self.mistaken(format!(
+                "an alignment of {bytes} bytes is not a power of two up to {HOST_ALIGNMENT}"
+            ));
+        }
+        match self.parameters.last() {
+            Some((parameter, _)) if parameter.kind != ParameterKind::Value => {
+                let at = self.parameters.len() - 1;
+                self.requirements.push(Requirement::Aligned(at, bytes));
+                self
+            }
+            _ => self.mistaken("`aligned` must come right after `reads` or `writes`"),
+        }
+    }
+
+    /// Gives each launch `bytes` of device memory from the pool, aligned to 256 bytes and with any
+    /// contents, such as cuBLAS's workspace. No work that can run at the same time has it.
+    ///
+    /// A launch passes no argument for it. A library call asks for it by `name`, and other code takes
+    /// it as a pointer after its parameters. A twin and a `simulate` closure do not get it.
+    pub fn scratch(mut self, name: &str, bytes: usize) -> Self {
+        let name = name.to_owned();
+        self.native.scratch.push(Scratch { name, bytes });
+        self
+    }
+
+    /// Gives a library call a closure for what is slow or cannot be captured, such as making a handle
+    /// or a plan. It is given the device's index, and runs with that context current when the kernel
+    /// is [loaded](Kernel::load) there. Its error refuses that call and leaves the stream usable.
+    ///
+    /// It runs again after an error, and threads that race to load the kernel each run it.
+    pub fn setup(mut self, setup: impl Fn(usize) -> Result<()> + Send + Sync + 'static) -> Self {
+        let NativeSource::Library(library) = &mut self.native.source else {
+            return self.mistaken("only a library call has a `setup`");
+        };
+        library.setup = Some(Arc::new(setup));
         self
     }
 
@@ -159,16 +262,52 @@ impl NativeKernel {
         self
     }
 
+    /// Lets CUDA C++ include `text` as the file `name`. The text is part of the cache's key.
+    pub fn header(mut self, name: &str, text: impl Into<Cow<'static, str>>) -> Self {
+        if self.native.headers.iter().any(|header| header.name == name) {
+            return self.mistaken(format!("two headers are named `{name}`"));
+        }
+        let (name, text) = (name.to_owned(), text.into());
+        self.native.headers.push(Header { name, text });
+        self
+    }
+
+    /// Compiles CUDA C++ for `architecture`, such as `sm_90a` for `wgmma`, in place of the device's
+    /// own. A device that cannot run that code runs the twin, or gives `Unsupported`.
+    pub fn architecture(mut self, architecture: &str) -> Self {
+        self.native.architecture = Some(architecture.to_owned());
+        self
+    }
+
+    /// Runs all the blocks of a launch at once, so that they can use `this_grid().sync()`. A grid of
+    /// more than [`Kernel::resident_groups`] is refused.
+    pub fn cooperative(mut self) -> Self {
+        self.native.cooperative = true;
+        self
+    }
+
+    /// Runs the blocks in clusters of so many along each axis. A grid that they do not divide is
+    /// refused. Needs compute capability 9.0.
+    pub fn cluster_size(mut self, blocks: [u32; 3]) -> Self {
+        self.native.cluster_size = Some(blocks);
+        self
+    }
+
+    /// Lets a launch begin while the kernel ahead of it in the stream still runs: CUDA's programmatic
+    /// dependent launch. Below compute capability 9.0 it begins as any other does.
+    pub fn dependent(mut self) -> Self {
+        self.native.dependent = true;
+        self
+    }
+
     /// Refuses each launch for which `holds` is false, with `text` as the reason.
     pub fn requires(
         mut self,
         text: &str,
         holds: impl Fn(&LaunchArgs<'_>) -> Result<bool> + Send + Sync + 'static,
     ) -> Self {
-        self.requirements.push(Requirement {
-            text: text.to_owned(),
-            holds: Box::new(holds),
-        });
+        let requirement = Requirement::Holds(text.to_owned(), Box::new(holds));
+        self.requirements.push(requirement);
         self
     }
 
@@ -182,7 +321,8 @@ impl NativeKernel {
     }
 
     /// Gives devices that cannot run the native code a WGSL kernel to run in its place. It has the
-    /// same parameters, lengths aside, and the same workgroup size.
+    /// same parameters, lengths aside, and any workgroup size: [`Grid::threads`](super::Grid::threads)
+    /// is rounded up to that, and [`Grid::groups`](super::Grid::groups) is taken as it is.
     pub fn twin(self, twin: &Kernel) -> Self {
         Self {
             twin: Some(twin.clone()),
@@ -196,8 +336,14 @@ impl NativeKernel {
     ///
     /// - The code is well formed, and its parameters are the declared ones.
     /// - In every launch that passes the signature and each [`requires`](Self::requires), over any
-    ///   grid and any contents, it touches only its buffers, and writes only those from
-    ///   [`writes`](Self::writes).
+    ///   grid and any contents, it touches only its buffers, its scratch memory and its own
+    ///   variables, and writes no buffer from [`reads`](Self::reads).
+    /// - In a [`dependent`](Self::dependent) kernel, some thread runs `griddepcontrol.wait`, and no
+    ///   thread touches that memory before it has.
+    /// - A [`library`](Self::library) call queues only work that CUDA can capture, on the given stream
+    ///   or joined back into it. That work shares no writable device memory with other launches, and
+    ///   needs nothing that is queued later or that the closure's drop frees. The closure does not
+    ///   call gpulane's streams, events or buffers.
     ///
     /// # Errors
     ///
@@ -212,7 +358,7 @@ impl NativeKernel {
     ///
     /// # Safety
     ///
-    /// The code is well formed, and its parameters are the declared ones.
+    /// As for [`declare`](Self::declare), but for the bounds, which each launch vouches for.
     pub unsafe fn declare_unchecked(self) -> Result<Kernel> {
         self.build(false)
     }
@@ -236,6 +382,7 @@ impl NativeKernel {
                 "cannot declare kernel `{}`: {why}", self.entry
             ));
         }
+        let is_source = matches!(self.native.source, NativeSource::Cuda(_));
         let code = KernelCode {
             name: self.entry,
             parameters: self
@@ -247,12 +394,17 @@ impl NativeKernel {
             wgsl: twin,
             native: Some(self.native),
         };
-        Ok(Kernel::new(code, expected, self.requirements, checked))
+        let kernel = Kernel::new(code, expected, self.requirements, checked);
+        if is_source {
+            kernel.code().announce();
+        }
+        Ok(kernel)
     }
 
     fn contradiction(&self, expected: &[Expected]) -> Option<String> {
-        if self.misplaced_length {
-            return Some("`with_length` must come once, right after `reads` or `writes`".into());
+        let native = &self.native;
+        if self.mistake.is_some() {
+            return self.mistake.clone();
         }
         if self.group_size.contains(&0) {
             return Some(format!(
@@ -260,27 +412,31 @@ impl NativeKernel {
                 self.group_size
             ));
         }
-        for (at, (Parameter { name, size, .. }, _)) in self.parameters.iter().enumerate() {
-            if *size == 0 {
-                return Some(format!("the type of `{name}` has no size"));
-            }
-            if self.parameters[..at]
-                .iter()
-                .any(|(other, _)| other.name == *name)
-            {
-                return Some(format!("two parameters are named `{name}`"));
-            }
+        if let Some(size) = native.cluster_size.filter(|size| size.contains(&0)) {
+            return Some(format!("its cluster size {size:?} has no blocks"));
+        }
+        if !matches!(native.source, NativeSource::Cuda(_))
+            && (native.architecture.is_some() || !native.headers.is_empty())
+        {
+            return Some("only CUDA C++ has a `header` or an `architecture`".into());
+        }
+        if self.is_library()
+            && (native.cooperative || native.dependent || native.cluster_size.is_some())
+        {
+            return Some("a library launches its own kernels, so `cooperative`, `dependent` and `cluster_size` do not apply".into());
+        }
+        let parameters = || self.parameters.iter().map(|(parameter, _)| parameter);
+        if let Some(Parameter { name, .. }) = parameters().find(|it| it.size == 0) {
+            return Some(format!("the type of `{name}` has no size"));
+        }
+        let (scratch, mut seen) = (native.scratch.iter(), BTreeSet::new());
+        let mut names = (parameters().map(|it| &it.name)).chain(scratch.map(|it| &it.name));
+        if let Some(name) = names.find(|&name| !seen.insert(name)) {
+            return Some(format!("two parameters are named `{name}`"));
         }
         let Some(twin) = &self.twin.as_ref()?.code().wgsl else {
             return Some("its twin is not a WGSL kernel".into());
         };
-        if twin.workgroup_size() != self.group_size {
-            return Some(format!(
-                "its group size is {:?}, but its twin's is {:?}",
-                self.group_size,
-                twin.workgroup_size()
-            ));
-        }
         if twin.bindings().len() != self.parameters.len() {
             return Some(format!(
                 "it has {} parameters, but its twin has {} bindings",
@@ -312,94 +468,5 @@ impl fmt::Debug for NativeKernel {
         f.debug_struct("NativeKernel")
             .field("entry", &self.entry)
             .finish_non_exhaustive()
-    }
-}
-
-/// A launch, as the predicate of [`NativeKernel::requires`] sees it.
-pub struct LaunchArgs<'a> {
-    code: &'a KernelCode,
-    groups: [u32; 3],
-    passed: &'a [Passed<'a>],
-}
-
-impl LaunchArgs<'_> {
-    /// The blocks along each axis.
-    pub fn groups(&self) -> [u32; 3] {
-        self.groups
-    }
-
-    /// The number of elements in the buffer `name`.
-    pub fn len(&self, name: &str) -> Result<usize> {
-        let passed = &self.passed[self.code.position(name)?];
-        match passed.data {
-            Data::Buffer(view, _) => Ok(view.len / passed.ty.size),
-            Data::Value(_) => Err(error!(
-                InvalidArgument,
-                "`{name}` of kernel `{}` is a value, not a buffer", self.code.name
-            )),
-        }
-    }
-
-    /// The value `name`.
-    pub fn value<T: Scalar>(&self, name: &str) -> Result<T> {
-        let passed = &self.passed[self.code.position(name)?];
-        match passed.data {
-            Data::Value(bytes) if passed.ty.id == TypeId::of::<T>() => {
-                Ok(bytemuck::pod_read_unaligned(bytes))
-            }
-            _ => Err(error!(
-                InvalidArgument,
-                "`{name}` of kernel `{}` is not a value of type `{}`",
-                self.code.name,
-                std::any::type_name::<T>()
-            )),
-        }
-    }
-}
-
-impl fmt::Debug for LaunchArgs<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LaunchArgs")
-            .field("kernel", &self.code.name)
-            .field("groups", &self.groups)
-            .finish_non_exhaustive()
-    }
-}
-
-impl KernelCode {
-    pub(super) fn position(&self, name: &str) -> Result<usize> {
-        let position = self
-            .parameters
-            .iter()
-            .position(|parameter| parameter.name == name);
-        position.ok_or_else(|| {
-            error!(
-                InvalidArgument,
-                "kernel `{}` declares no parameter `{name}`", self.name
-            )
-        })
-    }
-}
-
-impl Kernel {
-    #[inline(always)]
-    pub(crate) fn has_requirements(&self) -> bool {
-        !self.0.requirements.is_empty()
-    }
-
-    pub(crate) fn check_requirements(&self, groups: [u32; 3], passed: &[Passed<'_>]) -> Result<()> {
-        for Requirement { text, holds } in &self.0.requirements {
-            if !holds(&LaunchArgs {
-                code: self.code(),
-                groups,
-                passed,
-            })? {
-                return Err(error!(
-                    InvalidArgument,
-                    "{self} requires that {text}, and this launch does not meet that"
-                ));
-            }
-        }
-        Ok(())
     }
 }

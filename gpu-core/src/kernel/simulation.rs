@@ -131,19 +131,27 @@ impl<'a> Simulation<'a> {
             Some(HostArg::Write(bytes)) => &*bytes,
             other => {
                 args[at] = other;
-                return Err(self.fault(
-                    name,
-                    "to read, but it is a value or is already lent for writing",
-                ));
+                return Err(self.unreadable(name));
             }
         };
         args[at] = Some(HostArg::Read(bytes));
-        self.touched[at].set(Touched {
-            read: true,
-            written: false,
-        });
+        self.touch(at, true, false);
         let all = bytemuck::try_cast_slice(bytes).map_err(|_| self.wrong_type::<T>(name))?;
         Ok(&all[self.readable(name, all, part)?])
+    }
+
+    /// A copy of some elements of the buffer `name`, which must have been written before. Unlike
+    /// [`read_part`](Self::read_part), it leaves the buffer free to be asked for with [`write`](Self::write).
+    pub fn copy_part<T: Pod>(&self, name: &str, part: impl RangeBounds<usize>) -> Result<Vec<T>> {
+        let (at, args) = (self.position(name)?, self.args.borrow());
+        let bytes = match &args[at] {
+            Some(HostArg::Read(bytes)) => *bytes,
+            Some(HostArg::Write(bytes)) => &**bytes,
+            _ => return Err(self.unreadable(name)),
+        };
+        self.touch(at, true, false);
+        let all = bytemuck::try_cast_slice(bytes).map_err(|_| self.wrong_type::<T>(name))?;
+        Ok(all[self.readable(name, all, part)?].to_vec())
     }
 
     /// The buffer `name`, to write with no regard for what it holds. It can be asked for once.
@@ -210,11 +218,20 @@ impl<'a> Simulation<'a> {
                 "to write, but does not declare it with `writes`, or has asked for it before",
             ));
         };
-        self.touched[at].set(Touched {
-            read,
-            written: true,
-        });
+        self.touch(at, read, true);
         bytemuck::try_cast_slice_mut(bytes).map_err(|_| self.wrong_type::<T>(name))
+    }
+
+    fn touch(&self, at: usize, read: bool, written: bool) {
+        let read = read || self.touched[at].get().read;
+        self.touched[at].set(Touched { read, written });
+    }
+
+    fn unreadable(&self, name: &str) -> Error {
+        self.fault(
+            name,
+            "to read, but it is a value or is already lent for writing",
+        )
     }
 
     fn position(&self, name: &str) -> Result<usize> {

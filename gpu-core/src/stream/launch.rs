@@ -1,10 +1,13 @@
 //! Kernel launches.
 
-use crate::backend::{Arg, Launch, Op, Origin};
+use smallvec::SmallVec;
+
+use crate::backend::{Access, Arg, Launch, Op, Origin, Scratch};
 use crate::error::error;
-use crate::kernel::argument::Data;
+use crate::kernel::argument::{Data, Passed};
+use crate::memory::allocation::Allocation;
 use crate::memory::slice::View;
-use crate::order::Use;
+use crate::order::{Request, Use};
 use crate::{Arguments, Error, Grid, Kernel, Result, Stream};
 
 impl Stream {
@@ -93,11 +96,11 @@ impl Stream {
             },
         )?;
         let loaded = kernel.loaded(device)?;
-        let Some(groups) = grid.resolve(kernel, loaded.groups)? else {
+        let Some(groups) = grid.resolve(kernel, &loaded.geometry)? else {
             return self.skip();
         };
-        if kernel.has_requirements() {
-            kernel.check_requirements(groups, &arguments.passed())?;
+        if let Some(demands) = &loaded.demands {
+            kernel.check_demands(demands, grid, &arguments.passed())?;
         }
         let launch = Launch::new(&loaded.module, groups, args);
         let request = self.request(kernel.label(), origin, &uses[..buffers]);
@@ -105,12 +108,59 @@ impl Stream {
         // is a use with the access that the kernel declares. What it may write was borrowed mutably,
         // so it overlaps nothing else. The caller vouches for the kernel's bounds.
         unsafe {
+            if loaded.takes_scratch {
+                let scratch = kernel.code().scratch();
+                return self.launch_with_scratch(&request, launch, scratch, &arguments.passed());
+            }
             if pinned {
                 return self.launch_on_pinned(&request, launch, &arguments.passed());
             }
             self.submit(&request, &[Op::Launch(launch)])
         }
         .map(drop)
+    }
+
+    /// Queues `launch` with a buffer for each of `scratch` after its arguments.
+    ///
+    /// # Safety
+    ///
+    /// As for [`launch_on_pinned`](Self::launch_on_pinned), once those buffers are added.
+    #[inline(never)]
+    unsafe fn launch_with_scratch(
+        &self,
+        request: &Request<'_>,
+        launch: Launch<'_>,
+        scratch: &[Scratch],
+        passed: &[Passed<'_>],
+    ) -> Result<()> {
+        let memory = scratch.iter().map(|scratch| {
+            Allocation::of::<u8>(
+                self.device(),
+                Some(self.0.lane),
+                scratch.bytes,
+                request.origin,
+            )
+        });
+        let memory = memory.collect::<Result<SmallVec<[_; 1]>>>()?;
+        let mut args = SmallVec::<[_; 16]>::from(launch.args);
+        let mut uses = SmallVec::<[_; 8]>::from(request.uses);
+        for (memory, scratch) in memory.iter().zip(scratch) {
+            let view = memory.view().part(0, scratch.bytes);
+            args.push(Arg::Buffer(view.region(), Access::Write));
+            uses.push(view.using(Access::Write));
+        }
+        let launch = Launch::new(launch.module, launch.groups, &args);
+        let request = Request {
+            uses: &uses,
+            ..*request
+        };
+        // SAFETY: each new buffer is this device's, overlaps no other argument, and is a use.
+        unsafe {
+            if passed.iter().any(|passed| passed.pinned) {
+                return self.launch_on_pinned(&request, launch, passed);
+            }
+            self.submit(&request, &[Op::Launch(launch)]).map(drop)
+        }
     }
 
     /// Why `view`, which is on another device or is too long, cannot be the argument `at`.
