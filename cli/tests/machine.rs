@@ -9,7 +9,7 @@ const GPULANE: &str = env!("CARGO_BIN_EXE_gpulane");
 
 /// The exit status, the output and the errors.
 fn run(program: &str, args: &str, settings: &[(&str, &str)]) -> (Option<i32>, String, String) {
-    let libraries = ["CUDA", "NVRTC", "NCCL", "CUPTI", "NVML"];
+    let libraries = ["CUDA", "NVRTC", "NCCL", "CUPTI", "NVML", "CUBLASLT"];
     let words = args.split(' ').map(|word| word.replace("GPULANE", GPULANE));
     let output = Command::new(program)
         .args(words)
@@ -33,6 +33,7 @@ fn doctor_says_how_to_get_each_missing_library_and_hides_the_token() {
         "pip install nvidia-cuda-nvrtc",
         "pip install nvidia-nccl",
         "pip install nvidia-cuda-cupti",
+        "pip install nvidia-cublas",
         "set GPULANE_LIBNVML",
         "mock:0  -       NVL\n",
         "GPULANE_TOKEN=(hidden)",

@@ -1,17 +1,16 @@
 //! A device's primary context, and what lives as long as it does.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 
-use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUevent};
+use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUevent, CUstream};
 use gpu_core::Result;
 use gpu_core::internal::lock;
 
 use crate::driver::{self, Driver, Status, call};
-use crate::kernel::{Function, FunctionKey};
 
 /// An opaque handle of one of NVIDIA's libraries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,13 +35,21 @@ pub(crate) use call_on_handle;
 pub(crate) struct Context {
     pub driver: &'static Driver,
     pub device: CUdevice,
+    /// Its place among the devices.
+    pub ordinal: usize,
     raw: OnceLock<Handle<CUcontext>>,
     must_be_current: AtomicBool,
     /// Events that are free to be recorded again: plain ones, and timed ones.
     pub spare_events: [Mutex<Vec<Handle<CUevent>>>; 2],
-    pub functions: Mutex<HashMap<FunctionKey, Function>>,
     /// The devices to which direct access has been enabled, or found impossible.
     peers: Mutex<BTreeSet<CUdevice>>,
+}
+
+/// A live stream and its context, for as long as a call queues work on it.
+#[derive(Clone, Copy)]
+pub(crate) struct RawStream {
+    pub context: &'static Context,
+    pub raw: Handle<CUstream>,
 }
 
 /// Keeps a context current on this thread, and puts back the one before it when dropped.
@@ -75,10 +82,10 @@ impl Context {
         Ok(Self {
             driver,
             device,
+            ordinal: ordinal as usize,
             raw: OnceLock::new(),
             must_be_current: AtomicBool::new(false),
             spare_events: Default::default(),
-            functions: Mutex::default(),
             peers: Mutex::default(),
         })
     }

@@ -14,13 +14,13 @@ use gpu_core::backend::{
 use gpu_core::dlpack::{DeviceId, DeviceType};
 use gpu_core::{Error, ErrorKind, Result};
 
+use crate::capture::capture;
 use crate::context::{Context, foreign};
 use crate::driver::{Status, call};
-use crate::graph::{self, Graph};
 use crate::memory::Allocation;
 use crate::stream::{DIRECT_WRITE_BYTES, Stream};
 use crate::topology::{self, Wiring};
-use crate::{kernel, nccl, wgsl};
+use crate::{graph, kernel, nccl};
 
 #[derive(Debug)]
 pub(crate) struct Cuda {
@@ -165,9 +165,12 @@ impl backend::Device for Device {
         &self,
         descriptor: &GraphDescriptor<'_>,
     ) -> Result<Option<Arc<dyn backend::Graph>>> {
+        let Some(api) = graph::api(self.context.driver) else {
+            return Ok(None);
+        };
         // SAFETY: the caller's promise is the same.
-        let graph = unsafe { Graph::new(self.context, descriptor) }?;
-        Ok(graph.map(|graph| Arc::new(graph) as _))
+        let graph = unsafe { capture(self.context, api, descriptor) }?;
+        Ok(Some(Arc::new(graph)))
     }
 }
 
@@ -196,6 +199,13 @@ fn describe(context: &Context) -> Result<DeviceInfo> {
     let attribute = |attribute| context.attribute(attribute);
     let axes = |x, y, z| Ok::<_, Error>([attribute(x)?, attribute(y)?, attribute(z)?]);
     topology::describe(context, &mut info)?;
+    let (architecture, warp) = (
+        context.architecture()?,
+        attribute(CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
+    );
+    info.multiprocessors = Some(attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?);
+    info.compute_capability = Some((architecture / 10, architecture % 10));
+    info.subgroup_size = Some(warp..=warp);
 
     let always = [
         Capability::Timestamps,
@@ -237,7 +247,7 @@ fn describe(context: &Context) -> Result<DeviceInfo> {
     info.capabilities
         .extend(graph::api(driver).map(|_| Capability::Graphs));
     info.capabilities
-        .extend(wgsl::capabilities(context.architecture()?));
+        .extend(kernel::wgsl::capabilities(architecture));
 
     let limits = &mut info.limits;
     limits.native_groups = axes(

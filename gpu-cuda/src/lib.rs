@@ -8,6 +8,7 @@
 //! - **Compiled kernels stay loaded**, one copy for each distinct source, because unloading one
 //!   waits for the whole device.
 
+mod capture;
 mod compile;
 mod context;
 mod cupti;
@@ -18,20 +19,20 @@ mod foreign;
 mod graph;
 mod kernel;
 pub mod libraries;
+mod loader;
 mod memory;
 mod nccl;
 mod nvml;
 mod nvtx;
 mod stream;
 mod topology;
-mod wgsl;
 
 use std::sync::{Arc, OnceLock};
 
-pub use compile::{Compiled, compile};
+pub use compile::{Compiled, compile, compile_kernel};
 use gpu_core::backend::Backend;
 use gpu_core::{Device, Result};
-pub use wgsl::translate;
+pub use kernel::wgsl::translate;
 
 /// The CUDA devices, in the driver's order. Each call gives the same ones.
 ///

@@ -6,7 +6,7 @@ use gpu_core::{Error, ErrorKind, PeerPath, Result};
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::{P2pCapabilitiesIndex, P2pStatus};
 
-use crate::libraries::{Found, Library, Wanted};
+use crate::loader::{Found, Library, Wanted};
 
 pub(crate) struct Nvml {
     api: nvml_wrapper::Nvml,

@@ -6,7 +6,7 @@ use gpu_core::Result;
 use gpu_core::backend::setting;
 use gpu_core::internal::{Starter, inventory};
 
-use crate::stream::Stream;
+use crate::context::RawStream;
 
 inventory::submit! { Starter(attach) }
 
@@ -30,7 +30,7 @@ fn attach() -> Result<()> {
 }
 
 #[cfg_attr(not(feature = "nvtx"), expect(unused_variables))]
-pub(crate) fn name_stream(stream: &Stream, name: &str) {
+pub(crate) fn name_stream(stream: RawStream, name: &str) {
     if *LISTENING {
         #[cfg(feature = "nvtx")]
         // SAFETY: the stream is alive.

@@ -9,7 +9,7 @@ use gpu_core::backend::{self, Arg, Op, Origin, Priority, Region, Rows, StreamDes
 use gpu_core::{Error, ErrorKind, Result};
 use smallvec::SmallVec;
 
-use crate::context::{Context, Handle, call_on_handle, foreign};
+use crate::context::{Context, Handle, RawStream, call_on_handle, foreign};
 use crate::driver::{Status, call};
 use crate::event::Event;
 use crate::graph::Graph;
@@ -59,8 +59,14 @@ impl Stream {
             raw: Handle(raw),
             adopted: false,
         };
-        nvtx::name_stream(&stream, descriptor.name);
+        nvtx::name_stream(stream.as_raw(), descriptor.name);
         Ok(stream)
+    }
+
+    #[inline(always)]
+    fn as_raw(&self) -> RawStream {
+        let (context, raw) = (self.context, self.raw);
+        RawStream { context, raw }
     }
 
     pub fn of(stream: &dyn backend::Stream) -> Result<&Self> {
@@ -191,8 +197,8 @@ impl backend::Stream for Stream {
         // SAFETY: a context is current where one is needed, and the caller promises the rest.
         unsafe {
             match op {
-                Op::Launch(launch) => kernel::launch(self, launch),
-                Op::Graph(graph) => Graph::launch(&***graph, self),
+                Op::Launch(launch) => kernel::launch(self.as_raw(), launch),
+                Op::Graph(graph) => Graph::launch(&***graph, self.as_raw()),
                 Op::Copy { from, to } => self.copy(from, to),
                 Op::CopyRows { from, to, rows } => self.copy_rows(from, to, rows),
                 Op::Write { data, to } => self.write(data, to),

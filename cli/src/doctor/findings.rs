@@ -29,6 +29,9 @@ pub struct Device {
     pub name: String,
     pub kind: &'static str,
     pub memory_bytes: Option<u64>,
+    pub multiprocessors: Option<u32>,
+    /// Such as `9.0`.
+    pub compute_capability: Option<String>,
     pub pci_address: Option<String>,
     pub numa_node: Option<u32>,
     pub gpudirect_rdma: bool,
@@ -127,6 +130,9 @@ impl Device {
                 _ => "other",
             },
             memory_bytes: info.memory,
+            multiprocessors: info.multiprocessors,
+            compute_capability: (info.compute_capability)
+                .map(|(major, minor)| format!("{major}.{minor}")),
             pci_address: info.pci_address.clone(),
             numa_node: info.numa_node,
             gpudirect_rdma: info.gpudirect_rdma,
@@ -156,6 +162,11 @@ fn libraries() -> Vec<Library> {
             libraries::cupti(),
         ),
         library("NVML", "the paths between devices", libraries::nvml()),
+        library(
+            "cuBLASLt",
+            "matrix products at full speed",
+            libraries::cublaslt(),
+        ),
     ]
 }
 

@@ -26,11 +26,11 @@ impl Display for Findings {
         }
         for library in &self.libraries {
             let (version, path) = (or_dash(&library.version), or_dash(&library.path));
-            write!(f, "  {:5}  ", library.name)?;
+            write!(f, "  {:8}  ", library.name)?;
             match &library.error {
                 Some(error) => {
                     writeln!(f, "not usable; needed for {}", library.needed_for)?;
-                    write_indented(f, 9, error)?;
+                    write_indented(f, 12, error)?;
                 }
                 None => writeln!(f, "{version:14}  {}", printable(&path))?,
             }
@@ -64,6 +64,8 @@ fn write_devices(f: &mut Formatter<'_>, backend: &Backend) -> fmt::Result {
             printable(&device.name),
             device.kind.into(),
             or_dash(&device.memory_bytes.map(gibibytes)),
+            or_dash(&device.multiprocessors),
+            or_dash(&device.compute_capability),
             or_dash(&device.pci_address),
             or_dash(&device.numa_node),
             if device.gpudirect_rdma { "yes" } else { "no" }.into(),
@@ -74,6 +76,8 @@ fn write_devices(f: &mut Formatter<'_>, backend: &Backend) -> fmt::Result {
         "name",
         "kind",
         "memory",
+        "SMs",
+        "compute",
         "PCI",
         "NUMA",
         "GPUDirect RDMA",

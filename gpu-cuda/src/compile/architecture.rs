@@ -4,7 +4,7 @@ use gpu_core::{Error, ErrorKind, Result};
 
 /// An architecture's name, taken apart.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Architecture<'a> {
+pub(crate) struct Architecture<'a> {
     pub name: &'a str,
     /// The compute capability: 90 for 9.0.
     number: i32,
@@ -32,6 +32,17 @@ impl<'a> Architecture<'a> {
                 ),
             )
         })
+    }
+
+    /// Whether a device of this compute capability runs code that is compiled for it.
+    pub fn runs_on(&self, device: u32) -> bool {
+        let (device, number) = (i64::from(device), i64::from(self.number));
+        match self.name.ends_with('a') {
+            true => device == number,
+            // The driver compiles plain PTX for any later device.
+            false if !self.is_specific && self.name.starts_with("compute_") => device >= number,
+            false => device >= number && device / 10 == number / 10,
+        }
     }
 
     /// What to ask of NVRTC `version`, which has the `known` compute capabilities.
@@ -75,6 +86,23 @@ mod tests {
         for name in ["sm_130a", "sm_70"] {
             assert_eq!(target(name), Err(ErrorKind::Unsupported));
         }
+    }
+
+    #[test]
+    fn code_runs_on_its_own_device_its_family_or_all_later_ones() {
+        let devices = |name| {
+            let architecture = Architecture::parse(name).unwrap();
+            Vec::from_iter(
+                [90, 100, 103, 120]
+                    .into_iter()
+                    .filter(|&it| architecture.runs_on(it)),
+            )
+        };
+        assert_eq!(devices("sm_100a"), [100]);
+        assert_eq!(devices("compute_100a"), [100]);
+        assert_eq!(devices("sm_100f"), [100, 103]);
+        assert_eq!(devices("sm_100"), [100, 103]);
+        assert_eq!(devices("compute_100"), [100, 103, 120]);
     }
 
     #[test]

@@ -1,6 +1,6 @@
-//! Compiled kernels on disk.
+//! Image kernels on disk.
 //!
-//! An entry is a checksum, then its key, symbol and image, each after its length. It is written
+//! An entry is a checksum, then its key, symbols, whether it has variables, and its image, each after its length. It is written
 //! beside its place and renamed, so readers never see half of one. Whatever does not match in full
 //! is a miss, and is replaced.
 
@@ -10,23 +10,28 @@ use std::{fs, io};
 
 use gpu_core::backend::setting;
 
-use super::Compiled;
+use super::Image;
 
 /// Past this many entries, the oldest half goes.
 const ENTRIES: usize = 4096;
 
-/// An entry's extension, which changes with its layout.
-const EXTENSION: &str = "kernel1";
+/// An entry's extension. Its number changes with the layout.
+const EXTENSION: &str = "kernel2";
 
 pub(super) struct DiskCache {
     folder: PathBuf,
 }
 
 /// A toolchain with another `DefaultHasher` just misses.
-fn hash(bytes: &[u8]) -> u64 {
+pub(super) fn hash(bytes: &[u8]) -> u64 {
     let mut hasher = DefaultHasher::new();
     hasher.write(bytes);
     hasher.finish()
+}
+
+/// An extension without its number.
+fn stem(extension: &str) -> &str {
+    extension.trim_end_matches(|it: char| it.is_ascii_digit())
 }
 
 impl DiskCache {
@@ -51,7 +56,7 @@ impl DiskCache {
             .join(format!("{:016x}.{EXTENSION}", hash(key.as_bytes())))
     }
 
-    pub fn get(&self, key: &str) -> Option<Compiled> {
+    pub fn get(&self, key: &str) -> Option<Image> {
         let file = fs::read(self.path(key)).ok()?;
         let (checksum, mut rest) = file.split_first_chunk()?;
         if u64::from_le_bytes(*checksum) != hash(rest) {
@@ -63,18 +68,20 @@ impl DiskCache {
             (field, rest) = tail.split_at_checked(u64::from_le_bytes(*len).try_into().ok()?)?;
             Some(field)
         };
-        let (stored_key, symbol, image) = (field()?, field()?, field()?);
-        let symbol = String::from_utf8(symbol.to_vec()).ok()?;
-        (stored_key == key.as_bytes()).then(|| Compiled {
-            image: image.to_vec(),
-            symbol,
+        let (stored_key, symbols, variables, image) = (field()?, field()?, field()?, field()?);
+        let symbols = str::from_utf8(symbols).ok()?;
+        (stored_key == key.as_bytes()).then(|| Image {
+            bytes: image.to_vec(),
+            symbols: symbols.lines().map(str::to_owned).collect(),
+            has_variables: variables == [1],
             cached: true,
         })
     }
 
-    pub fn put(&self, key: &str, compiled: &Compiled) -> io::Result<()> {
+    pub fn put(&self, key: &str, image: &Image) -> io::Result<()> {
         let mut body = Vec::new();
-        for field in [key.as_bytes(), compiled.symbol.as_bytes(), &compiled.image] {
+        let (symbols, variables) = (image.symbols.join("\n"), [image.has_variables.into()]);
+        for field in [key.as_bytes(), symbols.as_bytes(), &variables, &image.bytes] {
             body.extend((field.len() as u64).to_le_bytes());
             body.extend(field);
         }
@@ -98,8 +105,8 @@ impl DiskCache {
         let files = self.folder.read_dir()?.flatten().map(|entry| entry.path());
         let mut entries: Vec<_> = files
             .filter(|path| {
-                path.extension()
-                    .is_some_and(|extension| extension == EXTENSION)
+                let extension = path.extension().and_then(|it| it.to_str());
+                extension.is_some_and(|it| stem(it) == stem(EXTENSION) && it != stem(it))
             })
             .collect();
         if entries.len() >= most {
@@ -120,10 +127,11 @@ impl DiskCache {
 mod tests {
     use super::*;
 
-    fn entry(byte: u8) -> Compiled {
-        Compiled {
-            image: vec![byte; 300],
-            symbol: "_Z1fv".into(),
+    fn entry(byte: u8) -> Image {
+        Image {
+            bytes: vec![byte; 300],
+            symbols: vec!["_Z1fv".into(), "g".into()],
+            has_variables: byte > 0,
             cached: true,
         }
     }
@@ -170,7 +178,7 @@ mod tests {
                     for _ in 0..50 {
                         cache.put("key", &entry(writer)).unwrap();
                         let read = cache.get("key").expect("there is always a whole entry");
-                        assert_eq!(read, entry(read.image[0]));
+                        assert_eq!(read, entry(read.bytes[0]));
                     }
                 });
             }

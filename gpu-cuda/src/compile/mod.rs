@@ -2,11 +2,14 @@
 
 mod architecture;
 mod cache;
+mod headers;
 pub(crate) mod nvrtc;
+mod variables;
 
-use architecture::Architecture;
+pub(crate) use architecture::Architecture;
 use cache::DiskCache;
-use gpu_core::Result;
+use gpu_core::backend::{Header, NativeSource};
+use gpu_core::{Error, ErrorKind, Kernel, Result};
 
 /// A kernel that the driver can load.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,55 +47,153 @@ pub fn compile(
     options: &[&str],
     architecture: &str,
 ) -> Result<Compiled> {
-    let (architecture, nvrtc) = (Architecture::parse(architecture)?, nvrtc::get()?);
-    let source = source.trim_start_matches('\u{feff}');
-    let cache = DiskCache::from_settings().filter(|_| !may_have_own_headers(source, options));
-    let key = format!(
-        "{:?}\n{source}",
-        (&nvrtc.found.version, architecture.name, entry, options)
-    );
-    if let Some(compiled) = cache.as_ref().and_then(|cache| cache.get(&key)) {
-        return Ok(compiled);
-    }
-    let compiled = nvrtc.compile(source, entry, options, architecture)?;
-    if let Some(cache) = cache {
-        // A cache that cannot be written only costs time.
-        let _ = cache.put(&key, &compiled);
-    }
-    Ok(compiled)
+    let unit = Unit {
+        source,
+        headers: &[],
+        options,
+        architecture,
+    };
+    unit.compile_one(entry)
 }
 
-/// The cache's key cannot cover the user's own header files, so a kernel that may have some is not
-/// kept. With no folder of the user's to search, only a plain name in `<>` is surely the toolkit's.
-fn may_have_own_headers(source: &str, options: &[&str]) -> bool {
-    let included = source.lines().filter_map(|line| {
-        let directive = line.trim_start().strip_prefix('#')?;
-        directive.trim_start().strip_prefix("include")
-    });
-    let is_toolkits = |file: &str| {
-        let name = file.strip_prefix('<').and_then(|it| it.split_once('>'));
-        name.is_some_and(|(name, _)| {
-            !name.starts_with(['/', '\\', '.']) && !name.contains(':') && !name.contains("..")
-        })
+/// Like [`compile`], for a declared kernel with its headers and options. An
+/// [`architecture`](gpu_core::NativeKernel::architecture) of its own takes the place of this one.
+///
+/// # Errors
+///
+/// As for `compile`, and `InvalidArgument` if the kernel is not in CUDA C++.
+pub fn compile_kernel(kernel: &Kernel, architecture: &str) -> Result<Compiled> {
+    let native = kernel.code().native.as_ref();
+    let Some((native, NativeSource::Cuda(source))) = native.map(|it| (it, &it.source)) else {
+        let message = format!("{kernel} has no CUDA C++ to compile");
+        return Err(Error::new(ErrorKind::InvalidArgument, message));
     };
-    let adds_files = |option: &&str| option.starts_with("-I") || option.contains("-include");
-    options.iter().any(adds_files) || !included.map(str::trim_start).all(is_toolkits)
+    let unit = Unit {
+        source,
+        headers: &native.headers,
+        options: &Vec::from_iter(native.options.iter().map(String::as_str)),
+        architecture: native.architecture.as_deref().unwrap_or(architecture),
+    };
+    unit.compile_one(kernel.name())
+}
+
+/// A translation unit, and how to compile it.
+#[derive(Debug)]
+pub(crate) struct Unit<'a> {
+    pub source: &'a str,
+    pub headers: &'a [Header],
+    pub options: &'a [&'a str],
+    pub architecture: &'a str,
+}
+
+/// What NVRTC makes of a [`Unit`].
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Image {
+    pub bytes: Vec<u8>,
+    /// The name in the image of each entry that was asked for.
+    pub symbols: Vec<String>,
+    /// Whether its code uses a `__device__` variable.
+    pub has_variables: bool,
+    cached: bool,
+}
+
+impl Unit<'_> {
+    /// `entries` is not empty. Errors name the first.
+    pub fn compile(&self, entries: &[impl AsRef<str>]) -> Result<Image> {
+        let (architecture, nvrtc) = (Architecture::parse(self.architecture)?, nvrtc::get()?);
+        let entries: Vec<_> = entries.iter().map(AsRef::as_ref).collect();
+        let toolkit = self.may_include().then(|| nvrtc.toolkit());
+        let cache = DiskCache::from_settings().filter(|_| !self.may_read_own_files());
+        let key = format!("{:?}", (&nvrtc.found.version, toolkit, &entries, self));
+        if let Some(image) = cache.as_ref().and_then(|cache| cache.get(&key)) {
+            return Ok(image);
+        }
+        let image = nvrtc.compile(self, &entries, architecture, toolkit)?;
+        if let Some(cache) = cache {
+            // A cache that cannot be written only costs time.
+            let _ = cache.put(&key, &image);
+        }
+        Ok(image)
+    }
+
+    fn compile_one(&self, entry: &str) -> Result<Compiled> {
+        self.compile(&[entry]).map(|mut image| Compiled {
+            image: image.bytes,
+            symbol: image.symbols.remove(0),
+            cached: image.cached,
+        })
+    }
+
+    fn may_include(&self) -> bool {
+        let mut texts = self.options.iter().chain([&self.source]);
+        texts.any(|text| text.contains("include"))
+    }
+
+    /// The cache's key cannot cover the user's own files, so a kernel that may read some is not kept.
+    /// With no folder of the user's to search, only a plain name in `<>` is surely the toolkit's.
+    fn may_read_own_files(&self) -> bool {
+        let texts = self.headers.iter().map(|it| &*it.text).chain([self.source]);
+        let lines = texts.flat_map(|text| without_mark(text).lines());
+        let mut included = lines.filter_map(|line| {
+            let directive = line.trim_start().strip_prefix('#')?;
+            directive.trim_start().strip_prefix("include")
+        });
+        let is_known = |file: &str| {
+            let between =
+                |open, close| Some(file.trim_start().strip_prefix(open)?.split_once(close)?.0);
+            let is_given = |name| self.headers.iter().any(|header| header.name == name);
+            let is_plain = |name: &str| {
+                !name.starts_with(['/', '\\', '.']) && !name.contains(':') && !name.contains("..")
+            };
+            between('"', '"').is_some_and(is_given) || between('<', '>').is_some_and(is_plain)
+        };
+        let adds_files = |option: &&str| option.starts_with("-I") || option.contains("-include");
+        self.options.iter().any(adds_files) || !included.all(is_known)
+    }
+}
+
+/// NVRTC refuses a byte-order mark.
+fn without_mark(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}')
 }
 
 #[cfg(test)]
 mod tests {
-    use super::may_have_own_headers;
+    use gpu_core::NativeKernel;
+
+    use super::Unit;
+
+    /// With the text header `given.h`.
+    fn is_cached(source: &str, header: &'static str, options: &[&str]) -> bool {
+        // SAFETY: it is never launched.
+        let kernel = unsafe {
+            NativeKernel::cuda("", "f")
+                .header("given.h", header)
+                .declare()
+        };
+        let kernel = kernel.unwrap();
+        let unit = Unit {
+            source,
+            headers: &kernel.code().native.as_ref().unwrap().headers,
+            options,
+            architecture: "sm_90",
+        };
+        !unit.may_read_own_files()
+    }
 
     #[test]
-    fn only_a_kernel_whose_headers_are_all_the_toolkits_is_cached() {
-        let toolkits = "#include <cuda_fp16.h> // \"half\"\n  # include<cuda/std/array>\n";
-        assert!(!may_have_own_headers(toolkits, &["-DTILE=16"]));
+    fn only_a_kernel_whose_headers_are_all_given_or_the_toolkits_is_cached() {
+        let known = "#include <cuda_fp16.h> // \"half\"\n  # include<cuda/std/array>\n#include \"given.h\"\n";
+        assert!(is_cached(known, known, &["-DTILE=16"]));
         for file in ["\"mine.h\"", "</home/mine.h>", "<C:/mine.h>", "MINE"] {
-            let source = format!("{toolkits} # include {file}");
-            assert!(may_have_own_headers(&source, &[]), "{file}");
+            assert!(
+                !is_cached(&format!("{known} # include {file}"), "", &[]),
+                "{file}"
+            );
         }
+        assert!(!is_cached(known, "\u{feff}#include \"mine.h\"", &[]));
         for option in ["-Imine", "--include-path=mine", "--pre-include=mine.h"] {
-            assert!(may_have_own_headers(toolkits, &[option]), "{option}");
+            assert!(!is_cached(known, "", &[option]), "{option}");
         }
     }
 }

@@ -1,15 +1,16 @@
 //! [NVRTC](https://docs.nvidia.com/cuda/nvrtc/), NVIDIA's compiler as a library.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 
 use gpu_core::{Error, ErrorKind, Result};
 
-use super::{Architecture, Compiled};
+use super::headers::{self, Toolkit};
+use super::{Architecture, Image, Unit, variables, without_mark};
 use crate::driver;
-use crate::libraries::{self, Found, Library, Wanted, functions};
+use crate::loader::{self, Found, Library, Wanted, functions};
 
 type Program = *mut c_void;
 
@@ -35,8 +36,8 @@ pub(crate) struct Nvrtc {
     pub found: Found,
     /// The compute capabilities that it compiles for.
     architectures: Vec<c_int>,
-    /// Where the toolkit's headers are, such as `cuda_fp16.h`.
-    includes: Vec<PathBuf>,
+    major: c_int,
+    toolkit: OnceLock<Toolkit>,
 }
 
 pub(crate) fn get() -> Result<&'static Nvrtc> {
@@ -61,7 +62,7 @@ fn check(status: c_int, function: &str) -> Result<()> {
 impl Nvrtc {
     fn load() -> Result<Self> {
         // A driver loads what its own major version, or an older one, has compiled.
-        let old_driver = driver::get().is_ok_and(|driver| driver.version < 13000);
+        let old_driver = driver::is_older_than_13();
         let names = if cfg!(windows) {
             ["nvrtc64_130_0.dll", "nvrtc64_120_0.dll"]
         } else {
@@ -105,20 +106,12 @@ impl Nvrtc {
         } else {
             format!("libnvrtc-builtins.so.{major}.{minor}")
         };
-        let _ = libraries::open(&folder.join(builtins));
-        let includes = [
-            "../include",
-            "../include/cccl",
-            "../../cuda_runtime/include",
-        ]
-        .map(|relative| folder.join(relative));
-        let includes = includes.into_iter().filter(|folder| {
-            folder.join("cuda_fp16.h").exists() || folder.join("cuda/std").exists()
-        });
+        let _ = loader::open(&folder.join(builtins));
         Ok(Self {
             api,
             architectures,
-            includes: includes.collect(),
+            major,
+            toolkit: OnceLock::new(),
             found: Found {
                 path,
                 version: format!("{major}.{minor}"),
@@ -126,13 +119,19 @@ impl Nvrtc {
         })
     }
 
+    /// The headers that go with this release, which are looked for when a source first needs them.
+    pub(super) fn toolkit(&self) -> &Toolkit {
+        (self.toolkit).get_or_init(|| Toolkit::find(&self.found.path, self.major))
+    }
+
     pub(super) fn compile(
         &self,
-        source: &str,
-        entry: &str,
-        options: &[&str],
+        unit: &Unit<'_>,
+        entries: &[&str],
         architecture: Architecture<'_>,
-    ) -> Result<Compiled> {
+        toolkit: Option<&Toolkit>,
+    ) -> Result<Image> {
+        let (options, entry) = (unit.options, entries[0]);
         let own_target = options
             .iter()
             .any(|option| option.starts_with("-arch") || option.starts_with("--gpu-architecture"));
@@ -140,10 +139,8 @@ impl Nvrtc {
             .then(|| architecture.target(&self.architectures, &self.found.version))
             .transpose()?
             .map(|target| format!("--gpu-architecture={target}"));
-        let includes = self
-            .includes
-            .iter()
-            .map(|folder| format!("-I{}", folder.display()));
+        let folders = toolkit.iter().flat_map(|toolkit| &toolkit.folders);
+        let includes = folders.map(|folder| format!("-I{}", folder.display()));
 
         let failed = |why: &str| {
             Error::new(
@@ -152,38 +149,47 @@ impl Nvrtc {
             )
         };
         let text = |text: &str| {
-            CString::new(text).map_err(|_| failed("its source, name or options hold a zero byte"))
+            CString::new(text)
+                .map_err(|_| failed("its source, headers, name or options hold a zero byte"))
         };
-        let flags = options
-            .iter()
-            .map(|&option| option.to_owned())
-            .chain(target)
-            .chain(includes)
-            .map(|flag| text(&flag))
-            .collect::<Result<Vec<_>>>()?;
-        let flags: Vec<_> = flags.iter().map(|flag| flag.as_ptr()).collect();
-        let (source, name) = (text(source)?, text(entry)?);
+        let texts = |all: &mut dyn Iterator<Item = &str>| all.map(text).collect::<Result<Vec<_>>>();
+        let pointers = |texts: &[CString]| Vec::from_iter(texts.iter().map(|text| text.as_ptr()));
+        let ours: Vec<_> = target.into_iter().chain(includes).collect();
+        let flags = texts(
+            &mut options
+                .iter()
+                .copied()
+                .chain(ours.iter().map(String::as_str)),
+        )?;
+        let headers = headers::with_standard(unit.headers);
+        let files = texts(&mut headers.keys().copied())?;
+        let contents = texts(&mut headers.values().map(|text| without_mark(text)))?;
+        let (source, names) = (
+            text(without_mark(unit.source))?,
+            texts(&mut entries.iter().copied())?,
+        );
+        let (flags, files, contents) = (pointers(&flags), pointers(&files), pointers(&contents));
 
         let api = &self.api;
         let mut program = Owned(api, null_mut());
-        // SAFETY: the strings end in zero and outlive the calls, `flags` has as many as is said, and
-        // the lowered name is copied while its program lives.
+        // SAFETY: the strings end in zero and outlive the calls, each list has as many as is said, and
+        // the lowered names are copied while their program lives.
         unsafe {
             check(
                 (api.nvrtcCreateProgram)(
                     &mut program.1,
                     source.as_ptr(),
                     c"kernel.cu".as_ptr(),
-                    0,
-                    null(),
-                    null(),
+                    files.len() as c_int,
+                    contents.as_ptr(),
+                    files.as_ptr(),
                 ),
                 "nvrtcCreateProgram",
             )?;
-            check(
-                (api.nvrtcAddNameExpression)(program.1, name.as_ptr()),
-                "nvrtcAddNameExpression",
-            )?;
+            for name in &names {
+                let status = (api.nvrtcAddNameExpression)(program.1, name.as_ptr());
+                check(status, "nvrtcAddNameExpression")?;
+            }
             let status = (api.nvrtcCompileProgram)(program.1, flags.len() as c_int, flags.as_ptr());
             if status != 0 {
                 let log = program.output(api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog)?;
@@ -191,22 +197,21 @@ impl Nvrtc {
                 return Err(failed(&if log.trim().is_empty() {
                     format!("NVRTC's error {status}")
                 } else {
-                    log
+                    headers::with_advice(log, self.major)
                 }));
             }
-            let mut symbol = null();
-            check(
-                (api.nvrtcGetLoweredName)(program.1, name.as_ptr(), &mut symbol),
-                "nvrtcGetLoweredName",
-            )?;
-            let symbol = CStr::from_ptr(symbol).to_string_lossy().into_owned();
-            let mut image = program.output(api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN)?;
-            if image.is_empty() {
-                image = program.output(api.nvrtcGetPTXSize, api.nvrtcGetPTX)?;
-            }
-            Ok(Compiled {
-                image,
-                symbol,
+            let symbols = names.iter().map(|name| {
+                let mut symbol = null();
+                let status = (api.nvrtcGetLoweredName)(program.1, name.as_ptr(), &mut symbol);
+                check(status, "nvrtcGetLoweredName")?;
+                Ok(CStr::from_ptr(symbol).to_string_lossy().into_owned())
+            });
+            let cubin = program.output(api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN)?;
+            let ptx = program.output(api.nvrtcGetPTXSize, api.nvrtcGetPTX)?;
+            Ok(Image {
+                symbols: symbols.collect::<Result<_>>()?,
+                has_variables: variables::any_is_used(&String::from_utf8_lossy(&ptx)),
+                bytes: if cubin.is_empty() { ptx } else { cubin },
                 cached: false,
             })
         }

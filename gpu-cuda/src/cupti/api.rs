@@ -7,7 +7,7 @@ use cudarc::driver::sys::CUcontext;
 use gpu_core::{Error, ErrorKind, Result};
 
 use super::layout::CallbackData;
-use crate::libraries::{Found, Library, Wanted, functions};
+use crate::loader::{Found, Library, Wanted, functions};
 
 pub(super) type Subscriber = *mut c_void;
 type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const CallbackData);
@@ -54,7 +54,7 @@ pub(crate) fn get() -> Result<&'static Cupti> {
 
 fn load() -> Result<Cupti> {
     // CUPTI 13 needs a driver for CUDA 13.
-    let old_driver = crate::driver::get().is_ok_and(|driver| driver.version < 13_000);
+    let old_driver = crate::driver::is_older_than_13();
     let library = Library::find(&Wanted {
         what: "CUPTI, which traces the GPU,",
         setting: "GPULANE_LIBCUPTI",

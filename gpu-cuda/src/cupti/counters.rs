@@ -16,7 +16,7 @@ use super::metrics::{self, Figure};
 use super::{Card, Tracing};
 use crate::context::Handle;
 use crate::driver::Status;
-use crate::libraries::functions;
+use crate::loader::functions;
 
 // All of these are in CUPTI since CUDA 12.6.
 functions!(Api -> c_int {
@@ -119,7 +119,7 @@ impl Profiler {
     fn new(cupti: &'static Cupti, card: &Card, index: usize) -> Result<Self> {
         // CUPTI opens these by name, which fails if its folder is off the loader's path.
         for name in ["libnvperf_host.so", "libnvperf_target.so"] {
-            let _ = crate::libraries::open(&cupti.found.path.with_file_name(name));
+            let _ = crate::loader::open(&cupti.found.path.with_file_name(name));
         }
         let mut this = Self {
             cupti,

@@ -46,7 +46,7 @@ fn demangle(symbol: &CStr) -> Option<String> {
     // Any short name is also the mangled name of some type.
     symbol.to_bytes().starts_with(b"_Z").then_some(())?;
     static DEMANGLE: std::sync::LazyLock<Option<Demangle>> = std::sync::LazyLock::new(|| {
-        let runtime = crate::libraries::open("libstdc++.so.6".as_ref()).ok()?;
+        let runtime = crate::loader::open("libstdc++.so.6".as_ref()).ok()?;
         // SAFETY: this is the function's type in the C++ ABI, and the library is never unloaded.
         Some(*unsafe { runtime.get::<Demangle>("__cxa_demangle") }.ok()?)
     });

@@ -6,17 +6,18 @@
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use cudarc::driver::sys::{
-    self, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction,
-    CUfunction_attribute, CUjit_option, CUmodule, CUpointer_attribute, CUstream, CUuuid,
+    self, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction, CUjit_option,
+    CUmodule, CUpointer_attribute, CUstream, CUuuid,
 };
 
 use super::Status;
-use crate::libraries::functions;
+use crate::loader::functions;
 
-/// Declares the table, and has the compiler compare each signature with cudarc's binding.
+/// Declares the table, and has the compiler compare each signature before `unchecked` with cudarc's
+/// binding.
 macro_rules! checked_functions {
-    ($(fn $name:ident($($arg:ty),* $(,)?);)*) => {
-        functions!(Api -> Status { $(fn $name($($arg),*);)* });
+    ($(fn $name:ident($($arg:ty),* $(,)?);)* unchecked { $($others:tt)* }) => {
+        functions!(Api -> Status { $(fn $name($($arg),*);)* $($others)* });
         $(const _: unsafe fn($($arg),*) -> sys::CUresult = sys::$name;)*
     };
 }
@@ -70,11 +71,48 @@ checked_functions! {
     fn cuMemsetD32Async(CUdeviceptr, c_uint, usize, CUstream);
 
     fn cuModuleLoadDataEx(*mut CUmodule, *const c_void, c_uint, *mut CUjit_option, *mut *mut c_void);
-    fn cuModuleUnload(CUmodule);
     fn cuModuleGetFunction(*mut CUfunction, CUmodule, *const c_char);
-    fn cuFuncGetAttribute(*mut c_int, CUfunction_attribute, CUfunction);
-    fn cuFuncSetAttribute(CUfunction, CUfunction_attribute, c_int);
+    fn cuOccupancyMaxActiveBlocksPerMultiprocessor(*mut c_int, CUfunction, c_int, usize);
     fn cuLaunchKernel(CUfunction, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, CUstream, *mut *mut c_void, *mut *mut c_void);
+
+    unchecked {
+        fn cuFuncGetAttribute(*mut c_int, FunctionAttribute, CUfunction);
+        fn cuFuncSetAttribute(CUfunction, FunctionAttribute, c_int);
+    }
+}
+
+/// `CUfunction_attribute`. The bindings have those for clusters only for some versions.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub(crate) enum FunctionAttribute {
+    MaxThreads = 0,
+    MaxDynamicSharedBytes = 8,
+    NeedsClusterSize = 10,
+    ClusterWidth = 11,
+    ClusterHeight = 12,
+    ClusterDepth = 13,
+    AllowsLargeClusters = 14,
+}
+
+/// `CUlaunchAttribute`: an id, and a union of 64 bytes at byte 8.
+#[derive(Debug)]
+#[repr(C, align(8))]
+pub(crate) struct LaunchAttribute([c_uint; 18]);
+
+impl LaunchAttribute {
+    pub const COOPERATIVE: Self = Self::new(2, [1, 0, 0]);
+    /// `CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION`.
+    pub const DEPENDENT: Self = Self::new(6, [1, 0, 0]);
+
+    pub const fn cluster(size: [u32; 3]) -> Self {
+        Self::new(4, size)
+    }
+
+    const fn new(id: c_uint, [x, y, z]: [c_uint; 3]) -> Self {
+        let mut words = [0; 18];
+        (words[0], words[2], words[3], words[4]) = (id, x, y, z);
+        Self(words)
+    }
 }
 
 /// `CUlaunchConfig`, which the bindings have only for some versions.
@@ -84,7 +122,7 @@ pub(crate) struct LaunchConfig {
     pub threads: [c_uint; 3],
     pub shared_bytes: c_uint,
     pub stream: CUstream,
-    pub attributes: *mut c_void,
+    pub attributes: *const LaunchAttribute,
     pub attribute_count: c_uint,
 }
 
@@ -99,12 +137,15 @@ pub(crate) struct Optional {
     pub cuLaunchKernelEx: Option<
         unsafe extern "C" fn(*const LaunchConfig, CUfunction, Parameters, Parameters) -> Status,
     >,
+    /// Since CUDA 11.8.
+    pub cuOccupancyMaxActiveClusters:
+        Option<unsafe extern "C" fn(*mut c_int, CUfunction, *const LaunchConfig) -> Status>,
     /// Since CUDA 12.4.
     pub cuFuncGetParamInfo:
         Option<unsafe extern "C" fn(CUfunction, usize, *mut usize, *mut usize) -> Status>,
 }
 
-pub(super) fn load(library: &crate::libraries::Library) -> gpu_core::Result<(Api, Optional)> {
+pub(super) fn load(library: &crate::loader::Library) -> gpu_core::Result<(Api, Optional)> {
     // SAFETY: each type is that of the function in `cuda.h`, under all the names tried for it.
     let optional = unsafe {
         Optional {
@@ -115,6 +156,7 @@ pub(super) fn load(library: &crate::libraries::Library) -> gpu_core::Result<(Api
                 .optional("cuEventElapsedTime_v2")
                 .or_else(|| library.optional("cuEventElapsedTime")),
             cuLaunchKernelEx: library.optional("cuLaunchKernelEx"),
+            cuOccupancyMaxActiveClusters: library.optional("cuOccupancyMaxActiveClusters"),
             cuFuncGetParamInfo: library.optional("cuFuncGetParamInfo"),
         }
     };

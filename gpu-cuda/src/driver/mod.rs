@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub(crate) use api::LaunchConfig;
+pub(crate) use api::{FunctionAttribute, LaunchAttribute, LaunchConfig};
 use cudarc::driver::sys::CUresult;
 use gpu_core::{Error, ErrorKind, Result};
 
-use crate::libraries::{Library, Wanted};
+use crate::loader::{Library, Wanted};
 
 /// A `CUresult`, which may be one that is newer than the bindings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +68,11 @@ pub(crate) fn get() -> Result<&'static Driver> {
         .get_or_init(Driver::load)
         .as_ref()
         .map_err(Clone::clone)
+}
+
+/// Whether there is a driver, and it cannot run the libraries and the code of CUDA 13.
+pub(crate) fn is_older_than_13() -> bool {
+    get().is_ok_and(|driver| driver.version < 13_000)
 }
 
 impl Driver {

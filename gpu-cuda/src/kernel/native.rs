@@ -1,349 +1,195 @@
-//! Loading and launching kernels.
+//! Kernels in CUDA C++, PTX or a cubin.
 
-use std::any::Any;
-use std::ffi::{CStr, CString, c_void};
+use std::collections::BTreeSet;
+use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::num::NonZeroUsize;
-use std::ptr::null_mut;
-use std::sync::Arc;
 
-use cudarc::driver::sys::CUfunction_attribute::{self, *};
-use cudarc::driver::sys::{CUfunction, CUjit_option, CUmodule};
-use gpu_core::backend::{Arg, KernelCode, Launch, Module, NativeCode, NativeSource, ParameterKind};
-use gpu_core::internal::lock;
+use cudarc::driver::sys::CUdevice_attribute::*;
+use gpu_core::backend::{Arg, KernelCode, Launch, Module, NativeCode, ParameterKind};
 use gpu_core::{Error, ErrorKind, Result};
 
-use crate::compile::compile;
-use crate::context::{Context, Handle, foreign};
-use crate::driver::{LaunchConfig, Status, call};
+use super::function::{Block, Function};
+use super::modules::{self, Code};
+use crate::compile::Architecture;
+use crate::context::{Context, RawStream, foreign};
+use crate::driver::{FunctionAttribute, LaunchAttribute};
 use crate::memory::Allocation;
-use crate::stream::Stream;
-use crate::wgsl::Translated;
 
-/// All that decides what a loaded function is.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct FunctionKey {
-    pub source: NativeSource,
-    pub entry: Arc<str>,
-    pub options: Vec<String>,
-    /// The dynamic shared memory that its launches have.
-    pub shared_bytes: u32,
-}
+/// The first compute capability with clusters and dependent launches.
+const HOPPER: u32 = 90;
 
-impl FunctionKey {
-    fn failed(&self, what: &str, cause: Error) -> Error {
-        match cause.kind() {
-            ErrorKind::Compile | ErrorKind::Other => Error::caused_by(
-                ErrorKind::Compile,
-                format_args!("kernel `{}` {what}", self.entry),
-                cause,
-            ),
-            _ => cause,
-        }
-    }
-}
-
-/// A kernel in a context. It stays loaded for as long as the process lives.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Function {
-    raw: Handle<CUfunction>,
-    shared_bytes: u32,
-}
-
-impl Function {
-    /// Compiles and loads the function if that has not been done, and checks that it can run in
-    /// blocks of `group_size`.
-    pub fn get(context: &Context, key: &FunctionKey, group_size: [u32; 3]) -> Result<Self> {
-        let _entered = context.enter()?;
-        let known = lock(&context.functions).get(key).copied();
-        let function = known.map_or_else(|| Self::load(context, key), Ok)?;
-        if known.is_none() {
-            lock(&context.functions).insert(key.clone(), function);
-        }
-        // Asking also ends lazy loading here, where it cannot get stuck behind a running kernel.
-        let (most, threads) = (
-            function.attribute(context, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
-            group_size.iter().product::<u32>(),
-        );
-        if threads > most {
-            let message = format!(
-                "kernel `{}` has blocks of {threads} threads, but its registers or launch bounds set a limit of {most}",
-                key.entry
-            );
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        }
-        Ok(function)
-    }
-
-    fn load(context: &Context, key: &FunctionKey) -> Result<Self> {
-        let (driver, entry) = (context.driver, &*key.entry);
-        let compiled;
-        let (image, symbol): (&[u8], &str) = match &key.source {
-            NativeSource::Cuda(source) => {
-                let options: Vec<_> = key.options.iter().map(String::as_str).collect();
-                let architecture = format!("sm_{}", context.architecture()?);
-                compiled = compile(source, entry, &options, &architecture)?;
-                (&compiled.image, &compiled.symbol)
-            }
-            NativeSource::Ptx(text) => (text.trim_start_matches('\u{feff}').as_bytes(), entry),
-            NativeSource::Cubin(image) => (image, entry),
-            _ => {
-                return Err(Error::new(
-                    ErrorKind::Unsupported,
-                    format_args!("kernel `{entry}` is not in a form that CUDA loads"),
-                ));
-            }
-        };
-        // The driver wants ELF headers aligned, and text ended by a zero.
-        let mut aligned = vec![0u64; image.len() / 8 + 8];
-        for (word, bytes) in aligned.iter_mut().zip(image.chunks(8)) {
-            *word = u64::from_ne_bytes(std::array::from_fn(|at| {
-                bytes.get(at).copied().unwrap_or(0)
-            }));
-        }
-
-        let mut log = vec![0u8; 16 << 10];
-        let mut options = [
-            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
-            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-        ];
-        let mut values = [
-            log.as_mut_ptr().cast::<c_void>(),
-            std::ptr::without_provenance_mut(log.len() - 1),
-        ];
-        let mut module = null_mut();
-        // SAFETY: the image is NVRTC's, or one that the kernel's author vouched for. There are two
-        // options with two values, and the log has the room that they state.
-        let loaded = unsafe {
-            call!(
-                driver,
-                cuModuleLoadDataEx(
-                    &mut module,
-                    aligned.as_ptr().cast(),
-                    2,
-                    options.as_mut_ptr(),
-                    values.as_mut_ptr()
-                )
-            )
-        };
-        loaded.map_err(|cause| {
-            let log = CStr::from_bytes_until_nul(&log)
-                .unwrap_or_default()
-                .to_string_lossy();
-            key.failed(format!("does not load\n{log}").trim_end(), cause)
-        })?;
-        // SAFETY: the module has just been loaded.
-        unsafe { Self::find(context, key, module, symbol) }.inspect_err(|_| {
-            // SAFETY: nobody has a function of it. Each further launch would load another.
-            let _ = unsafe { call!(driver, cuModuleUnload(module)) };
-        })
-    }
-
-    /// # Safety
-    ///
-    /// `module` is loaded in `context`, which is current, and nobody else has it.
-    unsafe fn find(
-        context: &Context,
-        key: &FunctionKey,
-        module: CUmodule,
-        symbol: &str,
-    ) -> Result<Self> {
-        let (driver, entry, mut raw) = (context.driver, &*key.entry, null_mut());
-        let symbol = CString::new(symbol).unwrap_or_default();
-        // SAFETY: the module is loaded, and both pointers outlive the call.
-        unsafe {
-            call!(
-                driver,
-                cuModuleGetFunction(&mut raw, module, symbol.as_ptr())
-            )
-        }
-        .map_err(|cause| {
-            key.failed(
-                "is not in its module; give the mangled name, or declare it `extern \"C\"`",
-                cause,
-            )
-        })?;
-
-        let function = Self {
-            raw: Handle(raw),
-            shared_bytes: key.shared_bytes,
-        };
-        if key.shared_bytes
-            > function.attribute(context, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)?
-        {
-            // SAFETY: the function is loaded, and nobody else has it yet.
-            unsafe { call!(driver, cuFuncSetAttribute(raw, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, key.shared_bytes.cast_signed())) }
-                .map_err(|cause| {
-                    let message = format!("kernel `{entry}` needs more static and dynamic shared memory than a block can have");
-                    Error::caused_by(ErrorKind::Unsupported, message, cause)
-                })?;
-        }
-        Ok(function)
-    }
-
-    fn attribute(self, context: &Context, attribute: CUfunction_attribute) -> Result<u32> {
-        let mut value = 0;
-        // SAFETY: the function is loaded, and `value` outlives the call.
-        unsafe {
-            call!(
-                context.driver,
-                cuFuncGetAttribute(&mut value, attribute, self.raw.0)
-            )
-        }?;
-        Ok(value.max(0).cast_unsigned())
-    }
-
-    /// The size of each parameter, if the driver is new enough to tell.
-    fn parameter_sizes(self, context: &Context) -> Result<Option<Vec<usize>>> {
-        let Some(info) = context.driver.optional.cuFuncGetParamInfo else {
-            return Ok(None);
-        };
-        let _entered = context.enter()?;
-        let size = |index| {
-            let (mut offset, mut size) = (0, 0);
-            // SAFETY: the function is loaded, both outputs outlive the call, and an index past the
-            // last is refused.
-            (unsafe { info(self.raw.0, index, &mut offset, &mut size) } == Status::SUCCESS)
-                .then_some(size)
-        };
-        Ok(Some((0..).map_while(size).collect()))
-    }
-
-    /// # Safety
-    ///
-    /// The function's context is the stream's, `parameters` point to a value for each
-    /// of its parameters, and with those it touches only memory that it may.
-    #[inline(always)]
-    pub unsafe fn launch(
-        self,
-        stream: &Stream,
-        blocks: [u32; 3],
-        threads: [u32; 3],
-        parameters: &mut [*mut c_void],
-    ) -> Result<()> {
-        let (context, stream) = (stream.context, stream.raw.0);
-        let (function, shared_bytes, parameters) =
-            (self.raw.0, self.shared_bytes, parameters.as_mut_ptr());
-        let config = LaunchConfig {
-            blocks,
-            threads,
-            shared_bytes,
-            stream,
-            attributes: null_mut(),
-            attribute_count: 0,
-        };
-        let ([gx, gy, gz], [bx, by, bz]) = (blocks, threads);
-        // SAFETY: this is what the caller promises. The driver copies the values before it returns.
-        let launch = || unsafe {
-            match context.driver.optional.cuLaunchKernelEx {
-                Some(launch) => launch(&config, function, parameters, null_mut()),
-                None => (context.driver.api.cuLaunchKernel)(
-                    function,
-                    gx,
-                    gy,
-                    gz,
-                    bx,
-                    by,
-                    bz,
-                    shared_bytes,
-                    stream,
-                    parameters,
-                    null_mut(),
-                ),
-            }
-        };
-        context
-            .driver
-            .check(context.call_on_handle(launch)?, "cuLaunchKernel")
-    }
-}
+/// The most blocks in a cluster that every device with clusters takes.
+const PORTABLE_CLUSTER: u32 = 8;
 
 #[derive(Debug)]
-struct Native {
+pub(super) struct Native {
     function: Function,
-    group_size: [u32; 3],
-    /// For each parameter whose length the code takes too, the size of an element.
+    block: Block,
+    /// For each argument whose length the code takes too, the size of an element.
     counted: Box<[Option<NonZeroUsize>]>,
+    cluster_size: Option<[u32; 3]>,
+    resident: u32,
 }
 
-impl Module for Native {}
+impl Module for Native {
+    fn resident_groups(&self) -> Option<u32> {
+        Some(self.resident)
+    }
 
-pub(crate) fn load(context: &'static Context, code: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {
-    match (&code.native, &code.wgsl) {
-        (Some(native), _) => Ok(Arc::new(Native::load(context, code, native)?)),
-        (None, Some(program)) => Ok(Arc::new(Translated::load(context, program)?)),
-        (None, None) => Err(Error::new(
-            ErrorKind::Unsupported,
-            format_args!("kernel `{}` has no code", code.name),
-        )),
+    fn cluster_size(&self) -> Option<[u32; 3]> {
+        self.cluster_size
     }
 }
 
-/// # Safety
-///
-/// As for `Stream::submit`.
-#[inline]
-pub(crate) unsafe fn launch(stream: &Stream, launch: &Launch<'_>) -> Result<()> {
-    let module = &**launch.module as &dyn Any;
-    // SAFETY: this is what the caller promises.
-    unsafe {
-        match module.downcast_ref::<Native>() {
-            Some(native) => native.launch(stream, launch),
-            None => module
-                .downcast_ref::<Translated>()
-                .ok_or_else(|| foreign("a kernel"))?
-                .launch(stream, launch),
+fn refusal(kind: ErrorKind, code: &KernelCode, why: impl std::fmt::Display) -> Error {
+    Error::new(kind, format_args!("kernel `{}` {why}", code.name))
+}
+
+/// What NVRTC is to compile the kernel for.
+fn architecture(context: &Context, code: &KernelCode, native: &NativeCode) -> Result<String> {
+    let own = context.architecture()?;
+    match &native.architecture {
+        None => Ok(format!("sm_{own}")),
+        Some(name) if Architecture::parse(name)?.runs_on(own) => Ok(name.clone()),
+        Some(name) => {
+            let why = format!("is for {name}, but cuda:{} is sm_{own}", context.ordinal);
+            Err(refusal(ErrorKind::Unsupported, code, why))
         }
     }
+}
+
+fn block(context: &Context, code: &KernelCode, native: &NativeCode) -> Result<Block> {
+    let (driver, mut attributes) = (context.driver, Vec::new());
+    let takes_attributes = driver.optional.cuLaunchKernelEx.is_some();
+    let is_hopper = takes_attributes && context.architecture()? >= HOPPER;
+    let lacks = |what| {
+        let why = format!("{what}, which cuda:{} or its driver lacks", context.ordinal);
+        Err(refusal(ErrorKind::Unsupported, code, why))
+    };
+    if native.cooperative {
+        if !takes_attributes || context.attribute(CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)? == 0 {
+            return lacks("needs cooperative launches");
+        }
+        attributes.push(LaunchAttribute::COOPERATIVE);
+    }
+    if native.cluster_size.is_some() && !is_hopper {
+        return lacks("needs the clusters of compute capability 9.0");
+    }
+    attributes.extend(native.cluster_size.map(LaunchAttribute::cluster));
+    // It only saves time, and graphs take it since CUDA 12.3.
+    if native.dependent && is_hopper && driver.version >= 12_030 {
+        attributes.push(LaunchAttribute::DEPENDENT);
+    }
+    Ok(Block {
+        threads: code.group_size,
+        shared_bytes: native.shared_bytes,
+        attributes,
+    })
+}
+
+fn check_parameters(function: Function, code: &KernelCode, native: &NativeCode) -> Result<()> {
+    const WORD: usize = size_of::<u64>();
+    let sizes = code.parameters.iter().flat_map(|parameter| {
+        let is_value = parameter.kind == ParameterKind::Value;
+        let size = if is_value { parameter.size } else { WORD };
+        [Some(size), parameter.with_length.then_some(WORD)]
+    });
+    let scratch = native.scratch.iter().map(|_| WORD);
+    let declared: Vec<_> = sizes.flatten().chain(scratch).collect();
+    match function.parameter_sizes() {
+        Some(actual) if actual != declared => Err(refusal(
+            ErrorKind::InvalidArgument,
+            code,
+            format_args!(
+                "is declared with parameters of {declared:?} bytes, but its code has {actual:?}\n\
+                 help: list them in the code's order; a buffer is a pointer, and `with_length` a `size_t`"
+            ),
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// The size that the declaration or the code's `__cluster_dims__` gives.
+fn cluster_size(
+    function: Function,
+    code: &KernelCode,
+    native: &NativeCode,
+) -> Result<Option<[u32; 3]>> {
+    use FunctionAttribute::*;
+    if function.context.architecture()? < HOPPER {
+        return Ok(None);
+    }
+    let [x, y, z] = [ClusterWidth, ClusterHeight, ClusterDepth].map(|it| function.attribute(it));
+    let compiled = Some([x?, y?, z?]).filter(|size| !size.contains(&0));
+    let why = match (native.cluster_size, compiled) {
+        (Some(declared), Some(compiled)) if declared != compiled => {
+            format!("is declared with clusters of {declared:?}, but its code has {compiled:?}")
+        }
+        (None, None) if function.attribute(NeedsClusterSize)? != 0 => {
+            "runs only in clusters; give it a `cluster_size`".into()
+        }
+        (declared, compiled) => return Ok(declared.or(compiled)),
+    };
+    Err(refusal(ErrorKind::InvalidArgument, code, why))
+}
+
+/// How many blocks the device holds at once, in clusters of `size`.
+fn resident_in_clusters(
+    function: Function,
+    code: &KernelCode,
+    block: &Block,
+    size: [u32; 3],
+) -> Result<u32> {
+    let blocks = size.into_iter().fold(1, u32::saturating_mul);
+    if blocks > PORTABLE_CLUSTER {
+        function.set(FunctionAttribute::AllowsLargeClusters, 1)?;
+    }
+    let cause = match function.resident_clusters(block, size) {
+        Ok(0) => String::new(),
+        Ok(clusters) => return Ok(clusters * blocks),
+        Err(cause) if cause.kind() == ErrorKind::Other => format!(": {cause}"),
+        Err(cause) => return Err(cause),
+    };
+    let why = format!("has clusters of {size:?} blocks, and the device has no room for one{cause}");
+    Err(refusal(ErrorKind::Unsupported, code, why))
 }
 
 impl Native {
-    fn load(context: &Context, code: &Arc<KernelCode>, native: &NativeCode) -> Result<Self> {
-        let NativeCode {
-            source,
-            options,
-            shared_bytes,
-            ..
-        } = native.clone();
-        let key = FunctionKey {
-            source,
-            entry: code.name.clone(),
-            options,
-            shared_bytes,
+    pub fn load(context: &'static Context, code: &KernelCode, native: &NativeCode) -> Result<Self> {
+        let (block, _entered) = (block(context, code, native)?, context.enter()?);
+        let module = Code {
+            source: native.source.clone(),
+            headers: native.headers.clone(),
+            options: native.options.clone(),
+            architecture: architecture(context, code, native)?,
         };
-        let function = Function::get(context, &key, code.group_size)?;
+        // In one order, so that the cache on disk knows them again.
+        let siblings = || {
+            let names = code.siblings().into_iter().map(|code| code.name.clone());
+            Vec::from_iter(BTreeSet::from_iter(names))
+        };
+        let function = modules::function(context, &module, &code.name, &block, siblings)?;
+        check_parameters(function, code, native)?;
 
-        let sizes = code.parameters.iter().flat_map(|parameter| {
-            let size = if parameter.kind == ParameterKind::Value {
-                parameter.size
-            } else {
-                size_of::<u64>()
-            };
-            [
-                Some(size),
-                parameter.with_length.then_some(size_of::<u64>()),
-            ]
-        });
-        let declared: Vec<_> = sizes.flatten().collect();
-        if let Some(actual) = function
-            .parameter_sizes(context)?
-            .filter(|actual| *actual != declared)
-        {
-            let message = format!(
-                "kernel `{}` is declared with parameters of {declared:?} bytes, but its code has {actual:?}\n\
-                 help: list them in the code's order; a buffer is a pointer, and `with_length` a `size_t`",
-                code.name
-            );
-            return Err(Error::new(ErrorKind::InvalidArgument, message));
-        }
-        let counted = code
-            .parameters
-            .iter()
-            .map(|parameter| NonZeroUsize::new(parameter.size).filter(|_| parameter.with_length));
+        let cluster_size = cluster_size(function, code, native)?;
+        let resident = match cluster_size {
+            Some(size) => resident_in_clusters(function, code, &block, size)?,
+            None => {
+                let multiprocessors =
+                    context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+                function.resident_blocks(&block)? * multiprocessors
+            }
+        };
+        let counted = (code.parameters.iter())
+            .map(|parameter| NonZeroUsize::new(parameter.size).filter(|_| parameter.with_length))
+            .chain(native.scratch.iter().map(|_| None));
         Ok(Self {
             function,
-            group_size: code.group_size,
+            block,
             counted: counted.collect(),
+            cluster_size,
+            resident,
         })
     }
 
@@ -351,7 +197,7 @@ impl Native {
     ///
     /// As for `Stream::submit`.
     #[inline]
-    unsafe fn launch(&self, stream: &Stream, launch: &Launch<'_>) -> Result<()> {
+    pub unsafe fn launch(&self, stream: RawStream, launch: &Launch<'_>) -> Result<()> {
         const USUAL: usize = 16;
         // SAFETY: this is what the caller promises.
         unsafe {
@@ -372,7 +218,7 @@ impl Native {
     ///
     /// As for `Stream::submit`.
     #[cold]
-    unsafe fn launch_many(&self, stream: &Stream, launch: &Launch<'_>) -> Result<()> {
+    unsafe fn launch_many(&self, stream: RawStream, launch: &Launch<'_>) -> Result<()> {
         let count = launch.args.len();
         let (mut words, mut pointers) = (
             vec![[MaybeUninit::uninit(); 2]; count],
@@ -388,7 +234,7 @@ impl Native {
     #[inline(always)]
     unsafe fn launch_in(
         &self,
-        stream: &Stream,
+        stream: RawStream,
         launch: &Launch<'_>,
         words: &mut [[MaybeUninit<u64>; 2]],
         pointers: &mut [[MaybeUninit<*mut c_void>; 2]],
@@ -421,7 +267,7 @@ impl Native {
         unsafe {
             let parameters = std::slice::from_raw_parts_mut(pointers.as_mut_ptr().cast(), count);
             self.function
-                .launch(stream, launch.groups, self.group_size, parameters)
+                .launch(stream, launch.groups, &self.block, parameters)
         }
     }
 }

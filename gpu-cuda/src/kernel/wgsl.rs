@@ -9,10 +9,10 @@ use gpu_wgsl::cuda::{Source, Variant, parts};
 use gpu_wgsl::{Layout, Program, on_compiler_stack};
 use smallvec::SmallVec;
 
-use crate::context::{Context, foreign};
-use crate::kernel::{Function, FunctionKey};
+use super::function::{Block, Function};
+use super::modules::{self, Code};
+use crate::context::{Context, RawStream, foreign};
 use crate::memory::Allocation;
-use crate::stream::Stream;
 
 /// What a device of this architecture can run of WGSL.
 pub(crate) fn capabilities(architecture: u32) -> Vec<Capability> {
@@ -56,30 +56,32 @@ fn write(program: &Program, variant: Variant) -> Result<Source> {
 }
 
 #[derive(Debug)]
-pub(crate) struct Translated {
+pub(super) struct Translated {
     program: Program,
-    fast: Function,
-    general: Function,
-    threads: u32,
+    fast: (Function, Block),
+    general: (Function, Block),
 }
 
 impl Module for Translated {}
 
 impl Translated {
     /// Loads both variants, so that no launch ever has to compile. They compile side by side.
-    pub fn load(context: &Context, program: &Program) -> Result<Self> {
+    pub fn load(context: &'static Context, program: &Program) -> Result<Self> {
         let load = |variant| {
             let source = write(program, variant)?;
-            let key = FunctionKey {
+            let code = Code {
                 source: NativeSource::Cuda(source.to_string().into()),
-                entry: source.symbol().into(),
+                headers: Vec::new(),
                 options: Vec::new(),
-                shared_bytes: source.dynamic_shared_bytes(),
+                architecture: format!("sm_{}", context.architecture()?),
             };
-            Ok::<_, Error>((
-                Function::get(context, &key, [source.threads(), 1, 1])?,
-                source.threads(),
-            ))
+            let block = Block {
+                threads: [source.threads(), 1, 1],
+                shared_bytes: source.dynamic_shared_bytes(),
+                attributes: Vec::new(),
+            };
+            let function = modules::function(context, &code, source.symbol(), &block, Vec::new)?;
+            Ok::<_, Error>((function, block))
         };
         // NVRTC recurses over the source, and the caller's stack may be small.
         let load = |variant| {
@@ -88,14 +90,13 @@ impl Translated {
         };
         thread::scope(|scope| {
             let other = thread::Builder::new().spawn_scoped(scope, || load(Variant::General));
-            let (fast, threads) = load(Variant::Fast)?;
+            let fast = load(Variant::Fast)?;
             let general = other.ok().and_then(|other| other.join().ok());
-            let (general, _) = general.unwrap_or_else(|| load(Variant::General))?;
+            let general = general.unwrap_or_else(|| load(Variant::General))?;
             Ok(Self {
                 program: program.clone(),
                 fast,
                 general,
-                threads,
             })
         })
     }
@@ -104,7 +105,7 @@ impl Translated {
     ///
     /// As for `Stream::submit`.
     #[inline(never)]
-    pub unsafe fn launch(&self, stream: &Stream, launch: &Launch<'_>) -> Result<()> {
+    pub unsafe fn launch(&self, stream: RawStream, launch: &Launch<'_>) -> Result<()> {
         // An address and a length for each argument. It does not grow once it is pointed into.
         let mut extents = SmallVec::<[(u64, u32); 8]>::from_elem((0, 0), launch.args.len());
         let mut parameters = SmallVec::<[*mut c_void; 17]>::new();
@@ -139,10 +140,10 @@ impl Translated {
                 _ => return Err(foreign("an argument")),
             }
         }
-        let function = if variant == Variant::Fast {
-            self.fast
+        let (function, block) = if variant == Variant::Fast {
+            &self.fast
         } else {
-            self.general
+            &self.general
         };
         for mut part in parts(launch.groups) {
             let blocks = part.blocks();
@@ -151,7 +152,7 @@ impl Translated {
             // reads through them. The lengths and the variant come from the regions, and the caller
             // promises that values have their full size and that no written region overlaps
             // another. So the kernel stays inside the regions.
-            unsafe { function.launch(stream, blocks, [self.threads, 1, 1], &mut parameters) }?;
+            unsafe { function.launch(stream, blocks, block, &mut parameters) }?;
             parameters.pop();
         }
         Ok(())

@@ -1,11 +1,6 @@
-//! NVIDIA's shared libraries: finding and loading them.
-//!
-//! A library's setting (`GPULANE_LIBCUDA`, `GPULANE_LIBNVRTC`, `GPULANE_LIBNCCL`, `GPULANE_LIBCUPTI` or
-//! `GPULANE_LIBNVML`) names its file or its folder, and then nothing else is tried. Otherwise the
-//! search goes through the loader's own path, the CUDA toolkit (`CUDA_HOME`, `CUDA_PATH`,
-//! `/usr/local/cuda`), the active conda environment, and the `nvidia/*/lib` folders that pip installs.
+//! Finds and loads NVIDIA's shared libraries.
 
-mod search;
+pub(crate) mod search;
 
 use std::ffi::c_void;
 use std::path::{Path, PathBuf};
@@ -21,35 +16,6 @@ pub struct Found {
     pub path: PathBuf,
     /// Its version, as NVIDIA writes it.
     pub version: String,
-}
-
-/// The driver. Its version is the newest CUDA that it supports.
-pub fn driver() -> Result<Found> {
-    let driver = crate::driver::get()?;
-    Ok(Found {
-        path: driver.path.clone(),
-        version: format!("{}.{}", driver.version / 1000, driver.version % 1000 / 10),
-    })
-}
-
-/// NVRTC, which compiles CUDA C++ and WGSL kernels.
-pub fn nvrtc() -> Result<Found> {
-    crate::compile::nvrtc::get().map(|nvrtc| nvrtc.found.clone())
-}
-
-/// NCCL, which runs collectives.
-pub fn nccl() -> Result<Found> {
-    crate::nccl::api::get().map(|nccl| nccl.found.clone())
-}
-
-/// NVML, which knows the paths between devices.
-pub fn nvml() -> Result<Found> {
-    crate::nvml::get().map(|nvml| nvml.found.clone())
-}
-
-/// CUPTI, which gives a profile its device times and counters.
-pub fn cupti() -> Result<Found> {
-    crate::cupti::api::get().map(|cupti| cupti.found.clone())
 }
 
 /// What to look for.
@@ -225,7 +191,7 @@ macro_rules! functions {
         }
 
         impl $table {
-            fn load(library: &$crate::libraries::Library) -> gpu_core::Result<Self> {
+            fn load(library: &$crate::loader::Library) -> gpu_core::Result<Self> {
                 // SAFETY: each type is that of the function in NVIDIA's header.
                 unsafe { Ok(Self { $($name: library.function(stringify!($name))?,)* }) }
             }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 /// The folders, best first. Python is asked only if the search gets that far.
-pub(super) fn folders() -> impl Iterator<Item = PathBuf> {
+pub(crate) fn folders() -> impl Iterator<Item = PathBuf> {
     let variable = |name| {
         env::var_os(name)
             .filter(|value| !value.is_empty())
@@ -59,6 +59,7 @@ fn in_toolkit(root: &Path) -> Vec<PathBuf> {
         "extras/CUPTI/lib64",
         "bin",
         "bin/x64",
+        "bin/x86_64",
         "Library/bin",
     ]
     .map(|folder| root.join(folder));

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use cudarc::driver::sys::CUstream;
 use gpu_core::{Error, ErrorKind, Result};
 
-use crate::libraries::{Found, Library, Wanted, functions};
+use crate::loader::{Found, Library, Wanted, functions};
 
 pub(super) type Comm = *mut c_void;
 
@@ -65,7 +65,7 @@ pub(crate) fn get() -> Result<&'static Nccl> {
 
 impl Nccl {
     fn load() -> Result<Self> {
-        let old_driver = crate::driver::get().is_ok_and(|driver| driver.version < 13000);
+        let old_driver = crate::driver::is_older_than_13();
         let library = Library::find(&Wanted {
             what: "NCCL, which runs collectives,",
             setting: "GPULANE_LIBNCCL",

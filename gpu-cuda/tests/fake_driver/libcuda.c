@@ -293,7 +293,6 @@ int cuModuleLoadDataEx(Module **module, const void *image, unsigned count, int *
     live_modules++;
     return 0;
 }
-int cuModuleUnload(Module *module) { ON(module); live_modules--; free(module); return 0; }
 int cuModuleGetFunction(Function **function, Module *module, const char *name) {
     ON(module);
     if (strcmp(name, "add_one") && strcmp(name, "fault")) return NOT_FOUND;
@@ -301,7 +300,13 @@ int cuModuleGetFunction(Function **function, Module *module, const char *name) {
     **function = (Function){current(), !strcmp(name, "fault")};
     return 0;
 }
-int cuFuncGetAttribute(int *value, int attribute, Function *function) { ON(function); (void)attribute; *value = 1024; return 0; }
+int cuFuncGetAttribute(int *value, int attribute, Function *function) { ON(function); *value = attribute < 10 ? 1024 : 0; return 0; }
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, Function *function, int threads, size_t shared) {
+    ON(function);
+    (void)shared;
+    *blocks = 2048 / threads;
+    return 0;
+}
 int cuFuncGetParamInfo(Function *function, size_t index, size_t *offset, size_t *size) {
     ON(function);
     *offset = 8 * index;

@@ -155,9 +155,10 @@ fn a_kernel_that_its_module_lacks_or_declares_otherwise_is_refused() {
             ]
         };
         refused(missing.load(device), Compile, &["`absent`", "extern \"C\""]);
-        assert_eq!(fake("fakeLiveModules"), 0);
         refused(short.load(device), InvalidArgument, &["[8]", "[8, 8]"]);
-        add_one()?.load(device)
+        add_one()?.load(device)?;
+        assert_eq!(fake("fakeLiveModules"), 1, "they have one source");
+        Ok(())
     });
 }
 
