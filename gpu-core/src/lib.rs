@@ -54,7 +54,7 @@ pub use memory::{
 pub use mirrored::{Mirrored, MirroredProduct};
 pub use number::{Number, NumberType, Scalar};
 pub use order::Waits;
-pub use profile::Workload;
+pub use profile::{Workload, WorkloadGuard};
 pub use range::{Label, Range, Span};
 pub use refused::Refused;
 pub use stream::{External, Hold, Stream, Strided};

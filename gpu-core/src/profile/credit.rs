@@ -1,6 +1,7 @@
 //! Whom a call's work is credited to, and what the program says that it does.
 
 use std::cell::Cell;
+use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::session::{self, Session};
@@ -43,15 +44,33 @@ impl Workload {
     /// call that it makes on this thread.
     #[inline]
     pub fn declare<R>(self, queue: impl FnOnce() -> R) -> R {
-        struct Restore(Workload);
-        impl Drop for Restore {
-            #[inline]
-            fn drop(&mut self) {
-                DECLARED.set(self.0);
-            }
-        }
-        let _outer = Restore(DECLARED.replace(self));
+        let _guard = self.enter();
         queue()
+    }
+
+    /// Like [`declare`](Self::declare), until the guard is dropped. A `#[track_caller]` function
+    /// needs this form, since a closure would hide its caller's line.
+    #[inline]
+    pub fn enter(self) -> WorkloadGuard {
+        WorkloadGuard {
+            outer: DECLARED.replace(self),
+            not_send: PhantomData,
+        }
+    }
+}
+
+/// Keeps a [`Workload`] declared on its thread. See [`Workload::enter`].
+#[derive(Debug)]
+#[must_use = "the declaration ends as soon as this is dropped"]
+pub struct WorkloadGuard {
+    outer: Workload,
+    not_send: PhantomData<*const ()>,
+}
+
+impl Drop for WorkloadGuard {
+    #[inline]
+    fn drop(&mut self) {
+        DECLARED.set(self.outer);
     }
 }
 

@@ -15,7 +15,7 @@ mod stopwatch;
 mod ticket;
 
 pub(crate) use credit::Credit;
-pub use credit::Workload;
+pub use credit::{Workload, WorkloadGuard};
 pub(crate) use hooks::{
     allocated, blocked, collective, external, staged_collective, submit, submit_aside, waited,
 };
