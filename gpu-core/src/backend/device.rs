@@ -169,8 +169,8 @@ pub trait Device: Any + Debug + Send + Sync {
     ///
     /// # Safety
     ///
-    /// `kernel` is a [`Kernel::code`](crate::Kernel::code), unchanged. A driver trusts native code to
-    /// be well formed, and only its author has vouched for that.
+    /// `kernel` is a [`Kernel::code`](crate::Kernel::code), unchanged, or is WGSL alone. A driver
+    /// trusts native code to be well formed, and only its author has vouched for that.
     unsafe fn load(&self, kernel: &Arc<KernelCode>) -> Result<Arc<dyn Module>>;
 
     /// Prepares operations to run as one, and runs nothing. Needs [`Graphs`](super::Capability::Graphs).

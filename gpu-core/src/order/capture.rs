@@ -9,6 +9,7 @@ use super::{Engine, LaneId, Point, Request, Seen, State, Use, Waits};
 use crate::backend::{Access, Origin};
 use crate::error::error;
 use crate::graph::script::{Call, Script, Work};
+use crate::memory::allocation::Allocation;
 use crate::{Error, Result, Stream};
 
 /// Points from this number on stand for captured calls and events, which never come to run.
@@ -293,6 +294,37 @@ impl Engine {
         let bypassed = state[capture.original.lane].last_work > capture.original.seq;
         drop(state);
         capture.finish(bypassed)
+    }
+
+    /// Scratch memory of at least `bytes`, other than `taken`, that an earlier captured launch of
+    /// `lane` has used.
+    pub fn captured_scratch(
+        self: &Arc<Self>,
+        lane: LaneId,
+        bytes: usize,
+        taken: &[Allocation],
+    ) -> Option<Allocation> {
+        let mut state = self.lock();
+        let (at, branch) = state.branch_of(lane)?;
+        let blocks = state.captures.open[at].scratch(branch).clone();
+        let is_free = |id: &_| taken.iter().all(|other| other.id != *id);
+        let fits = |&id: &_| state.memory[id].bytes >= bytes;
+        let id = blocks.into_iter().filter(is_free).find(fits)?;
+        Some(Allocation::sharing(self, &mut state, id))
+    }
+
+    /// Offers the scratch memory of a captured launch to the later launches of `lane`.
+    pub fn share_scratch(&self, lane: LaneId, memory: &[Allocation]) {
+        let mut state = self.lock();
+        let Some((at, branch)) = state.branch_of(lane) else {
+            return;
+        };
+        let capture = &mut state.captures.open[at];
+        for id in memory.iter().map(|memory| memory.id) {
+            if capture.keeps(id) && !capture.scratch(branch).contains(&id) {
+                capture.scratch(branch).push(id);
+            }
+        }
     }
 
     /// Makes the capture that `lane` is in end with `error`, as it holds only part of a call.

@@ -38,6 +38,8 @@ struct Branch {
     ended: u64,
     declared: Clock,
     run: Vec<Call>,
+    /// The blocks that its launches have used as scratch.
+    scratch: Vec<BlockId>,
 }
 
 /// An event of the capture.
@@ -70,6 +72,7 @@ impl Recording {
             ended: 1,
             declared: Clock::default(),
             run: Vec::new(),
+            scratch: Vec::new(),
         });
         LaneId(self.branches.len() - 1)
     }
@@ -80,6 +83,10 @@ impl Recording {
 
     pub fn streams(&self) -> impl Iterator<Item = &Stream> {
         self.branches.iter().map(|branch| &branch.stream)
+    }
+
+    pub fn scratch(&mut self, branch: LaneId) -> &mut Vec<BlockId> {
+        &mut self.branches[branch.0].scratch
     }
 
     pub fn has_event(&self, event: u64) -> bool {

@@ -133,15 +133,14 @@ impl Stream {
         scratch: &[Scratch],
         passed: &[Passed<'_>],
     ) -> Result<()> {
-        let memory = scratch.iter().map(|scratch| {
-            Allocation::of::<u8>(
-                self.device(),
-                Some(self.0.lane),
-                scratch.bytes,
-                request.origin,
-            )
-        });
-        let memory = memory.collect::<Result<SmallVec<[_; 1]>>>()?;
+        let (engine, lane, capturing) = (&self.device().engine, self.0.lane, self.is_capturing());
+        let mut memory = SmallVec::<[_; 1]>::new();
+        for scratch in scratch {
+            let shared = capturing.then(|| engine.captured_scratch(lane, scratch.bytes, &memory));
+            let fresh =
+                || Allocation::of::<u8>(self.device(), Some(lane), scratch.bytes, request.origin);
+            memory.push(shared.flatten().map_or_else(fresh, Ok)?);
+        }
         let mut args = SmallVec::<[_; 16]>::from(launch.args);
         let mut uses = SmallVec::<[_; 8]>::from(request.uses);
         for (memory, scratch) in memory.iter().zip(scratch) {
@@ -157,10 +156,15 @@ impl Stream {
         // SAFETY: each new buffer is this device's, overlaps no other argument, and is a use.
         unsafe {
             if passed.iter().any(|passed| passed.pinned) {
-                return self.launch_on_pinned(&request, launch, passed);
+                self.launch_on_pinned(&request, launch, passed)?;
+            } else {
+                self.submit(&request, &[Op::Launch(launch)])?;
             }
-            self.submit(&request, &[Op::Launch(launch)]).map(drop)
         }
+        if capturing {
+            engine.share_scratch(lane, &memory);
+        }
+        Ok(())
     }
 
     /// Why `view`, which is on another device or is too long, cannot be the argument `at`.
