@@ -12,7 +12,7 @@ use crate::graph::{Api, Graph};
 use crate::stream::Stream;
 
 /// A wait for the whole device, on any thread, invalidates every open capture. Capturing runs nothing,
-/// so it can start over, and a library that waits only on its first call then succeeds.
+/// so it can start over.
 const ATTEMPTS: usize = 8;
 
 /// # Safety

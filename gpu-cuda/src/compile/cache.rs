@@ -1,6 +1,6 @@
 //! Image kernels on disk.
 //!
-//! An entry is a checksum, then its key, symbols, whether it has variables, and its image, each after its length. It is written
+//! An entry is a checksum, then its key, symbols, users of variables, and image, each after its length. It is written
 //! beside its place and renamed, so readers never see half of one. Whatever does not match in full
 //! is a miss, and is replaced.
 
@@ -10,7 +10,7 @@ use std::{fs, io};
 
 use gpu_core::backend::setting;
 
-use super::Image;
+use super::{Image, VariableUsers};
 
 /// Past this many entries, the oldest half goes.
 const ENTRIES: usize = 4096;
@@ -70,17 +70,18 @@ impl DiskCache {
         };
         let (stored_key, symbols, variables, image) = (field()?, field()?, field()?, field()?);
         let symbols = str::from_utf8(symbols).ok()?;
+        let variable_users = *VariableUsers::ALL.get(usize::from(*variables.first()?))?;
         (stored_key == key.as_bytes()).then(|| Image {
             bytes: image.to_vec(),
             symbols: symbols.lines().map(str::to_owned).collect(),
-            has_variables: variables == [1],
+            variable_users,
             cached: true,
         })
     }
 
     pub fn put(&self, key: &str, image: &Image) -> io::Result<()> {
         let mut body = Vec::new();
-        let (symbols, variables) = (image.symbols.join("\n"), [image.has_variables.into()]);
+        let (symbols, variables) = (image.symbols.join("\n"), [image.variable_users as u8]);
         for field in [key.as_bytes(), symbols.as_bytes(), &variables, &image.bytes] {
             body.extend((field.len() as u64).to_le_bytes());
             body.extend(field);
@@ -131,7 +132,7 @@ mod tests {
         Image {
             bytes: vec![byte; 300],
             symbols: vec!["_Z1fv".into(), "g".into()],
-            has_variables: byte > 0,
+            variable_users: VariableUsers::ALL[usize::from(byte) % 3],
             cached: true,
         }
     }

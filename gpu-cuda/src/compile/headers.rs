@@ -8,6 +8,7 @@ use std::time::SystemTime;
 
 use gpu_core::backend::Header;
 
+use super::cache::hash;
 use crate::loader::search;
 
 /// Each text, with the names that include it.
@@ -27,16 +28,10 @@ const STANDARD: [(&[&str], &str); 9] = [
     ),
     (
         &["limits"],
-        "#include <cuda/std/limits>\nnamespace std { using namespace ::cuda::std; }",
+        "#include <cuda/std/limits>\nnamespace std { using ::cuda::std::numeric_limits; }",
     ),
-    (
-        &["type_traits"],
-        "#include <cuda/std/type_traits>\nnamespace std { using namespace ::cuda::std; }",
-    ),
-    (
-        &["utility"],
-        "#include <cuda/std/utility>\nnamespace std { using namespace ::cuda::std; }",
-    ),
+    (&["type_traits"], include_str!("standard/type_traits.h")),
+    (&["utility"], include_str!("standard/utility.h")),
 ];
 
 /// The text of each header by its name. The user's take the place of ours.
@@ -47,17 +42,30 @@ pub(super) fn with_standard(own: &[Header]) -> BTreeMap<&str, &str> {
     standard.chain(own).collect()
 }
 
-/// One file of each of the toolkit's three packages of headers.
+/// One file of each of the toolkit's packages of headers: the runtime's, the compiler's and CCCL's.
 const LANDMARKS: [&str; 3] = ["cuda_fp16.h", "crt/mma.h", "cuda/std/version"];
 
-/// Where the headers of one installation of CUDA are. Its `Debug` text changes when they do.
-#[derive(Debug, Default)]
+/// How the names of each package's files start.
+const CONTENTS: [&[&str]; 3] = [
+    &[
+        "cuda_",
+        "cuComplex.h",
+        "mma.h",
+        "cooperative_groups",
+        "math_constants.h",
+        "vector_",
+        "device_",
+    ],
+    &["crt/"],
+    &["cuda/", "cub/", "thrust/", "nv/"],
+];
+
+/// Where the headers of one installation of CUDA are.
+#[derive(Default)]
 pub(super) struct Toolkit {
     pub folders: Vec<PathBuf>,
     /// When each landmark that it has was written.
-    written: Vec<Option<SystemTime>>,
-    #[expect(dead_code, reason = "it is part of the cache's key")]
-    standard: u64,
+    written: [Option<SystemTime>; 3],
 }
 
 impl Toolkit {
@@ -72,15 +80,24 @@ impl Toolkit {
     fn among(libraries: impl Iterator<Item = PathBuf>, major: i32) -> Self {
         let mut best = Self::default();
         for found in libraries.map(|folder| Self::near(&folder)) {
-            if found.written.len() > best.written.len() && found.major() == Some(major) {
+            if found.packages() > best.packages() && found.major() == Some(major) {
                 best = found;
             }
-            if best.written.len() == LANDMARKS.len() {
+            if best.packages() == LANDMARKS.len() {
                 break;
             }
         }
-        let standard = super::cache::hash(format!("{STANDARD:?}").as_bytes());
-        Self { standard, ..best }
+        best
+    }
+
+    fn packages(&self) -> usize {
+        self.written.iter().flatten().count()
+    }
+
+    /// Changes when the headers do, for the cache's key.
+    pub fn fingerprint(&self) -> String {
+        let standard = hash(format!("{STANDARD:?}").as_bytes());
+        format!("{:?}", (&self.folders, self.written, standard))
     }
 
     /// The headers that go with a folder of libraries: in a toolkit, in conda, or in pip's one folder
@@ -98,11 +115,11 @@ impl Toolkit {
             .flat_map(|root| FOLDERS.map(|it| root.join(it)))
             .collect();
         let mut toolkit = Self::default();
-        for landmark in LANDMARKS {
+        for (landmark, written) in LANDMARKS.into_iter().zip(&mut toolkit.written) {
             let has = |folder| Some((folder, Path::join(folder, landmark).metadata().ok()?));
             if let Some((folder, file)) = folders.iter().map(PathBuf::as_path).find_map(has) {
                 toolkit.folders.push(folder.to_owned());
-                toolkit.written.push(file.modified().ok());
+                *written = Some(file.modified().unwrap_or(SystemTime::UNIX_EPOCH));
             }
         }
         toolkit.folders.dedup();
@@ -115,50 +132,28 @@ impl Toolkit {
         let (_, rest) = header.split_once("#define CUDART_VERSION")?;
         Some(rest.split_whitespace().next()?.parse::<i32>().ok()? / 1000)
     }
-}
 
-/// NVRTC's `log`, with where to get a header that it could not open.
-pub(super) fn with_advice(log: String, major: i32) -> String {
-    let missing = log.split_once("open source file \"");
-    let Some((file, _)) = missing.and_then(|(_, rest)| rest.split_once('"')) else {
-        return log;
-    };
-    let (suffix, crt) = if major == 12 {
-        ("-cu12", "nvcc")
-    } else {
-        ("", "crt")
-    };
-    let starts = |starts: &[&str]| starts.iter().any(|start| file.starts_with(start));
-    let package = if starts(&["cuda/", "cub/", "thrust/", "nv/"]) {
-        Some("cccl")
-    } else if starts(&["crt/"]) {
-        Some(crt)
-    } else {
-        let runtime = [
-            "cuda.h",
-            "cuda_",
-            "cuComplex.h",
-            "mma.h",
-            "cooperative_groups",
-            "math_constants.h",
-            "vector_",
-            "device_",
-        ];
-        starts(&runtime).then_some("runtime")
-    };
-    let advice = match package {
-        Some(package) => {
-            let all = ["runtime", crt, "cccl"].map(|it| format!("nvidia-cuda-{it}{suffix}"));
-            let all = all.join(" ");
-            format!(
-                "`{file}` is in the package nvidia-cuda-{package}{suffix}; run `pip install {all}`"
-            )
-        }
-        None => format!(
-            "pass a header of your own with `header({file:?}, text)`; for C++'s library, include <cuda/std/…>"
-        ),
-    };
-    format!("{}\nhelp: {advice}", log.trim_end())
+    /// What to do about a header that NVRTC `major`'s `log` says it could not open.
+    pub fn advice(&self, log: &str, major: i32) -> Option<String> {
+        let (file, _) = log.split_once("open source file \"")?.1.split_once('"')?;
+        let packages = match major {
+            12 => ["runtime-cu12", "nvcc-cu12", "cccl-cu12"],
+            _ => ["runtime", "crt", "cccl"],
+        };
+        let packages = packages.map(|name| format!("nvidia-cuda-{name}"));
+        let has_file = |at: usize| CONTENTS[at].iter().any(|start| file.starts_with(start));
+        let missing = (0..packages.len()).find(|&at| self.written[at].is_none() && has_file(at));
+        Some(match missing {
+            Some(at) => format!(
+                "`{file}` is in the package {}; run `pip install {}`",
+                packages[at],
+                packages.join(" ")
+            ),
+            None => format!(
+                "pass a header of your own with `header({file:?}, text)`; what device code can use of C++'s library is under <cuda/std/>"
+            ),
+        })
+    }
 }
 
 #[cfg(test)]
@@ -215,8 +210,8 @@ mod tests {
 
     #[test]
     fn a_missing_header_is_told_with_its_package() {
-        let advice =
-            |file, major| with_advice(format!("cannot open source file \"{file}\"\n"), major);
+        let log = |file| format!("cannot open source file \"{file}\"\n");
+        let advice = |file, major| Toolkit::default().advice(&log(file), major).unwrap();
         for (file, major, words) in [
             (
                 "mma.h",
@@ -237,5 +232,15 @@ mod tests {
                 advice(file, major)
             );
         }
+        let complete = Toolkit {
+            written: [Some(SystemTime::UNIX_EPOCH); 3],
+            ..Toolkit::default()
+        };
+        assert!(
+            !complete
+                .advice(&log("cub/mistyped.cuh"), 13)
+                .unwrap()
+                .contains("pip")
+        );
     }
 }

@@ -10,6 +10,7 @@ pub(crate) use architecture::Architecture;
 use cache::DiskCache;
 use gpu_core::backend::{Header, NativeSource};
 use gpu_core::{Error, ErrorKind, Kernel, Result};
+pub(crate) use variables::VariableUsers;
 
 /// A kernel that the driver can load.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -92,8 +93,8 @@ pub(crate) struct Image {
     pub bytes: Vec<u8>,
     /// The name in the image of each entry that was asked for.
     pub symbols: Vec<String>,
-    /// Whether its code uses a `__device__` variable.
-    pub has_variables: bool,
+    /// As the first entry sees them.
+    pub variable_users: VariableUsers,
     cached: bool,
 }
 
@@ -104,7 +105,8 @@ impl Unit<'_> {
         let entries: Vec<_> = entries.iter().map(AsRef::as_ref).collect();
         let toolkit = self.may_include().then(|| nvrtc.toolkit());
         let cache = DiskCache::from_settings().filter(|_| !self.may_read_own_files());
-        let key = format!("{:?}", (&nvrtc.found.version, toolkit, &entries, self));
+        let headers = toolkit.map(headers::Toolkit::fingerprint);
+        let key = format!("{:?}", (&nvrtc.found.version, headers, &entries, self));
         if let Some(image) = cache.as_ref().and_then(|cache| cache.get(&key)) {
             return Ok(image);
         }

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use gpu_core::{Error, ErrorKind, Result};
 
 use super::headers::{self, Toolkit};
-use super::{Architecture, Image, Unit, variables, without_mark};
+use super::{Architecture, Image, Unit, VariableUsers, without_mark};
 use crate::driver;
 use crate::loader::{self, Found, Library, Wanted, functions};
 
@@ -194,10 +194,11 @@ impl Nvrtc {
             if status != 0 {
                 let log = program.output(api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog)?;
                 let log = String::from_utf8_lossy(&log).replace('\0', "");
-                return Err(failed(&if log.trim().is_empty() {
-                    format!("NVRTC's error {status}")
-                } else {
-                    headers::with_advice(log, self.major)
+                let advice = toolkit.and_then(|toolkit| toolkit.advice(&log, self.major));
+                return Err(failed(&match (log.trim_end(), advice) {
+                    ("", _) => format!("NVRTC's error {status}"),
+                    (log, Some(advice)) => format!("{log}\nhelp: {advice}"),
+                    (log, None) => log.into(),
                 }));
             }
             let symbols = names.iter().map(|name| {
@@ -206,11 +207,12 @@ impl Nvrtc {
                 check(status, "nvrtcGetLoweredName")?;
                 Ok(CStr::from_ptr(symbol).to_string_lossy().into_owned())
             });
+            let symbols = symbols.collect::<Result<Vec<_>>>()?;
             let cubin = program.output(api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN)?;
             let ptx = program.output(api.nvrtcGetPTXSize, api.nvrtcGetPTX)?;
             Ok(Image {
-                symbols: symbols.collect::<Result<_>>()?,
-                has_variables: variables::any_is_used(&String::from_utf8_lossy(&ptx)),
+                variable_users: VariableUsers::in_ptx(&String::from_utf8_lossy(&ptx), &symbols[0]),
+                symbols,
                 bytes: if cubin.is_empty() { ptx } else { cubin },
                 cached: false,
             })

@@ -6,30 +6,48 @@ use std::collections::HashSet;
 /// virtual tables.
 const GENERATED: [&str; 5] = ["$str", "__unnamed_", "__cudart_", "__const_$", "_ZTV"];
 
-/// Whether code in `ptx` names a variable in global memory. Headers leave thousands that nothing uses.
-pub(super) fn any_is_used(ptx: &str) -> bool {
-    let mut variables = HashSet::new();
-    for line in ptx.lines() {
-        let line = line.split_once("//").map_or(line, |(code, _)| code);
-        let mut words = line
-            .split(|it: char| !(it.is_alphanumeric() || matches!(it, '_' | '$' | '.' | '%')))
-            .filter(|word| !word.is_empty());
-        let mut directives = words.clone().take_while(|word| word.starts_with('.'));
-        if directives.any(|word| word == ".global") {
-            let name =
-                words.find(|word| !word.starts_with(|it: char| it == '.' || it.is_ascii_digit()));
-            variables.extend(name.filter(|name| !GENERATED.iter().any(|it| name.starts_with(it))));
+/// Which kernels of a module use a `__device__` variable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum VariableUsers {
+    None,
+    OtherKernels,
+    /// The one that was asked for does, or some function that it may call.
+    Entry,
+}
+
+impl VariableUsers {
+    pub(super) const ALL: [Self; 3] = [Self::None, Self::OtherKernels, Self::Entry];
+
+    /// Looks for code that names a variable in global memory. Headers leave thousands that none does.
+    pub(super) fn in_ptx(ptx: &str, entry: &str) -> Self {
+        let (mut variables, mut in_other_kernel, mut users) = (HashSet::new(), false, Self::None);
+        for line in ptx.lines() {
+            let line = line.split_once("//").map_or(line, |(code, _)| code);
+            let mut words = line
+                .split(|it: char| !(it.is_alphanumeric() || matches!(it, '_' | '$' | '.' | '%')))
+                .filter(|word| !word.is_empty());
+            let mut directives = words.clone().take_while(|word| word.starts_with('.'));
+            if let Some(kind) = directives.find(|it| [".global", ".entry", ".func"].contains(it)) {
+                let name = words
+                    .find(|word| !word.starts_with(|it: char| it == '.' || it.is_ascii_digit()));
+                in_other_kernel = kind == ".entry" && name != Some(entry);
+                let is_users = |name: &&str| !GENERATED.iter().any(|it| name.starts_with(it));
+                variables.extend(name.filter(|_| kind == ".global").filter(is_users));
+            }
+            if words.any(|word| variables.contains(word)) {
+                if !in_other_kernel {
+                    return Self::Entry;
+                }
+                users = Self::OtherKernels;
+            }
         }
-        if words.any(|word| variables.contains(word)) {
-            return true;
-        }
+        users
     }
-    false
 }
 
 #[cfg(test)]
 mod tests {
-    use super::any_is_used;
+    use super::VariableUsers::{self, *};
 
     #[test]
     fn a_variable_counts_if_it_is_the_users_and_code_names_it() {
@@ -37,14 +55,20 @@ mod tests {
                         .visible .global .align 4 .b8 table[8];\n\
                         .global .align 1 .b8 $str$1[2] = {105};\n\
                         .const .align 4 .b8 weights[8];\n";
-        let is_used = |code: &str| any_is_used(&format!("{declared}\t{code}\n"));
-        assert!(is_used("st.global.u32 [count], %r1;") && is_used("ld.global.u32 %r1, [table+4];"));
-        for code in [
-            "mov.u64 %rd1, $str$1;",
-            "mov.u64 %rd1, weights;",
-            "call counter; // count",
+        for (function, code, users) in [
+            (".visible .entry f(", "st.global.u32 [count], %r1;", Entry),
+            (
+                ".visible .entry g(",
+                "ld.global.u32 %r1, [table+4];",
+                OtherKernels,
+            ),
+            (".func (.param .b32 out) g(", "mov.u64 %rd1, count;", Entry),
+            (".visible .entry f(", "mov.u64 %rd1, $str$1;", None),
+            (".visible .entry f(", "mov.u64 %rd1, weights;", None),
+            (".visible .entry f(", "call counter; // count", None),
         ] {
-            assert!(!is_used(code), "{code}");
+            let ptx = format!("{declared}{function})\n{{\n\t{code}\n}}\n");
+            assert_eq!(VariableUsers::in_ptx(&ptx, "f"), users, "{code}");
         }
     }
 }

@@ -1,8 +1,8 @@
 //! The modules that are loaded, and the functions in them.
 //!
 //! A module has its own copy of each `__device__` variable, so all kernels of a source that use one
-//! must come from one module. NVRTC leaves out an instance of a template, and a `static` kernel, unless
-//! it is asked for by name. That module is therefore compiled with every kernel declared so far.
+//! must come from one module. NVRTC leaves out an instance of a template unless it is asked for by
+//! name, so that module is compiled with every kernel that has been declared so far.
 
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_void};
@@ -15,7 +15,7 @@ use gpu_core::internal::lock;
 use gpu_core::{Error, ErrorKind, Result};
 
 use super::function::{Block, Function};
-use crate::compile::Unit;
+use crate::compile::{Unit, VariableUsers};
 use crate::context::{Context, Handle};
 use crate::driver::{Status, call};
 
@@ -39,7 +39,7 @@ struct Module {
     raw: Handle<CUmodule>,
     /// The mangled name of each kernel that was asked for by name.
     symbols: HashMap<String, String>,
-    /// At most one module of a source has variables that kernels use.
+    /// Whether it has the variables that the source's kernels use. At most one has.
     has_variables: bool,
 }
 
@@ -97,10 +97,12 @@ impl Loaded {
                 if let Some(function) = self.find(context, entry, &image.symbols[0])? {
                     return Ok(function);
                 }
-                if image.has_variables {
-                    if self.modules.iter().any(|module| module.has_variables) {
-                        return Err(declared_too_late(entry));
-                    }
+                let is_placed = self.modules.iter().any(|module| module.has_variables);
+                if is_placed && image.variable_users == VariableUsers::Entry {
+                    return Err(declared_too_late(entry));
+                }
+                let has_variables = !is_placed && image.variable_users != VariableUsers::None;
+                if has_variables {
                     // A sibling that does not compile reports that itself.
                     let mut siblings = siblings();
                     siblings.retain(|name| **name != *entry && unit.compile(&[name]).is_ok());
@@ -113,7 +115,7 @@ impl Loaded {
                 Module {
                     raw: load_image(context, entry, &image.bytes)?,
                     symbols: names.zip(image.symbols).collect(),
-                    has_variables: image.has_variables,
+                    has_variables,
                 }
             }
             _ if !self.modules.is_empty() => return Err(missing()),
@@ -131,7 +133,8 @@ impl Loaded {
         self.find(context, entry, entry)?.ok_or_else(missing)
     }
 
-    /// Looks for `symbol` in each module that has no name of its own for `entry`.
+    /// Looks in the oldest module first, since a later one may have a copy of each plain kernel, with
+    /// variables of its own. A module that was compiled with `entry` knows its symbol best.
     fn find(
         &self,
         context: &'static Context,

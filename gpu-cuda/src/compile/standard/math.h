@@ -1,13 +1,11 @@
 // NVRTC declares the functions, with their overloads for `float`, but not in `std`.
 #pragma once
-#ifndef INFINITY
-#define INFINITY __builtin_huge_valf()
-#endif
-#ifndef NAN
-#define NAN __builtin_nanf("")
-#endif
-#define HUGE_VAL __builtin_huge_val()
-#define HUGE_VALF __builtin_huge_valf()
+#undef INFINITY
+#undef NAN
+#define INFINITY (1.0f / 0.0f)
+#define NAN (0.0f / 0.0f)
+#define HUGE_VAL (1.0 / 0.0)
+#define HUGE_VALF INFINITY
 
 #define M_E 2.71828182845904523536
 #define M_LOG2E 1.44269504088896340736
@@ -25,20 +23,29 @@
 
 namespace std {
 using ::abs; using ::isfinite; using ::isinf; using ::isnan; using ::signbit;
-using ::acos; using ::acosf; using ::acosh; using ::acoshf; using ::asin; using ::asinf; using ::asinh;
-using ::asinhf; using ::atan; using ::atanf; using ::atan2; using ::atan2f; using ::atanh; using ::atanhf;
-using ::cbrt; using ::cbrtf; using ::ceil; using ::ceilf; using ::copysign; using ::copysignf; using ::cos;
-using ::cosf; using ::cosh; using ::coshf; using ::erf; using ::erff; using ::erfc; using ::erfcf; using ::exp;
-using ::expf; using ::exp2; using ::exp2f; using ::expm1; using ::expm1f; using ::fabs; using ::fabsf; using ::fdim;
-using ::fdimf; using ::floor; using ::floorf; using ::fma; using ::fmaf; using ::fmax; using ::fmaxf; using ::fmin;
-using ::fminf; using ::fmod; using ::fmodf; using ::frexp; using ::frexpf; using ::hypot; using ::hypotf;
-using ::ilogb; using ::ilogbf; using ::ldexp; using ::ldexpf; using ::lgamma; using ::lgammaf; using ::llrint;
-using ::llrintf; using ::llround; using ::llroundf; using ::log; using ::logf; using ::log10; using ::log10f;
-using ::log1p; using ::log1pf; using ::log2; using ::log2f; using ::logb; using ::logbf; using ::lrint;
-using ::lrintf; using ::lround; using ::lroundf; using ::modf; using ::modff; using ::nearbyint; using ::nearbyintf;
-using ::nextafter; using ::nextafterf; using ::pow; using ::powf; using ::remainder; using ::remainderf;
-using ::remquo; using ::remquof; using ::rint; using ::rintf; using ::round; using ::roundf; using ::scalbln;
-using ::scalblnf; using ::scalbn; using ::scalbnf; using ::sin; using ::sinf; using ::sinh; using ::sinhf;
-using ::sqrt; using ::sqrtf; using ::tan; using ::tanf; using ::tanh; using ::tanhf; using ::tgamma;
-using ::tgammaf; using ::trunc; using ::truncf;
+
+// An integer counts as a `double`, and so does a `float` beside another type.
+template <class T> __device__ auto __as_double(T x) -> decltype(x % 2, 0.0);
+__device__ double __as_double(float);
+__device__ double __as_double(double);
+
+#define __NAMED(name) using ::name; using ::name##f;
+#define __UNARY(name) __NAMED(name) template <class T> \
+    __device__ auto name(T x) -> decltype(__as_double(x)) { return ::name(double(x)); }
+#define __BINARY(name) __NAMED(name) template <class T, class U> \
+    __device__ auto name(T x, U y) -> decltype(__as_double(x) + __as_double(y)) { return ::name(double(x), double(y)); }
+
+__UNARY(acos) __UNARY(acosh) __UNARY(asin) __UNARY(asinh) __UNARY(atan) __UNARY(atanh) __UNARY(cbrt) __UNARY(ceil)
+__UNARY(cos) __UNARY(cosh) __UNARY(erf) __UNARY(erfc) __UNARY(exp) __UNARY(exp2) __UNARY(expm1) __UNARY(fabs)
+__UNARY(floor) __UNARY(lgamma) __UNARY(log) __UNARY(log10) __UNARY(log1p) __UNARY(log2) __UNARY(logb)
+__UNARY(nearbyint) __UNARY(rint) __UNARY(round) __UNARY(sin) __UNARY(sinh) __UNARY(sqrt) __UNARY(tan) __UNARY(tanh)
+__UNARY(tgamma) __UNARY(trunc)
+__BINARY(atan2) __BINARY(copysign) __BINARY(fdim) __BINARY(fmax) __BINARY(fmin) __BINARY(fmod) __BINARY(hypot)
+__BINARY(nextafter) __BINARY(pow) __BINARY(remainder)
+__NAMED(fma) __NAMED(frexp) __NAMED(ilogb) __NAMED(ldexp) __NAMED(llrint) __NAMED(llround) __NAMED(lrint)
+__NAMED(lround) __NAMED(modf) __NAMED(remquo) __NAMED(scalbln) __NAMED(scalbn)
+
+#undef __NAMED
+#undef __UNARY
+#undef __BINARY
 }

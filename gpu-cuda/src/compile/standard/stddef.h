@@ -1,7 +1,6 @@
 #pragma once
-#ifndef offsetof
+#undef offsetof
 #define offsetof(type, member) __INTADDR__(&((type*)0)->member)
-#endif
 
 namespace std {
 using ::ptrdiff_t; using ::size_t;
