@@ -43,6 +43,8 @@ rules! {
     M5 "Out of memory is recoverable",
     K1 "Arguments match the signature",
     K2 "WGSL keeps its guarantees",
+    K3 "A native kernel's demands are checked",
+    K4 "A library call is a launch",
     F1 "No panic, abort or endless drop",
     F2 "What is missing is named",
     F3 "A fatal error is kept and reported",

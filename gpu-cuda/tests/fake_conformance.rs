@@ -10,7 +10,9 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use gpu_conformance::Subject;
-use gpu_core::backend::{Backend, Device, KernelCode, Memory, Module, Stream, StreamDescriptor};
+use gpu_core::backend::{
+    Backend, Device, Graph, GraphDescriptor, KernelCode, Memory, Module, Stream, StreamDescriptor,
+};
 use gpu_core::{Capability, DeviceInfo, DeviceKind, Error, ErrorKind, Result};
 
 /// Hides what the fake cannot do: kernels and collectives.
@@ -72,6 +74,11 @@ impl Device for Plain<dyn Device> {
     ) -> Result<Box<dyn Stream>> {
         // SAFETY: the caller's promise is the same.
         unsafe { self.0.adopt_stream(handle, descriptor) }
+    }
+
+    unsafe fn graph(&self, descriptor: &GraphDescriptor<'_>) -> Result<Option<Arc<dyn Graph>>> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.0.graph(descriptor) }
     }
 
     unsafe fn load(&self, _: &Arc<KernelCode>) -> Result<Arc<dyn Module>> {

@@ -1,10 +1,10 @@
 //! Other libraries in the process: cuBLAS, whose kernels are caught, and a tool that has CUPTI.
 
 use std::ffi::{c_int, c_void};
-use std::ptr::null_mut;
+use std::ptr::{null_mut, with_exposed_provenance_mut};
 
 use gpulane::profile::Profiler;
-use gpulane::{Result, Workload, range};
+use gpulane::{Grid, NativeKernel, Result, Workload, range};
 use libloading::Library;
 use libtest_mimic::Trial;
 
@@ -13,7 +13,7 @@ use crate::harness::{needing_gpu, tests};
 use crate::{options, total};
 
 pub fn tests() -> Vec<Trial> {
-    let with_cublas = tests![kernels_of_cublas_are_caught_inside_external_and_outside].into_iter();
+    let with_cublas = tests![kernels_of_cublas_are_caught_however_it_is_called].into_iter();
     let mut tests = Vec::from_iter(with_cublas.map(|test| match cublas() {
         Some(_) => test,
         None => test.with_kind("needs cuBLAS").with_ignored_flag(true),
@@ -41,7 +41,7 @@ macro_rules! call {
     }};
 }
 
-fn kernels_of_cublas_are_caught_inside_external_and_outside() -> Result<()> {
+fn kernels_of_cublas_are_caught_however_it_is_called() -> Result<()> {
     const SIDE: c_int = 2048;
     const FLOPS: u64 = 2 * (SIDE as u64).pow(3);
     // `CUDA_R_32F`, `CUDA_R_16BF` and `CUBLAS_COMPUTE_32F`.
@@ -60,10 +60,12 @@ fn kernels_of_cublas_are_caught_inside_external_and_outside() -> Result<()> {
             Ok((raw.pointer::<c_void>(0)?, raw.pointer::<c_void>(1)?))
         })
     }?;
-    // SAFETY: as above, and each matrix fits in its buffer with either type.
-    let square = |kind: c_int| unsafe {
+    let handle = handle.expose_provenance();
+    // SAFETY: as above, each matrix fits in its buffer with either type, and one thread has the handle.
+    let square_at = move |kind: c_int, from: Pointer, to: Pointer| unsafe {
         call!(library, cublasGemmEx(
-            handle => Pointer, 0 => c_int, 0 => c_int, SIDE => c_int, SIDE => c_int, SIDE => c_int,
+            with_exposed_provenance_mut(handle) => Pointer, 0 => c_int, 0 => c_int,
+            SIDE => c_int, SIDE => c_int, SIDE => c_int,
             &1.0 => *const f32, from => Pointer, kind => c_int, SIDE => c_int,
             from => Pointer, kind => c_int, SIDE => c_int,
             &0.0 => *const f32, to => Pointer, kind => c_int, SIDE => c_int,
@@ -71,6 +73,12 @@ fn kernels_of_cublas_are_caught_inside_external_and_outside() -> Result<()> {
         ));
         Ok(())
     };
+    let square = |kind| square_at(kind, from, to);
+    let declaration = NativeKernel::library("square", move |call| {
+        square_at(TYPES[1], call.pointer("a")?, call.pointer("c")?)
+    });
+    // SAFETY: it is launched only on the handle's stream and on these buffers, and is never captured.
+    let kernel = unsafe { declaration.reads::<f32>("a").writes::<f32>("c").declare() }?;
     for text in ["report", "counters"] {
         let profiler = Profiler::start(&options(text))?;
         for (name, kind) in [("f32", TYPES[0]), ("bf16", TYPES[1])] {
@@ -80,13 +88,18 @@ fn kernels_of_cublas_are_caught_inside_external_and_outside() -> Result<()> {
             Workload::new(FLOPS, 0).declare(queue)?;
         }
         {
+            range!("call");
+            let launch = || stream.launch(&kernel, Grid::groups([1; 3]), (&a, &mut c));
+            Workload::new(FLOPS, 0).declare(launch)?;
+        }
+        {
             range!("outside");
             square(TYPES[1])?;
         }
         stream.download(&c)?.wait()?;
         let profile = profiler.stop();
         println!("{profile}");
-        for name in ["f32", "bf16", "outside"] {
+        for name in ["f32", "bf16", "call", "outside"] {
             let costs = total(&profile, &[name]);
             assert!(costs.launches > 0 && !costs.device_time.is_zero(), "{name}");
             let declared = costs
@@ -106,7 +119,9 @@ fn kernels_of_cublas_are_caught_inside_external_and_outside() -> Result<()> {
                 );
             }
         }
-        assert!(profile.kernels().len() >= 2 && profile.dropped_records() == 0);
+        let named = profile.kernels().iter().find(|it| it.name == "square");
+        assert_eq!(named.map(|it| it.total.launches), Some(1));
+        assert!(profile.kernels().len() >= 3 && profile.dropped_records() == 0);
     }
     Ok(())
 }

@@ -1,7 +1,9 @@
 //! Launches and their arguments.
 
+use std::sync::{Arc, Mutex};
+
 use gpu_core::ErrorKind::{InvalidArgument, Race, Unsupported, WrongDevice};
-use gpu_core::{Capability, Grid, Kernel, NativeKernel, Waits};
+use gpu_core::{Capability, DeviceKind, Grid, Kernel, NativeKernel, Waits};
 
 use crate::check::{Check, Stop, equal, refused, same};
 use crate::kernels::{MIX_WGSL, places};
@@ -13,10 +15,16 @@ cases! {
     M3: a_launch_takes_two_slices_of_one_buffer;
     M4: a_launch_takes_only_its_own_devices_buffers;
     K1: arguments_that_do_not_match_the_signature_are_refused,
-        a_launch_that_breaks_a_requirement_is_refused,
         a_kernel_is_loaded_once_for_each_device,
         threads_round_up_to_whole_workgroups,
         a_kernel_that_the_device_cannot_run_is_unsupported;
+    K3: a_launch_that_breaks_a_requirement_is_refused,
+        a_buffer_that_is_not_aligned_as_declared_is_refused,
+        a_grid_that_ends_inside_a_cluster_is_refused,
+        threads_round_up_to_the_groups_of_the_code_or_twin_that_runs,
+        a_declaration_that_contradicts_itself_is_refused;
+    K4: a_library_call_is_held_and_replayed_like_a_launch,
+        library_calls_that_can_overlap_share_no_scratch_memory;
 }
 
 fn a_launch_reads_and_writes_as_its_signature_says(lab: &Lab) -> Check {
@@ -171,4 +179,150 @@ fn a_kernel_that_the_device_cannot_run_is_unsupported(lab: &Lab) -> Check {
         &[&why],
     )
     .map(drop)
+}
+
+/// `(&mut out,)`: adds one to each element that has a thread, in groups of 4, or of 2 as its twin.
+fn count_threads(lab: &Lab) -> Check<NativeKernel> {
+    const CUDA: &str = "__global__ void count(unsigned* out, size_t n) {
+        size_t i = blockIdx.x * (size_t)blockDim.x + threadIdx.x;
+        if (i < n) out[i]++;
+    }";
+    let declaration = NativeKernel::cuda(CUDA, "count").writes::<u32>("out");
+    let twin = counting_twin(lab)?;
+    Ok(declaration.with_length().group_size([4, 1, 1]).twin(&twin))
+}
+
+fn counting_twin(lab: &Lab) -> Check<Kernel> {
+    const WGSL: &str = "@group(0) @binding(0) var<storage, read_write> out: array<u32>;
+        @compute @workgroup_size(2) fn count(@builtin(global_invocation_id) id: vec3u) {
+            if id.x < arrayLength(&out) { out[id.x]++; }
+        }";
+    lab.require(Capability::Wgsl)?;
+    Ok(Kernel::wgsl(WGSL, "count")?)
+}
+
+fn runs_native_code(lab: &Lab) -> bool {
+    let info = lab.device().info();
+    info.supports(Capability::NativeKernels) && info.kind != DeviceKind::Simulated
+}
+
+fn a_buffer_that_is_not_aligned_as_declared_is_refused(lab: &Lab) -> Check {
+    // SAFETY: the parameters are the code's, and it checks each index.
+    let count = unsafe { count_threads(lab)?.aligned(16).declare() }?;
+    let stream = lab.stream()?;
+    let mut x = stream.zeros::<u32>(6)?;
+    let mut launch = |part| stream.launch(&count, Grid::threads(2), (x.slice_mut(part)?,));
+    refused(
+        launch(2..4),
+        InvalidArgument,
+        &["`out`", "16 bytes", "8 bytes past"],
+    )?;
+    launch(3..3)?;
+    launch(4..6)?;
+    same(&fetch(&stream, &x)?, &[0, 0, 0, 0, 1, 1])
+}
+
+fn a_grid_that_ends_inside_a_cluster_is_refused(lab: &Lab) -> Check {
+    // SAFETY: the parameters are the code's, and it checks each index.
+    let count = unsafe { count_threads(lab)?.cluster_size([2, 1, 1]).declare() }?;
+    let stream = lab.stream()?;
+    let mut x = stream.zeros::<u32>(8)?;
+    let launched = stream.launch(&count, Grid::threads(12), (&mut x,));
+    refused(launched, InvalidArgument, &["[2, 1, 1]", "[3, 1, 1]"])?;
+    stream.launch(&count, Grid::threads(8), (&mut x,))?;
+    same(&fetch(&stream, &x)?, &[1; 8])
+}
+
+fn threads_round_up_to_the_groups_of_the_code_or_twin_that_runs(lab: &Lab) -> Check {
+    let declaration = count_threads(lab)?.requires("it has 2 blocks", |it| Ok(it.groups()[0] == 2));
+    // SAFETY: the parameters are the code's, and it checks each index.
+    let (count, stream) = (unsafe { declaration.declare() }?, lab.stream()?);
+    let mut x = stream.zeros::<u32>(9)?;
+    stream.launch(&count, Grid::threads(5), (&mut x,))?;
+    let threads = if runs_native_code(lab) { 8 } else { 6 };
+    same(
+        &fetch(&stream, &x)?,
+        &Vec::from_iter((0..9).map(|at| u32::from(at < threads))),
+    )
+}
+
+fn a_declaration_that_contradicts_itself_is_refused(_: &Lab) -> Check {
+    let code = || NativeKernel::cuda("", "k").writes::<u32>("x");
+    let library = || NativeKernel::library("k", |_| Ok(()));
+    for (declaration, words) in [
+        (code().aligned(24), "power of two"),
+        (code().aligned(512), "up to 256"),
+        (code().value::<u32>("n").aligned(4), "right after"),
+        (code().with_length().with_length(), "once"),
+        (code().scratch("x", 8), "named `x`"),
+        (
+            code().scratch("room", 8).value::<u32>("n"),
+            "follows `scratch`",
+        ),
+        (code().header("a.h", "").header("a.h", ""), "named `a.h`"),
+        (code().cluster_size([2, 0, 1]), "no blocks"),
+        (code().setup(|_| Ok(())), "only a library call"),
+        (library().header("a.h", ""), "only CUDA C++"),
+        (library().cooperative(), "its own kernels"),
+    ] {
+        // SAFETY: none is ever launched.
+        refused(unsafe { declaration.declare() }, InvalidArgument, &[words])?;
+    }
+    Ok(())
+}
+
+/// The grid, the length of `out` and the address of the scratch memory, at each run of a closure.
+type Seen = Arc<Mutex<Vec<([u32; 3], usize, usize)>>>;
+
+/// A library call that queues nothing, and whose twin counts threads.
+fn watched_call(lab: &Lab) -> Check<(Kernel, Seen)> {
+    let seen = Seen::default();
+    let seeing = seen.clone();
+    let declaration = NativeKernel::library("watch", move |call| {
+        let run = (
+            call.groups(),
+            call.len("out")?,
+            call.pointer("room")?.addr(),
+        );
+        seeing.lock().unwrap().push(run);
+        Ok(())
+    });
+    let declaration = declaration.writes::<u32>("out").scratch("room", 1000);
+    // SAFETY: it queues nothing.
+    let call = unsafe { declaration.twin(&counting_twin(lab)?).declare() }?;
+    Ok((call, seen))
+}
+
+fn a_library_call_is_held_and_replayed_like_a_launch(lab: &Lab) -> Check {
+    let ((call, seen), stream) = (watched_call(lab)?, lab.stream()?);
+    let mut x = stream.zeros::<u32>(3)?;
+    let hold = stream.hold()?;
+    stream.launch(&call, Grid::threads(3), (&mut x,))?;
+    equal(seen.lock().unwrap().len(), 0)?;
+    drop(hold);
+    stream.replay(&stream.capture(|s| s.launch(&call, Grid::threads(2), (x.slice_mut(1..)?,)))?)?;
+    let counts = fetch(&stream, &x)?;
+    let runs = Vec::from_iter(seen.lock().unwrap().iter().map(|run| (run.0, run.1)));
+    match runs_native_code(lab) {
+        true => equal(runs, vec![([3, 1, 1], 3), ([2, 1, 1], 2)]),
+        false => equal((counts, runs.len()), (vec![1, 2, 2], 0)),
+    }
+}
+
+fn library_calls_that_can_overlap_share_no_scratch_memory(lab: &Lab) -> Check {
+    if !runs_native_code(lab) {
+        return Err(Stop::Unsupported("the device calls no library".into()));
+    }
+    let ((call, seen), [a, b]) = (watched_call(lab)?, lab.streams(Waits::Explicit)?);
+    let (mut x, mut y) = (a.zeros::<u32>(1)?, b.zeros::<u32>(1)?);
+    let hold = a.hold()?;
+    for _ in 0..2 {
+        a.launch(&call, Grid::threads(1), (&mut x,))?;
+    }
+    b.launch(&call, Grid::threads(1), (&mut y,))?;
+    drop(hold);
+    a.sync()?;
+    let rooms = Vec::from_iter(seen.lock().unwrap().iter().map(|run| run.2));
+    // The free stream's call came first. The other stream's two are in order, so they can share.
+    equal((rooms[0] == rooms[1], rooms[1] == rooms[2]), (false, true))
 }

@@ -1,5 +1,6 @@
 // A two-device CUDA driver for tests. Device memory is the host's, and work runs as late as it may.
 // It is stricter than the real one: a misuse that CUDA might let pass aborts with a message.
+#include <elf.h>
 #include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -8,13 +9,16 @@
 #include <time.h>
 
 enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, DEINITIALIZED = 4, NOT_FOUND = 500, NOT_READY = 600, ALREADY_REGISTERED = 712, LAUNCH_FAILED = 719 };
+enum { INVALID_CONTEXT = 201, CAPTURE_UNSUPPORTED = 900, CAPTURE_INVALIDATED = 901, INVALID_CLUSTER_SIZE = 912 };
+enum { MULTIPROCESSORS = 4, THREADS = 2048 };
 enum { DEVICES = 2, HOST = -1, CAPACITY = 1 << 30, DISABLE_TIMING = 2, NON_BLOCKING = 1, PORTABLE = 1, MAX_PITCH = 1 << 20 };
 
 typedef struct { int device, retained, peers; } Context;
 typedef struct Block { struct Block *next; char *start; size_t size; int device, registered; } Block;
-typedef struct { Context *context; } Module;
-typedef struct { Context *context; int faults; } Function;
-typedef struct Stream { struct Stream *next; Context *context; struct Op *first, *last; size_t queued, done; } Stream;
+typedef struct { Context *context; char *names; size_t size; } Module;
+typedef struct { Context *context; int faults, attributes[16]; } Function;
+typedef struct Stream { struct Stream *next; Context *context; struct Op *first, *last; size_t queued, done; int capturing, invalidated; } Stream;
+typedef struct { struct Op *first; } Graph;
 typedef struct { Context *context; int timed; Stream *stream; size_t count; double *time; } Event;
 typedef struct Op {
     struct Op *next;
@@ -47,7 +51,7 @@ static void unlock(int *unused) { (void)unused; pthread_mutex_unlock(&mutex); }
 #define LOCKED __attribute__((cleanup(unlock))) int guard = pthread_mutex_lock(&mutex)
 #define CALL LOCKED; if (shut_down) return DEINITIALIZED
 // Like a driver that does not take the context from a stream or an event.
-#define NEEDS_CONTEXT if (!current()) return 201
+#define NEEDS_CONTEXT if (!current()) return INVALID_CONTEXT
 #define IN_CONTEXT CALL; require(current() != NULL, "no context is current"); if (sticky) return sticky
 #define ON(object) IN_CONTEXT; require((object)->context == current(), "another device's context is current")
 #define ON_STREAM IN_CONTEXT; stream = named(stream); require(stream->context == current(), "a stream that is gone, or another device's")
@@ -93,9 +97,18 @@ static void step(Stream *stream) {
     free(op);
 }
 
+static void finish(void) {
+    for (Stream *stream = streams; stream; stream = stream->next)
+        while (stream->first && !stream->capturing) step(stream);
+}
+
 // What the tests see and switch.
 int fakeLiveBlocks(void) { LOCKED; int count = 0; for (Block *b = blocks; b; b = b->next) count++; return count; }
-static int live_modules;
+static int live_modules, live_graphs, graph_launches, last_attributes;
+int fakeLiveGraphs(void) { LOCKED; return live_graphs; }
+int fakeGraphLaunches(void) { LOCKED; return graph_launches; }
+// A bit for the id of each attribute of the last launch.
+int fakeLastAttributes(void) { LOCKED; return last_attributes; }
 int fakeLiveModules(void) { LOCKED; return live_modules; }
 int fakeLiveStreams(void) { LOCKED; return live_streams; }
 int fakeRetained(void) { LOCKED; return (contexts[0].retained > 0) + 2 * (contexts[1].retained > 0); }
@@ -108,7 +121,7 @@ int fakeShutDown(void) { LOCKED; shut_down = 1; return 0; }
 int fakeUnknownError(void) { LOCKED; sticky = 12345; return 0; }
 
 int cuInit(unsigned flags) { return flags ? INVALID_VALUE : setting("FAKE_CUDA_INIT", 0); }
-int cuDriverGetVersion(int *version) { *version = 12040; return 0; }
+int cuDriverGetVersion(int *version) { *version = setting("FAKE_CUDA_VERSION", 12040); return 0; }
 int cuGetErrorName(int status, const char **text) {
     *text = status == OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY" : status == DEINITIALIZED ? "CUDA_ERROR_DEINITIALIZED"
           : status == 100 ? "CUDA_ERROR_NO_DEVICE" : status == NOT_FOUND ? "CUDA_ERROR_NOT_FOUND"
@@ -123,12 +136,14 @@ int cuDeviceGetName(char *name, int room, int device) { snprintf(name, room, "Fa
 int cuDeviceGetUuid_v2(char *uuid, int device) { memset(uuid, device + 1, 16); return 0; }
 int cuDeviceTotalMem_v2(size_t *bytes, int device) { (void)device; *bytes = CAPACITY; return 0; }
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
-    enum { MAX_GRID_X = 5, PCI_BUS = 33, PCI_DEVICE = 34, PCI_DOMAIN = 50, MAJOR = 75, MINOR = 76 };
+    enum { MAX_GRID_X = 5, WARP = 10, MULTIPROCESSOR_COUNT = 16, PCI_BUS = 33, PCI_DEVICE = 34, PCI_DOMAIN = 50, MAJOR = 75, MINOR = 76 };
     switch (attribute) {
     case MAX_GRID_X: *value = INT32_MAX; break;
     case PCI_BUS: *value = 0x1a + device; break;
     case PCI_DEVICE: case PCI_DOMAIN: case MINOR: *value = 0; break;
-    case MAJOR: *value = 9; break;
+    case WARP: *value = 32; break;
+    case MULTIPROCESSOR_COUNT: *value = MULTIPROCESSORS; break;
+    case MAJOR: *value = setting("FAKE_CUDA_MAJOR", 9); break;
     default: *value = 1024;
     }
     return 0;
@@ -204,8 +219,7 @@ static int allocate(void **address, size_t size, int device) {
 }
 // Like the real one, it first waits for all work.
 static int release(void *address, int device, int registered) {
-    for (Stream *stream = streams; stream; stream = stream->next)
-        while (stream->first) step(stream);
+    finish();
     Block **link = &blocks;
     while (*link && (*link)->start != address) link = &(*link)->next;
     Block *block = *link;
@@ -284,27 +298,102 @@ int cuMemsetD8Async(void *to, uint8_t value, size_t count, Stream *stream) { ret
 int cuMemsetD16Async(void *to, uint16_t value, size_t count, Stream *stream) { return fill(stream, to, value, 2, count); }
 int cuMemsetD32Async(void *to, uint32_t value, size_t count, Stream *stream) { return fill(stream, to, value, 4, count); }
 
-// Every module has two kernels, whatever its image: `add_one(unsigned*, size_t)` and `fault()`.
-int cuModuleLoadDataEx(Module **module, const void *image, unsigned count, int *options, void **values) {
+// A capturing stream keeps its operations, which nobody steps through.
+int cuStreamBeginCapture_v2(Stream *stream, int mode) {
+    ON_STREAM;
+    require(!stream->first && !stream->capturing && mode == 2, "a capture of a busy stream, or one that is not relaxed");
+    stream->capturing = 1;
+    return 0;
+}
+static void free_ops(Op *op) { for (Op *next; op; op = next) next = op->next, free(op); }
+int cuStreamEndCapture(Stream *stream, Graph **graph) {
+    ON_STREAM;
+    require(stream->capturing, "the end of no capture");
+    Graph captured = {stream->first};
+    int invalidated = stream->invalidated;
+    *stream = (Stream){.next = stream->next, .context = stream->context};
+    if (invalidated) return free_ops(captured.first), CAPTURE_INVALIDATED;
+    *graph = memcpy(malloc(sizeof captured), &captured, sizeof captured);
+    live_graphs++;
+    return 0;
+}
+int cuCtxSynchronize(void) {
     IN_CONTEXT;
-    (void)image, (void)count, (void)options, (void)values;
+    int status = 0;
+    for (Stream *stream = streams; stream; stream = stream->next)
+        if (stream->capturing) stream->invalidated = 1, status = CAPTURE_UNSUPPORTED;
+    if (!status) finish();
+    return status;
+}
+static void replay(Graph *graph, Stream *stream) {
+    for (Op *op = graph->first; op; op = op->next) {
+        require(!op->owned, "a graph that reads pageable memory");
+        Op again = *op;
+        again.next = NULL;
+        push(stream, again);
+    }
+}
+int cuGraphInstantiateWithFlags(Graph **ready, Graph *graph, uint64_t flags) {
+    IN_CONTEXT;
+    Stream copy = {0};
+    replay(graph, &copy);
+    (*ready = malloc(sizeof(Graph)))->first = copy.first;
+    live_graphs++;
+    return flags ? INVALID_VALUE : 0;
+}
+int cuGraphLaunch(Graph *graph, Stream *stream) { ON_STREAM; replay(graph, stream); graph_launches++; return 0; }
+int cuGraphDestroy(Graph *graph) { CALL; free_ops(graph->first); free(graph); live_graphs--; return 0; }
+int cuGraphExecDestroy(Graph *graph) { return cuGraphDestroy(graph); }
+
+// A cubin has its own kernels, to load but not to run. Any other image has `add_one(unsigned*, size_t)`,
+// `add_one_in_pairs`, which is compiled for clusters of two blocks, and `fault()`.
+int cuModuleLoadDataEx(Module **module, const char *image, unsigned count, int *options, void **values) {
+    IN_CONTEXT;
+    (void)count, (void)options, (void)values;
+    static const char PLAIN[] = ".text.add_one\0.text.add_one_in_pairs\0.text.fault";
+    const char *names = PLAIN;
+    size_t size = sizeof PLAIN;
+    if (!memcmp(image, ELFMAG, SELFMAG)) {
+        const Elf64_Ehdr *header = (void *)image;
+        const Elf64_Shdr *table = (Elf64_Shdr *)(image + header->e_shoff) + header->e_shstrndx;
+        names = image + table->sh_offset, size = table->sh_size;
+    }
     *module = malloc(sizeof(Module));
-    (*module)->context = current();
+    **module = (Module){current(), memcpy(malloc(size), names, size), size};
     live_modules++;
     return 0;
 }
+enum { MAX_THREADS = 0, MAX_DYNAMIC_SHARED = 8, CLUSTER_WIDTH = 11, LARGE_CLUSTERS = 14 };
 int cuModuleGetFunction(Function **function, Module *module, const char *name) {
     ON(module);
-    if (strcmp(name, "add_one") && strcmp(name, "fault")) return NOT_FOUND;
+    char *at = module->names, *end = at + module->size;
+    while (at < end && (strncmp(at, ".text.", 6) || strcmp(at + 6, name))) at += strlen(at) + 1;
+    if (at >= end) return NOT_FOUND;
+    int paired = !strcmp(name, "add_one_in_pairs");
     *function = malloc(sizeof(Function));
-    **function = (Function){current(), !strcmp(name, "fault")};
+    **function = (Function){current(), !!strncmp(name, "add_one", 7),
+                            {[MAX_THREADS] = 1024, [MAX_DYNAMIC_SHARED] = 1024, [CLUSTER_WIDTH] = 2 * paired, paired, paired}};
     return 0;
 }
-int cuFuncGetAttribute(int *value, int attribute, Function *function) { ON(function); *value = attribute < 10 ? 1024 : 0; return 0; }
+int cuFuncGetAttribute(int *value, int attribute, Function *function) { ON(function); *value = function->attributes[attribute]; return 0; }
+int cuFuncSetAttribute(Function *function, int attribute, int value) { ON(function); function->attributes[attribute] = value; return 0; }
+
+typedef struct { int id; union { _Alignas(8) unsigned value[3]; char room[64]; }; } Attribute;
+typedef struct { unsigned grid[3], block[3], shared; Stream *stream; Attribute *attributes; unsigned count; } Launch;
+enum { COOPERATIVE = 2, CLUSTER = 4 };
+static unsigned volume(const unsigned *sides) { return sides[0] * sides[1] * sides[2]; }
 int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, Function *function, int threads, size_t shared) {
     ON(function);
     (void)shared;
-    *blocks = 2048 / threads;
+    *blocks = THREADS / threads;
+    return 0;
+}
+int cuOccupancyMaxActiveClusters(int *clusters, Function *function, const Launch *launch) {
+    ON(function);
+    require(launch->count == 1 && launch->attributes->id == CLUSTER, "the occupancy of clusters with no size");
+    unsigned blocks = volume(launch->attributes->value);
+    if (blocks > (function->attributes[LARGE_CLUSTERS] ? 16 : 8)) return INVALID_CLUSTER_SIZE;
+    *clusters = MULTIPROCESSORS * THREADS / volume(launch->block) / blocks;
     return 0;
 }
 int cuFuncGetParamInfo(Function *function, size_t index, size_t *offset, size_t *size) {
@@ -324,4 +413,16 @@ int cuLaunchKernel(Function *function, unsigned gx, unsigned gy, unsigned gz, un
     Op op = {.kind = ADD_ONE, .to = *(void **)parameters[0], .size = *(size_t *)parameters[1]};
     owns(block_at(op.to) && block_at(op.to)->device == HOST ? HOST : current()->device, op.to, 4 * op.size);
     return push(stream, op);
+}
+int cuLaunchKernelEx(const Launch *launch, Function *function, void **parameters, void **extra) {
+    const unsigned *grid = launch->grid, *block = launch->block;
+    int ids = 0;
+    for (Attribute *it = launch->attributes; it < launch->attributes + launch->count; it++) {
+        require(it->value[0], "an attribute that is off");
+        require(it->id != COOPERATIVE || volume(grid) * volume(block) <= MULTIPROCESSORS * THREADS, "a cooperative grid that is too large");
+        for (int axis = 0; it->id == CLUSTER && axis < 3; axis++) require(grid[axis] % it->value[axis] == 0, "part of a cluster");
+        ids |= 1 << it->id;
+    }
+    { LOCKED; last_attributes = ids; }
+    return cuLaunchKernel(function, grid[0], grid[1], grid[2], block[0], block[1], block[2], launch->shared, launch->stream, parameters, extra);
 }

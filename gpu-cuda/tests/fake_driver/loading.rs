@@ -1,9 +1,11 @@
 //! Finding the driver, and drivers that fall short.
 
 use gpu_core::ErrorKind::{Compile, InvalidArgument, Unavailable};
-use gpu_core::{Grid, NativeKernel};
+use gpu_core::{Grid, Kernel, NativeKernel};
 
-use crate::{add_one, fake, in_child, library, on_driver, on_driver_without, refused};
+use crate::{
+    add_one, fake, in_child, library, on_driver, on_driver_with, on_driver_without, refused,
+};
 
 #[test]
 fn devices_are_described_without_opening_a_context() {
@@ -19,6 +21,14 @@ fn devices_are_described_without_opening_a_context() {
             ("Fake GPU 1", Some(1 << 30), Some([2; 16]))
         );
         assert_eq!(info.pci_address.as_deref(), Some("0000:1b:00.0"));
+        assert_eq!(
+            (
+                info.multiprocessors,
+                info.compute_capability,
+                &info.subgroup_size
+            ),
+            (Some(4), Some((9, 0)), &Some(32..=32))
+        );
         assert_eq!(gpu_cuda::libraries::driver()?.version, "12.4");
         assert_eq!(devices, gpu_cuda::devices()?);
         assert_eq!(fake("fakeRetained"), 0);
@@ -122,6 +132,7 @@ fn an_older_driver_works_until_a_function_that_it_lacks_is_needed() {
             "cuEventElapsedTime_v2",
             "cuFuncGetParamInfo",
             "cuDeviceGetUuid_v2",
+            "cuLaunchKernelEx",
         ],
         || {
             let stream = gpu_cuda::devices()?[0].stream("main")?;
@@ -159,6 +170,38 @@ fn a_kernel_that_its_module_lacks_or_declares_otherwise_is_refused() {
         add_one()?.load(device)?;
         assert_eq!(fake("fakeLiveModules"), 1, "they have one source");
         Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn kernels_that_use_the_variables_of_one_source_come_from_one_module() {
+    const SOURCE: &str = "
+        __device__ int count;
+        template <int N> __global__ void add() { count += N; }
+        template <int N> __global__ void greet() { printf(\"%d %f\", N, sinf(clock())); }";
+    // SAFETY: none is ever launched.
+    let declare = |entry| unsafe { NativeKernel::cuda(SOURCE, entry).declare() };
+    on_driver_with("FAKE_CUDA_VERSION", "13000", || {
+        let devices = gpu_cuda::devices()?;
+        let modules_after =
+            |kernel: &Kernel| kernel.load(&devices[0]).map(|()| fake("fakeLiveModules"));
+        // An instance that uses no variable may come at any time, in a module of its own.
+        assert_eq!(modules_after(&declare("greet<1>")?)?, 1);
+        let (mistyped, early) = (declare("add<>")?, ["add<1>", "add<2>"].map(declare));
+        for kernel in &early {
+            assert_eq!(modules_after(&kernel.clone()?)?, 2);
+        }
+        assert_eq!(modules_after(&declare("add<1 + 1>")?)?, 2);
+        assert_eq!(modules_after(&declare("greet<2>")?)?, 3);
+        refused(modules_after(&mistyped), Compile, &["`add<>`"]);
+        let late = declare("add<3>")?;
+        refused(
+            modules_after(&late),
+            InvalidArgument,
+            &["`add<3>`", "declare it before"],
+        );
+        late.load(&devices[1])
     });
 }
 

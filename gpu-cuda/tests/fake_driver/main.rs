@@ -5,7 +5,9 @@
 
 mod contexts;
 mod foreign;
+mod launches;
 mod library;
+mod library_calls;
 mod loading;
 mod shutdown;
 
@@ -16,19 +18,29 @@ use gpu_core::{Error, ErrorKind, Kernel, NativeKernel, Result};
 
 const CHILD: &str = "FAKE_CUDA_CHILD";
 
+/// The one message with which a test's own closure may panic.
+const ON_PURPOSE: &str = "on purpose";
+
 /// Runs `test` in a child with these settings. It must pass, and print nothing to standard error.
 fn in_child(settings: &[(&str, &OsStr)], test: impl FnOnce() -> Result<()>) {
     if std::env::var_os(CHILD).is_some() {
         // As with `panic = "abort"`, not even a panic that the library catches may happen.
         std::panic::set_hook(Box::new(|panic| {
-            eprintln!("{panic}");
-            std::process::abort();
+            if panic.payload().downcast_ref() != Some(&ON_PURPOSE) {
+                eprintln!("{panic}");
+                std::process::abort();
+            }
         }));
         return test().unwrap();
     }
     let thread = std::thread::current();
     let output = Command::new(std::env::current_exe().unwrap())
-        .args(["--exact", thread.name().unwrap(), "--nocapture"])
+        .args([
+            "--exact",
+            thread.name().unwrap(),
+            "--nocapture",
+            "--include-ignored",
+        ])
         .env(CHILD, "1")
         .env_remove("GPULANE_WAITS")
         .envs(settings.iter().copied())
@@ -54,14 +66,33 @@ fn on_driver(test: impl FnOnce() -> Result<()>) {
     on_driver_without(&[], test);
 }
 
-/// Calls one of the `fake…` functions of the loaded driver.
-fn fake(function: &str) -> i32 {
-    // SAFETY: this is our own library, already loaded, and each such function has this type.
+fn on_driver_with(setting: &str, value: &str, test: impl FnOnce() -> Result<()>) {
+    let driver = library::driver(&[]);
+    in_child(
+        &[
+            ("GPULANE_LIBCUDA", driver.as_os_str()),
+            (setting, value.as_ref()),
+        ],
+        test,
+    );
+}
+
+/// # Safety
+///
+/// `F` is the type of the loaded driver's function `name`.
+unsafe fn function<F: Copy>(name: &str) -> F {
+    // SAFETY: this is our own library, which stays loaded, and the caller vouches for the type.
     unsafe {
         let driver =
             libloading::Library::new(std::env::var_os("GPULANE_LIBCUDA").unwrap()).unwrap();
-        driver.get::<extern "C" fn() -> i32>(function).unwrap()()
+        *driver.get::<F>(name).unwrap()
     }
+}
+
+/// Calls a function of the loaded driver that takes nothing, as all its `fake…` ones do.
+fn fake(name: &str) -> i32 {
+    // SAFETY: each such function has this type.
+    unsafe { function::<extern "C" fn() -> i32>(name)() }
 }
 
 fn add_one() -> Result<Kernel> {
