@@ -1,64 +1,91 @@
-//! A safe matrix product, from cudarc's cuBLAS bindings and `Stream::external`.
+//! A safe matrix product: cuBLAS's `sgemm` as a library call, with a WGSL twin for other devices.
 
-use cudarc::cublas::result::{create_handle, destroy_handle, set_stream, sgemm};
-use cudarc::cublas::sys::{cublasHandle_t, cublasOperation_t::CUBLAS_OP_N, is_culib_present};
-use gpulane::{Buffer, Error, ErrorKind, Result, Stream};
+use std::collections::btree_map::{BTreeMap, Entry};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// cuBLAS on one stream.
-pub struct Blas {
-    handle: cublasHandle_t,
-    stream: Stream,
+use cudarc::cublas::result::{create_handle, set_stream, sgemm};
+use cudarc::cublas::sys::{
+    cublasHandle_t, cublasOperation_t::CUBLAS_OP_N, cublasSetWorkspace_v2, is_culib_present,
+};
+use gpulane::{Error, ErrorKind, Kernel, LaunchArgs, LibraryCall, NativeKernel, Result};
+
+const TWIN: &str = "
+    @group(0) @binding(0) var<uniform> shape: vec3<i32>;
+    @group(0) @binding(1) var<storage> a: array<f32>;
+    @group(0) @binding(2) var<storage> b: array<f32>;
+    @group(0) @binding(3) var<storage, read_write> c: array<f32>;
+
+    @compute @workgroup_size(64)
+    fn multiply(@builtin(global_invocation_id) id: vec3<u32>) {
+        let k = u32(shape.y);
+        let n = u32(shape.z);
+        if id.x >= arrayLength(&c) { return; }
+        var sum = 0.0;
+        for (var at = 0u; at < k; at++) { sum += a[id.x / n * k + at] * b[at * n + id.x % n]; }
+        c[id.x] = sum;
+    }";
+
+/// `([m, k, n], &a, &b, &mut c)`: `c = a × b`, for row-major matrices of `m × k`, `k × n` and `m × n`
+/// elements. Launch it with a thread for each element of `c`, which the twin needs.
+pub fn multiply() -> Result<Kernel> {
+    let declaration = NativeKernel::library("sgemm", queue)
+        .setup(make_handle)
+        .value::<[i32; 3]>("shape")
+        .reads::<f32>("a")
+        .reads::<f32>("b")
+        .writes::<f32>("c")
+        .scratch("workspace", 32 << 20)
+        .requires("the buffers are matrices of its shape", fits)
+        .twin(&Kernel::wgsl(TWIN, "multiply")?);
+    // SAFETY: cuBLAS queues kernels on the given stream alone. With a shape that fits, they read only
+    // `a` and `b`, and write only `c` and the launch's own workspace.
+    unsafe { declaration.declare() }
 }
 
-impl Blas {
-    pub fn new(stream: &Stream) -> Result<Self> {
-        // SAFETY: this only loads NVIDIA's library. Without it, cudarc's next call would panic.
-        if !unsafe { is_culib_present() } {
-            let help = "cuBLAS was not found; install it, and put its folder in LD_LIBRARY_PATH";
-            return Err(Error::new(ErrorKind::Unavailable, help));
-        }
-        // SAFETY: nothing of gpulane's is touched. cuBLAS takes the device from the current context.
-        let handle = unsafe { stream.external((), |_| create_handle().map_err(Error::other)) }?;
-        let stream = stream.clone();
-        Ok(Self { handle, stream })
-    }
+fn fits(launch: &LaunchArgs<'_>) -> Result<bool> {
+    let [m, k, n] = launch.value::<[i32; 3]>("shape")?.map(i64::from);
+    let lengths = [launch.len("a")?, launch.len("b")?, launch.len("c")?];
+    Ok(m.min(k).min(n) > 0 && lengths.map(|len| len as i64) == [m * k, k * n, m * n])
+}
 
-    /// `c = a × b`, for row-major matrices of `m × k`, `k × n` and `m × n` elements.
-    #[track_caller]
-    pub fn multiply(
-        &mut self,
-        a: &Buffer<f32>,
-        b: &Buffer<f32>,
-        c: &mut Buffer<f32>,
-        [m, k, n]: [usize; 3],
-    ) -> Result<()> {
-        let lengths = [a.len(), b.len(), c.len()].map(Some);
-        let fits = lengths == [m.checked_mul(k), k.checked_mul(n), m.checked_mul(n)];
-        let (true, [Ok(m), Ok(k), Ok(n)]) = (fits, [m, k, n].map(i32::try_from)) else {
-            let text = format!("the buffers are not those of a {m} × {k} by {k} × {n} product");
-            return Err(Error::new(ErrorKind::InvalidArgument, text));
-        };
-        let (handle, plain) = (self.handle, CUBLAS_OP_N);
-        // SAFETY: cuBLAS queues on this stream alone. With these sizes it reads only `a` and `b`, and
-        // writes only `c`.
-        unsafe {
-            self.stream.external((a, b, c), |raw| {
-                set_stream(handle, raw.stream()?.cast()).map_err(Error::other)?;
-                let (a, b, c) = (raw.pointer(0)?, raw.pointer(1)?, raw.pointer(2)?);
-                // cuBLAS is column-major, so it is asked for the transpose: cᵀ = bᵀ × aᵀ.
+struct Handle(cublasHandle_t);
+
+// SAFETY: any thread may use a handle of cuBLAS.
+unsafe impl Send for Handle {}
+
+/// One for each device. A handle has a stream and a workspace, so threads take turns with it.
+fn handles() -> MutexGuard<'static, BTreeMap<usize, Handle>> {
+    static HANDLES: Mutex<BTreeMap<usize, Handle>> = Mutex::new(BTreeMap::new());
+    HANDLES.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn make_handle(device: usize) -> Result<()> {
+    // SAFETY: this only loads NVIDIA's library. Without it, cudarc's next call would panic.
+    if !unsafe { is_culib_present() } {
+        let help = "cuBLAS was not found; install it, and put its folder in LD_LIBRARY_PATH";
+        return Err(Error::new(ErrorKind::Unavailable, help));
+    }
+    if let Entry::Vacant(entry) = handles().entry(device) {
+        entry.insert(Handle(create_handle().map_err(Error::other)?));
+    }
+    Ok(())
+}
+
+fn queue(call: &LibraryCall<'_>) -> Result<()> {
+    let [m, k, n] = call.value::<[i32; 3]>("shape")?;
+    let (a, b, c) = (call.pointer("a")?, call.pointer("b")?, call.pointer("c")?);
+    let (workspace, bytes) = (call.pointer("workspace")?, call.len("workspace")?);
+    let (handles, plain) = (handles(), CUBLAS_OP_N);
+    let handle = handles[&call.device()].0;
+    // SAFETY: the handle is this device's and is locked, and the launch has checked the shape.
+    unsafe {
+        set_stream(handle, call.stream().cast())
+            .and_then(|()| cublasSetWorkspace_v2(handle, workspace, bytes).result())
+            // cuBLAS is column-major, so it is asked for the transpose: cᵀ = bᵀ × aᵀ.
+            .and_then(|()| {
+                let (a, b, c) = (a.cast(), b.cast(), c.cast());
                 sgemm(handle, plain, plain, n, m, k, &1.0, b, n, a, k, &0.0, c, n)
-                    .map_err(Error::other)
             })
-        }
     }
-}
-
-impl Drop for Blas {
-    fn drop(&mut self) {
-        // SAFETY: the handle is destroyed once, and cuBLAS first waits for its work.
-        let _ = unsafe {
-            self.stream
-                .external((), |_| destroy_handle(self.handle).map_err(Error::other))
-        };
-    }
+    .map_err(Error::other)
 }

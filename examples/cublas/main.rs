@@ -1,7 +1,7 @@
 //! A dense layer, `relu(scale · x × w + bias)`, whose matrix product is cuBLAS's.
 //!
-//! One stream scales `x`, a second multiplies, and the first adds the bias. The program has no event:
-//! `external` names the buffers that cuBLAS touches, and gpulane adds the waits.
+//! The product is a library call, so it goes into one graph with the two WGSL kernels. On a device
+//! that is not CUDA's, its twin runs.
 
 mod blas;
 
@@ -25,9 +25,9 @@ const ACTIVATE: &str = "
         if id.x < arrayLength(&y) { y[id.x] = max(y[id.x] + bias[id.x % arrayLength(&bias)], 0.0); }
     }";
 
-const ROWS: usize = 256;
-const INNER: usize = 1024;
-const COLUMNS: usize = 192;
+const ROWS: usize = 48;
+const INNER: usize = 256;
+const COLUMNS: usize = 40;
 
 /// Small whole numbers, so that every sum is exact in any order.
 fn numbers(len: usize, seed: usize) -> Vec<f32> {
@@ -36,29 +36,36 @@ fn numbers(len: usize, seed: usize) -> Vec<f32> {
 }
 
 fn main() -> Result<()> {
-    let device = &gpulane::cuda::devices()?[0];
-    let (ours, theirs) = (device.stream("kernels")?, device.stream("cublas")?);
+    let device = gpulane::default_device()?;
+    let stream = device.stream("main")?;
     let (scale, activate) = (
         Kernel::wgsl(SCALE, "scale")?,
         Kernel::wgsl(ACTIVATE, "activate")?,
     );
-    let mut blas = blas::Blas::new(&theirs)?;
+    let multiply = blas::multiply()?;
 
     let (inputs, weights, biases) = (
         numbers(ROWS * INNER, 1),
         numbers(INNER * COLUMNS, 2),
         numbers(COLUMNS, 3),
     );
-    let (w, bias) = (ours.upload(&weights)?, ours.upload(&biases)?);
-    let (mut x, mut y) = (ours.upload(&inputs)?, ours.empty::<f32>(ROWS * COLUMNS)?);
+    let (w, bias) = (stream.upload(&weights)?, stream.upload(&biases)?);
+    let (mut x, mut y) = (
+        stream.upload(&inputs)?,
+        stream.empty::<f32>(ROWS * COLUMNS)?,
+    );
 
-    // Each pass doubles `x` again, so a wait that was missing in either direction would show.
+    let shape = [ROWS, INNER, COLUMNS].map(|side| side as i32);
+    let layer = stream.capture(|s| {
+        s.launch(&scale, Grid::threads(x.len()), (2.0f32, &mut x))?;
+        s.launch(&multiply, Grid::threads(y.len()), (shape, &x, &w, &mut y))?;
+        s.launch(&activate, Grid::threads(y.len()), (&bias, &mut y))
+    })?;
+    // Each replay doubles `x` again, so a product that ran out of turn would show.
     let mut outputs = Vec::new();
     for _ in 0..4 {
-        ours.launch(&scale, Grid::threads(x.len()), (2.0f32, &mut x))?;
-        blas.multiply(&x, &w, &mut y, [ROWS, INNER, COLUMNS])?;
-        ours.launch(&activate, Grid::threads(y.len()), (&bias, &mut y))?;
-        outputs.push(ours.download(&y)?);
+        stream.replay(&layer)?;
+        outputs.push(stream.download(&y)?);
     }
 
     let product = |at: usize| -> f32 {
