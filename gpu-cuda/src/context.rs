@@ -152,10 +152,11 @@ impl Context {
         })
     }
 
-    /// Makes a call that names a stream or an event of this context, and does nothing if it fails.
+    /// Makes a call that names a stream or an event of this context, and needs no other.
     ///
     /// Recent drivers take the context from the handle, which saves a thread that has none from
-    /// pushing and popping it. If a driver needs it current after all, it is not asked so again.
+    /// pushing and popping it. One that needs it current says `INVALID_CONTEXT`, has done nothing,
+    /// and is not asked so again.
     #[inline(always)]
     pub fn call_on_handle(&self, call: impl Fn() -> Status) -> Result<Status> {
         let (raw, mut current) = (self.raw()?, null_mut());
@@ -163,7 +164,7 @@ impl Context {
         unsafe { call!(self.driver, cuCtxGetCurrent(&mut current)) }?;
         if current == raw || (current.is_null() && !self.must_be_current.load(Ordering::Relaxed)) {
             let status = call();
-            if matches!(status, Status::SUCCESS | Status::NOT_READY) || current == raw {
+            if status != Status::INVALID_CONTEXT || current == raw {
                 return Ok(status);
             }
             self.must_be_current.store(true, Ordering::Relaxed);

@@ -21,6 +21,7 @@ pub(crate) struct Status(pub u32);
 
 impl Status {
     pub const SUCCESS: Self = Self::of(CUresult::CUDA_SUCCESS);
+    pub const INVALID_CONTEXT: Self = Self::of(CUresult::CUDA_ERROR_INVALID_CONTEXT);
     pub const NOT_READY: Self = Self::of(CUresult::CUDA_ERROR_NOT_READY);
 
     pub const fn of(result: CUresult) -> Self {
@@ -37,7 +38,7 @@ impl Status {
             701 | 801 => ErrorKind::Unsupported,
             // These and the next stick to the context until the process ends.
             700 | 702 | 710 | 714..=719 | 721 => ErrorKind::KernelFault,
-            4 | 214 | 220 | 226 | 709 | 911 | 999 => ErrorKind::DeviceLost,
+            4 | 214 | 220 | 226 | 709 | 810 | 911 | 999 => ErrorKind::DeviceLost,
             _ => ErrorKind::Other,
         }
     }

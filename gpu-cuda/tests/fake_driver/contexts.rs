@@ -54,6 +54,18 @@ fn the_first_devices_buffer_is_used_and_freed_there_on_a_new_thread() {
 }
 
 #[test]
+fn a_launch_that_fails_on_a_thread_with_no_context_is_not_made_again() {
+    on_driver(|| {
+        let stream = gpu_cuda::devices()?[0].stream("main")?;
+        let mut x = stream.empty::<u32>(1)?;
+        fake("fakeFailNextCall");
+        let launched = stream.launch(&add_one()?, Grid::threads(1), (&mut x,));
+        refused(launched, ErrorKind::Other, &["cuLaunchKernel"]);
+        Ok(())
+    });
+}
+
+#[test]
 fn peer_access_is_enabled_once_each_way() {
     on_driver(|| {
         let devices = gpu_cuda::devices()?;

@@ -33,7 +33,7 @@ static Context contexts[DEVICES] = {{.device = 0}, {.device = 1}};
 static Block *blocks;
 static Stream legacy[DEVICES] = {{.next = &legacy[1], .context = &contexts[0]}, {.context = &contexts[1]}};
 static Stream *streams = legacy;
-static int sticky, shut_down, live_streams, last_priority;
+static int sticky, next_error, shut_down, live_streams, last_priority;
 static _Thread_local Context *stack[16];
 static _Thread_local int depth;
 
@@ -51,7 +51,7 @@ static void unlock(int *unused) { (void)unused; pthread_mutex_unlock(&mutex); }
 #define LOCKED __attribute__((cleanup(unlock))) int guard = pthread_mutex_lock(&mutex)
 #define CALL LOCKED; if (shut_down) return DEINITIALIZED
 // Like a driver that does not take the context from a stream or an event.
-#define NEEDS_CONTEXT if (!current()) return INVALID_CONTEXT
+#define NEEDS_CONTEXT if (next_error) return __atomic_exchange_n(&next_error, 0, __ATOMIC_SEQ_CST); if (!current()) return INVALID_CONTEXT
 #define IN_CONTEXT CALL; require(current() != NULL, "no context is current"); if (sticky) return sticky
 #define ON(object) IN_CONTEXT; require((object)->context == current(), "another device's context is current")
 #define ON_STREAM IN_CONTEXT; stream = named(stream); require(stream->context == current(), "a stream that is gone, or another device's")
@@ -118,6 +118,8 @@ int fakeCurrentDevice(void) { return current() ? current()->device : -1; }
 int fakeDepth(void) { return depth; }
 int fakePushSecondDevice(void) { stack[depth++] = &contexts[1]; return 0; }
 int fakeShutDown(void) { LOCKED; shut_down = 1; return 0; }
+int fakeFailNextCall(void) { next_error = INVALID_VALUE; return 0; }
+int fakeEndMpsClient(void) { LOCKED; sticky = 810; return 0; }
 int fakeUnknownError(void) { LOCKED; sticky = 12345; return 0; }
 
 int cuInit(unsigned flags) { return flags ? INVALID_VALUE : setting("FAKE_CUDA_INIT", 0); }

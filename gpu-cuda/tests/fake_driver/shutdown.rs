@@ -40,6 +40,17 @@ fn a_status_newer_than_the_bindings_is_reported_by_its_number() {
 }
 
 #[test]
+fn a_client_that_the_mps_server_has_ended_loses_its_device() {
+    on_driver(|| {
+        let stream = gpu_cuda::devices()?[0].stream("main")?;
+        fake("fakeEndMpsClient");
+        refused(stream.zeros::<u8>(1), DeviceLost, &["810"]);
+        refused(stream.sync(), DeviceLost, &["lost earlier"]);
+        Ok(())
+    });
+}
+
+#[test]
 fn dropping_every_handle_gives_the_driver_everything_back() {
     on_driver(|| {
         let devices = Device::open(gpu_cuda::backend()?)?;
