@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
 use std::sync::{Arc, Mutex};
 
+use cpp_demangle::{DemangleOptions, Symbol};
 use gpu_core::internal::lock;
 
 const CACHED: usize = 4096;
@@ -15,7 +16,7 @@ pub(super) fn readable(symbol: &CStr) -> Arc<str> {
         return name.clone();
     }
     let name: Arc<str> = match demangle(symbol) {
-        Some(full) => without_signature(&full).into(),
+        Some(name) => name.into(),
         None => symbol.to_string_lossy().into(),
     };
     if names.len() < CACHED {
@@ -25,46 +26,17 @@ pub(super) fn readable(symbol: &CStr) -> Arc<str> {
 }
 
 /// A kernel returns `void`, and its template arguments say more than its parameters.
-fn without_signature(full: &str) -> &str {
-    let mut depth = 0;
-    let parameters = full.bytes().rposition(|byte| {
-        depth += i32::from(byte == b')') - i32::from(byte == b'(');
-        depth == 0 && byte == b'('
-    });
-    let name = &full[..parameters.unwrap_or(full.len())];
-    name.strip_prefix("void ").unwrap_or(name)
-}
-
-/// The C++ runtime does it, where there is one.
-#[cfg(unix)]
 fn demangle(symbol: &CStr) -> Option<String> {
-    use std::ffi::{c_char, c_int};
-    use std::ptr::null_mut;
-
-    type Demangle =
-        unsafe extern "C" fn(*const c_char, *mut c_char, *mut usize, *mut c_int) -> *mut c_char;
     // Any short name is also the mangled name of some type.
-    symbol.to_bytes().starts_with(b"_Z").then_some(())?;
-    static DEMANGLE: std::sync::LazyLock<Option<Demangle>> = std::sync::LazyLock::new(|| {
-        let runtime = crate::loader::open("libstdc++.so.6".as_ref()).ok()?;
-        // SAFETY: this is the function's type in the C++ ABI, and the library is never unloaded.
-        Some(*unsafe { runtime.get::<Demangle>("__cxa_demangle") }.ok()?)
-    });
-    // SAFETY: given no buffer, it returns null or a C string from `malloc`, which is freed once.
-    unsafe {
-        let name = (*DEMANGLE)?(symbol.as_ptr(), null_mut(), null_mut(), &mut 0);
-        let full = (!name.is_null()).then(|| CStr::from_ptr(name).to_string_lossy().into_owned());
-        libc::free(name.cast());
-        full
-    }
+    let mangled = Some(symbol.to_bytes()).filter(|it| it.starts_with(b"_Z"))?;
+    let options = DemangleOptions::new().no_params().no_return_type();
+    Symbol::new(mangled)
+        .ok()?
+        .demangle_with_options(&options)
+        .ok()
 }
 
-#[cfg(not(unix))]
-fn demangle(_: &CStr) -> Option<String> {
-    None
-}
-
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
 mod tests {
     use super::readable;
 
@@ -73,6 +45,10 @@ mod tests {
         assert_eq!(
             &*readable(c"_ZN3lib5scaleIfEEvPT_PFviE"),
             "lib::scale<float>"
+        );
+        assert_eq!(
+            &*readable(c"_ZN2at6native29vectorized_elementwise_kernelILi4ENS0_11FillFunctorIfEESt5arrayIPcLm1EEEEviT0_T1_"),
+            "at::native::vectorized_elementwise_kernel<4, at::native::FillFunctor<float>, std::array<char*, (unsigned long)1> >"
         );
         assert_eq!(&*readable(c"f"), "f");
         assert_eq!(&*readable(c"_Z!"), "_Z!");
