@@ -4,7 +4,8 @@ use std::ffi::c_void;
 use std::ptr::{NonNull, null_mut};
 
 use cudarc::driver::sys::{
-    CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUDA_MEMCPY2D, CUdeviceptr, CUmemorytype,
+    CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUDA_MEMCPY2D, CUDA_MEMCPY3D_PEER,
+    CUdeviceptr, CUmemorytype,
 };
 use gpu_core::backend::{HOST_ALIGNMENT, Memory, Region, Rows};
 use gpu_core::{Error, Result};
@@ -173,5 +174,40 @@ pub(crate) fn describe_rows(
         dstPitch: rows.destination_pitch,
         WidthInBytes: rows.width,
         Height: rows.count,
+    })
+}
+
+/// The same rows, from device memory of one context to that of another.
+pub(crate) fn between_peers(
+    rows: &CUDA_MEMCPY2D,
+    source: &Context,
+    target: &Context,
+) -> Result<CUDA_MEMCPY3D_PEER> {
+    Ok(CUDA_MEMCPY3D_PEER {
+        srcXInBytes: 0,
+        srcY: 0,
+        srcZ: 0,
+        srcLOD: 0,
+        srcMemoryType: rows.srcMemoryType,
+        srcHost: null_mut(),
+        srcDevice: rows.srcDevice,
+        srcArray: null_mut(),
+        srcContext: source.raw()?,
+        srcPitch: rows.srcPitch,
+        srcHeight: rows.Height,
+        dstXInBytes: 0,
+        dstY: 0,
+        dstZ: 0,
+        dstLOD: 0,
+        dstMemoryType: rows.dstMemoryType,
+        dstHost: null_mut(),
+        dstDevice: rows.dstDevice,
+        dstArray: null_mut(),
+        dstContext: target.raw()?,
+        dstPitch: rows.dstPitch,
+        dstHeight: rows.Height,
+        WidthInBytes: rows.WidthInBytes,
+        Height: rows.Height,
+        Depth: 1,
     })
 }

@@ -13,7 +13,7 @@ use crate::context::{Context, Handle, RawStream, call_on_handle, foreign};
 use crate::driver::{Status, call};
 use crate::event::Event;
 use crate::graph::Graph;
-use crate::memory::{Allocation, Place, describe_rows};
+use crate::memory::{Allocation, Place, between_peers, describe_rows};
 use crate::{kernel, nvtx};
 
 /// Up to this size, a copy from pageable memory is as quick to queue as one from pinned memory, and
@@ -123,17 +123,33 @@ impl Stream {
     #[inline(never)]
     unsafe fn copy_rows(&self, from: &Region<'_>, to: &Region<'_>, rows: &Rows) -> Result<()> {
         let (_entered, driver) = (self.context.enter()?, self.context.driver);
+        let (flat, stream) = (describe_rows(from, to, rows)?, self.raw.0);
         // SAFETY: a context is current, and the caller vouches for the rows.
         unsafe {
-            let status =
-                (driver.api.cuMemcpy2DAsync_v2)(&describe_rows(from, to, rows)?, self.raw.0);
+            let (status, function) = match (Allocation::locate(from)?, Allocation::locate(to)?) {
+                ((Place::Device(_), source), (Place::Device(_), target))
+                    if source.ordinal != target.ordinal =>
+                {
+                    source.connect_to(target)?;
+                    target.connect_to(source)?;
+                    let rows = between_peers(&flat, source, target)?;
+                    (
+                        (driver.api.cuMemcpy3DPeerAsync)(&rows, stream),
+                        "cuMemcpy3DPeerAsync",
+                    )
+                }
+                _ => (
+                    (driver.api.cuMemcpy2DAsync_v2)(&flat, stream),
+                    "cuMemcpy2DAsync",
+                ),
+            };
             // The driver may refuse a pitch that it did not choose, as it does one past 2 GiB.
             if status == Status::of(CUresult::CUDA_ERROR_INVALID_VALUE) {
                 return rows
                     .runs(*from, *to)
                     .try_for_each(|(from, to)| self.copy(&from, &to));
             }
-            driver.check(status, "cuMemcpy2DAsync")
+            driver.check(status, function)
         }
     }
 

@@ -65,6 +65,7 @@ checked_functions! {
     fn cuMemcpyDtoHAsync_v2(*mut c_void, CUdeviceptr, usize, CUstream);
     fn cuMemcpyDtoDAsync_v2(CUdeviceptr, CUdeviceptr, usize, CUstream);
     fn cuMemcpy2DAsync_v2(*const sys::CUDA_MEMCPY2D, CUstream);
+    fn cuMemcpy3DPeerAsync(*const sys::CUDA_MEMCPY3D_PEER, CUstream);
     fn cuMemcpyPeerAsync(CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, usize, CUstream);
     fn cuMemsetD8Async(CUdeviceptr, u8, usize, CUstream);
     fn cuMemsetD16Async(CUdeviceptr, u16, usize, CUstream);

@@ -1,5 +1,6 @@
 //! Two devices, and the threads' current contexts. The fake aborts on a call in the wrong one.
 
+use gpu_core::backend::{Op, Origin, Region, Rows, StreamDescriptor};
 use gpu_core::{ErrorKind, Grid, Priority, Result, Stream};
 
 use crate::{add_one, fake, on_driver, refused};
@@ -79,6 +80,50 @@ fn peer_access_is_enabled_once_each_way() {
             (here.download(&near)?.wait()?, fake("fakePeers")),
             (vec![2, 3], 2)
         );
+        Ok(())
+    });
+}
+
+#[test]
+fn rows_cross_between_devices_as_one_operation() {
+    on_driver(|| {
+        let devices = gpu_cuda::backend()?.devices()?;
+        let stream = devices[0].stream(&StreamDescriptor::new("main"))?;
+        let (near, far, host) = (
+            devices[0].allocate(8)?,
+            devices[1].allocate(8)?,
+            devices[0].allocate_pinned(4)?,
+        );
+        let mut rows = Rows::new(2, 2);
+        rows.source_pitch = 3;
+        let (from, to) = (Region::new(&near, 0..5), Region::new(&far, 0..4));
+        let ops = [
+            Op::Write {
+                data: &[1, 2, 3, 4, 5],
+                to: from,
+            },
+            Op::CopyRows {
+                from,
+                to,
+                rows: &rows,
+            },
+            Op::Copy {
+                from: to,
+                to: Region::new(&host, 0..4),
+            },
+        ];
+        // SAFETY: the regions lie inside memory that outlives the wait, after which the host reads it.
+        let copied = unsafe {
+            ops[..2]
+                .iter()
+                .try_for_each(|op| stream.submit(op, &Origin::caller()))?;
+            stream.record()?.wait()?;
+            let other = devices[1].stream(&StreamDescriptor::new("other"))?;
+            other.submit(&ops[2], &Origin::caller())?;
+            other.record()?.wait()?;
+            host.host_pointer().unwrap().cast::<[u8; 4]>().read()
+        };
+        assert_eq!((copied, fake("fakePeers")), ([1, 2, 4, 5], 2));
         Ok(())
     });
 }

@@ -289,6 +289,18 @@ int cuMemcpy2DAsync_v2(const Rows *rows, Stream *stream) {
              from->type == 1 ? HOST : current()->device, (from->type == 1 ? from->host : from->device) + row * from->pitch, rows->width);
     return 0;
 }
+typedef struct { size_t x, y, z, level; int type; char *host, *device; void *array; Context *context; size_t pitch, height; } PeerSide;
+typedef struct { PeerSide from, to; size_t width, height, depth; } PeerRows;
+int cuMemcpy3DPeerAsync(const PeerRows *rows, Stream *stream) {
+    ON_STREAM;
+    const PeerSide *from = &rows->from, *to = &rows->to;
+    require(from->type == 2 && to->type == 2 && rows->depth == 1, "more than one plane of device memory");
+    require(rows->width <= from->pitch && rows->width <= to->pitch && rows->height <= from->height && rows->height <= to->height, "rows that overlap");
+    if (from->pitch > MAX_PITCH || to->pitch > MAX_PITCH) return INVALID_VALUE;
+    for (size_t row = 0; row < rows->height; row++)
+        copy(stream, to->context->device, to->device + row * to->pitch, from->context->device, from->device + row * from->pitch, rows->width);
+    return 0;
+}
 
 static int fill(Stream *stream, void *to, uint32_t value, size_t width, size_t count) {
     ON_STREAM;
