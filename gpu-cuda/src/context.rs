@@ -37,6 +37,8 @@ pub(crate) struct Context {
     pub device: CUdevice,
     /// Its place among the devices.
     pub ordinal: usize,
+    /// Whether it reaches pageable memory, as on Grace Hopper. A copy may then read that when it runs.
+    pub reads_pageable_memory: bool,
     raw: OnceLock<Handle<CUcontext>>,
     must_be_current: AtomicBool,
     /// Events that are free to be recorded again: plain ones, and timed ones.
@@ -79,14 +81,21 @@ impl Context {
         let mut device = 0;
         // SAFETY: the driver is initialised, and `device` outlives the call.
         unsafe { call!(driver, cuDeviceGet(&mut device, ordinal)) }?;
-        Ok(Self {
+        let context = Self {
             driver,
             device,
             ordinal: ordinal as usize,
+            reads_pageable_memory: false,
             raw: OnceLock::new(),
             must_be_current: AtomicBool::new(false),
             spare_events: Default::default(),
             peers: Mutex::default(),
+        };
+        let access =
+            context.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS)?;
+        Ok(Self {
+            reads_pageable_memory: access != 0,
+            ..context
         })
     }
 

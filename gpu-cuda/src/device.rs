@@ -262,6 +262,9 @@ fn describe(context: &Context) -> Result<DeviceInfo> {
     )?;
     limits.group_threads = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
     limits.shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
-    limits.direct_write_bytes = DIRECT_WRITE_BYTES as u64;
+    limits.direct_write_bytes = match context.reads_pageable_memory {
+        true => 0,
+        false => DIRECT_WRITE_BYTES as u64,
+    };
     Ok(info)
 }

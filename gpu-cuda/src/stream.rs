@@ -158,8 +158,12 @@ impl Stream {
     /// As for `submit`.
     #[inline(never)]
     unsafe fn write(&self, data: &[u8], to: &Region<'_>) -> Result<()> {
-        // The driver has finished with pageable memory when it returns. A slice of pinned memory looks
-        // the same to Rust but would be read later, and a copy costs less than asking which it is.
+        if self.context.reads_pageable_memory {
+            // SAFETY: this is what the caller promises.
+            return unsafe { self.write_from_heap(data, to) };
+        }
+        // The device cannot reach pageable memory, so the driver has staged it when it returns. A slice
+        // of pinned memory would be read later, and a copy costs less than asking which this is.
         let mut pageable = SmallVec::<[u8; DIRECT_WRITE_BYTES]>::new();
         pageable.extend_from_slice(data);
         let (to, from) = (Allocation::address(to)?, pageable.as_ptr().cast());
@@ -169,6 +173,30 @@ impl Stream {
                 self.context,
                 cuMemcpyHtoDAsync_v2(to, from, data.len(), self.raw.0)
             )
+        }
+    }
+
+    /// Keeps the bytes until the stream has passed the copy. If it never does, they leak.
+    ///
+    /// # Safety
+    ///
+    /// As for `submit`.
+    #[cold]
+    unsafe fn write_from_heap(&self, data: &[u8], to: &Region<'_>) -> Result<()> {
+        unsafe extern "C" fn free(bytes: *mut c_void) {
+            // SAFETY: the driver calls this once, with the box below.
+            drop(unsafe { Box::from_raw(bytes.cast::<Vec<u8>>()) });
+        }
+        let (_entered, driver, stream) = (self.context.enter()?, self.context.driver, self.raw.0);
+        let (to, bytes) = (
+            Allocation::address(to)?,
+            Box::into_raw(Box::new(data.to_vec())),
+        );
+        // SAFETY: the bytes are as many as the region has, and are freed only after the copy.
+        unsafe {
+            let from = (*bytes).as_ptr().cast();
+            call!(driver, cuMemcpyHtoDAsync_v2(to, from, data.len(), stream))?;
+            call!(driver, cuLaunchHostFunc(stream, Some(free), bytes.cast()))
         }
     }
 

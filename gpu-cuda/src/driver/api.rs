@@ -47,6 +47,7 @@ checked_functions! {
     fn cuStreamDestroy_v2(CUstream);
     fn cuStreamGetCtx(CUstream, *mut CUcontext);
     fn cuStreamWaitEvent(CUstream, CUevent, c_uint);
+    fn cuLaunchHostFunc(CUstream, sys::CUhostFn, *mut c_void);
 
     fn cuEventCreate(*mut CUevent, c_uint);
     fn cuEventDestroy_v2(CUevent);

@@ -3,7 +3,7 @@
 use gpu_core::backend::{Op, Origin, Region, Rows, StreamDescriptor};
 use gpu_core::{ErrorKind, Grid, Priority, Result, Stream};
 
-use crate::{add_one, fake, on_driver, refused};
+use crate::{add_one, fake, on_driver, on_driver_with, refused};
 
 /// Makes every kind of call, one that fails among them, and frees what it made.
 fn exercise(stream: &Stream) -> Result<()> {
@@ -153,6 +153,21 @@ fn a_write_from_a_pinned_guard_has_finished_with_it_when_it_returns() {
         let x = stream.upload(&guard)?;
         guard.fill(2);
         assert_eq!(stream.download(&x)?.wait()?, [1; 4]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_device_that_reads_pageable_memory_in_its_turn_gets_the_bytes_that_were_written() {
+    on_driver_with("FAKE_CUDA_PAGEABLE", "1", || {
+        let stream = gpu_cuda::devices()?[0].stream("main")?;
+        let mut x = stream.empty::<u64>(4)?;
+        // No driver repeats a pattern of eight bytes, so each fill begins with a write.
+        stream.fill(x.slice_mut(..1)?, 1)?;
+        stream.fill(x.slice_mut(1..2)?, 2)?;
+        stream.write(&[3], x.slice_mut(2..3)?)?;
+        stream.write(&[4], x.slice_mut(3..)?)?;
+        assert_eq!(stream.download(&x)?.wait()?, [1, 2, 3, 4]);
         Ok(())
     });
 }

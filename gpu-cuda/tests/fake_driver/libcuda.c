@@ -22,7 +22,7 @@ typedef struct { struct Op *first; } Graph;
 typedef struct { Context *context; int timed; Stream *stream; size_t count; double *time; } Event;
 typedef struct Op {
     struct Op *next;
-    enum { COPY, FILL, WAIT, STAMP, ADD_ONE, FAULT } kind;
+    enum { COPY, FILL, WAIT, STAMP, ADD_ONE, FAULT, HOST_FUNCTION } kind;
     void *to, *from, *owned;
     size_t size, width;
     uint32_t value;
@@ -89,6 +89,7 @@ static void step(Stream *stream) {
     case STAMP: clock_gettime(CLOCK_MONOTONIC, &now); *(double *)op->to = now.tv_sec * 1e3 + now.tv_nsec / 1e6; break;
     case ADD_ONE: for (size_t i = 0; i < op->size; i++) ((uint32_t *)op->to)[i]++; break;
     case FAULT: sticky = LAUNCH_FAILED; break;
+    case HOST_FUNCTION: ((void (*)(void *))op->to)(op->from); break;
     case WAIT: break;
     }
     stream->first = op->next;
@@ -138,11 +139,12 @@ int cuDeviceGetName(char *name, int room, int device) { snprintf(name, room, "Fa
 int cuDeviceGetUuid_v2(char *uuid, int device) { memset(uuid, device + 1, 16); return 0; }
 int cuDeviceTotalMem_v2(size_t *bytes, int device) { (void)device; *bytes = CAPACITY; return 0; }
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
-    enum { MAX_GRID_X = 5, WARP = 10, MULTIPROCESSOR_COUNT = 16, PCI_BUS = 33, PCI_DEVICE = 34, PCI_DOMAIN = 50, MAJOR = 75, MINOR = 76 };
+    enum { MAX_GRID_X = 5, WARP = 10, MULTIPROCESSOR_COUNT = 16, PCI_BUS = 33, PCI_DEVICE = 34, PCI_DOMAIN = 50, MAJOR = 75, MINOR = 76, PAGEABLE_ACCESS = 88 };
     switch (attribute) {
     case MAX_GRID_X: *value = INT32_MAX; break;
     case PCI_BUS: *value = 0x1a + device; break;
     case PCI_DEVICE: case PCI_DOMAIN: case MINOR: *value = 0; break;
+    case PAGEABLE_ACCESS: *value = setting("FAKE_CUDA_PAGEABLE", 0); break;
     case WARP: *value = 32; break;
     case MULTIPROCESSOR_COUNT: *value = MULTIPROCESSORS; break;
     case MAJOR: *value = setting("FAKE_CUDA_MAJOR", 9); break;
@@ -183,6 +185,7 @@ int cuStreamWaitEvent(Stream *stream, Event *event, unsigned flags) {
     require(event->stream && !flags, "a wait for an event that was never recorded");
     return push(stream, (Op){.kind = WAIT, .from = event->stream, .size = event->count});
 }
+int cuLaunchHostFunc(Stream *stream, void *function, void *data) { ON_STREAM; return push(stream, (Op){.kind = HOST_FUNCTION, .to = function, .from = data}); }
 
 int cuEventCreate(Event **event, unsigned flags) {
     IN_CONTEXT;
@@ -265,8 +268,8 @@ int cuMemcpyHtoDAsync_v2(void *to, void *from, size_t size, Stream *stream) {
     NEEDS_CONTEXT;
     ON_STREAM;
     owns(current()->device, to, size);
-    // Pageable memory is read now, and pinned memory in its turn.
-    void *staged = block_at(from) ? NULL : memcpy(malloc(size), from, size);
+    // Pageable memory is read now, unless the device reaches it, and pinned memory in its turn.
+    void *staged = block_at(from) || setting("FAKE_CUDA_PAGEABLE", 0) ? NULL : memcpy(malloc(size), from, size);
     return push(stream, (Op){.kind = COPY, .to = to, .from = staged ? staged : from, .owned = staged, .size = size});
 }
 static int copy(Stream *stream, int target, void *to, int source, void *from, size_t size) {
