@@ -2,8 +2,9 @@
 
 use gpulane::mock::Mock;
 use gpulane::{
-    Buffer, Collective, Device, Error, ErrorKind, Event, Grid, Kernel, Mirrored, MirroredProduct,
-    Pending, Pinned, Range, Reduce, Result, Slice, Span, Stream, Waits, range,
+    Buffer, Collective, CommunicatorOptions, Device, Error, ErrorKind, Event, Grid, Kernel,
+    Mirrored, MirroredProduct, Pending, Pinned, Range, Reduce, Result, Slice, Span, Stream, Waits,
+    range,
 };
 use libtest_mimic::Trial;
 
@@ -55,6 +56,11 @@ pub fn tests() -> Vec<Trial> {
     trials.push(needing_gpu(test("api::the_tour_runs_on_cuda", || {
         tour(&gpulane::cuda::devices()?)
     })));
+    let with_gpu = tests![
+        the_average_over_one_rank_is_the_whole_input,
+        the_fewest_channels_can_be_set_alone
+    ];
+    trials.extend(with_gpu.into_iter().map(needing_gpu));
     trials
 }
 
@@ -117,6 +123,31 @@ fn tour(all: &[Device]) -> Result<()> {
         both.wait()
             .map(|both| assert_eq!(both, [all.len() as f32, 7.0]))
     })
+}
+
+fn the_average_over_one_rank_is_the_whole_input() -> Result<()> {
+    let world = Collective::local(&gpulane::cuda::devices()?[..1])?.remove(0);
+    let stream = world.device().stream("main")?;
+    for len in [4097, 262_175] {
+        let x = stream.upload(&vec![3f32; len])?;
+        let (mut all, mut share) = (stream.zeros::<f32>(len)?, stream.zeros::<f32>(len)?);
+        world.all_reduce_into(&stream, &x, &mut all, Reduce::Average)?;
+        world.reduce_scatter_into(&stream, &x, &mut share, Reduce::Average)?;
+        for y in [all, share] {
+            let values = stream.download(&y)?.wait()?;
+            assert_eq!(values.iter().filter(|&&value| value == 3.0).count(), len);
+        }
+    }
+    Ok(())
+}
+
+fn the_fewest_channels_can_be_set_alone() -> Result<()> {
+    let mut options = CommunicatorOptions::default();
+    options.min_channels = Some(2);
+    let world = Collective::connect(&gpulane::cuda::devices()?[..1], &options)?.remove(0);
+    let stream = world.device().stream("main")?;
+    world.barrier(&stream)?;
+    stream.sync()
 }
 
 fn a_race_report_reads_like_a_compilers() -> Result<()> {

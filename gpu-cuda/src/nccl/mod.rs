@@ -69,6 +69,10 @@ pub(crate) fn join(
         .map_err(|_| invalid("the network's name holds a zero byte"))?;
     let channels =
         |count: Option<u32>| count.map_or(UNSET, |count| count.try_into().unwrap_or(c_int::MAX));
+    // NCCL refuses a minimum with no maximum, and lowers any maximum to its own.
+    let most = options
+        .max_channels
+        .or(options.min_channels.map(|_| u32::MAX));
 
     let start = |(&(context, rank), raw): (&(&'static Context, usize), &mut Comm)| {
         let _entered = context.enter_anew()?;
@@ -79,7 +83,7 @@ pub(crate) fn join(
             blocking: options.blocking.into(),
             cga_cluster_size: UNSET,
             min_ctas: channels(options.min_channels),
-            max_ctas: channels(options.max_channels),
+            max_ctas: channels(most),
             net_name: network
                 .as_ref()
                 .map_or(std::ptr::null(), |name| name.as_ptr()),
