@@ -17,10 +17,11 @@ mod peaks;
 mod records;
 
 use std::any::Any;
+use std::ffi::c_int;
 use std::fmt;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, Once, Weak};
 
 use cudarc::driver::sys::CUctx_st;
 use gpu_core::Result;
@@ -61,6 +62,27 @@ static TRACING: Mutex<Option<Arc<Tracing>>> = Mutex::new(None);
 
 fn tracing() -> Option<Arc<Tracing>> {
     lock(&TRACING).clone()
+}
+
+static SHUTTING_DOWN: AtomicBool = AtomicBool::new(false);
+
+/// Exit handlers run newest first. One that is older than this runs after CUPTI's own, as the
+/// profiler's does if the program queued no work.
+fn watch_for_exit() {
+    unsafe extern "C" {
+        fn atexit(handler: extern "C" fn()) -> c_int;
+    }
+    extern "C" fn on_exit() {
+        SHUTTING_DOWN.store(true, Ordering::SeqCst);
+    }
+    static WATCHING: Once = Once::new();
+    // SAFETY: this is the C library's signature, and the handler only stores to an atomic.
+    WATCHING.call_once(|| _ = unsafe { atexit(on_exit) });
+}
+
+/// CUPTI crashes once it has shut down. A forked child lacks its threads, for which a flush may wait.
+fn is_usable() -> bool {
+    !SHUTTING_DOWN.load(Ordering::SeqCst) && check_not_forked().is_ok()
 }
 
 /// Holds the process's one subscription to CUPTI.
@@ -138,6 +160,7 @@ impl Tracer {
             }
             calls::enable(cupti, subscriber.0)?;
         }
+        watch_for_exit();
         Ok(tracer)
     }
 }
@@ -185,7 +208,7 @@ impl backend::Tracer for Tracer {
     }
 
     fn flush(&self) {
-        if check_not_forked().is_ok() {
+        if is_usable() {
             self.tracing.flush(0);
         }
     }
@@ -199,8 +222,7 @@ impl fmt::Debug for Tracer {
 
 impl Drop for Tracer {
     fn drop(&mut self) {
-        // A forked child lacks the threads of CUPTI, for which a flush may wait.
-        if check_not_forked().is_err() {
+        if !is_usable() {
             return;
         }
         let tracing = &self.tracing;
