@@ -55,10 +55,23 @@ pub(crate) fn get() -> Result<&'static Cupti> {
 fn load() -> Result<Cupti> {
     // CUPTI 13 needs a driver for CUDA 13.
     let old_driver = crate::driver::is_older_than_13();
+    // On Windows it is named for its own release, and 2025.3 is the first for CUDA 13.
+    let names: &[_] = match (cfg!(windows), old_driver) {
+        (false, false) => &["libcupti.so.13", "libcupti.so.12"],
+        (false, true) => &["libcupti.so.12"],
+        (true, false) => &["cupti64_*.dll"],
+        (true, true) => &[
+            "cupti64_2025.2*.dll",
+            "cupti64_2025.1*.dll",
+            "cupti64_2024*.dll",
+            "cupti64_2023*.dll",
+            "cupti64_2022.4*.dll",
+        ],
+    };
     let library = Library::find(&Wanted {
         what: "CUPTI, which traces the GPU,",
         setting: "GPULANE_LIBCUPTI",
-        names: &["libcupti.so.13", "libcupti.so.12"][usize::from(old_driver)..],
+        names,
         in_toolkits: true,
         install: if old_driver {
             "run `pip install nvidia-cuda-cupti-cu12`"

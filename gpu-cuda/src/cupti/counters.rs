@@ -118,7 +118,7 @@ pub(super) struct Profiler {
 impl Profiler {
     fn new(cupti: &'static Cupti, card: &Card, index: usize) -> Result<Self> {
         // CUPTI opens these by name, which fails if its folder is off the loader's path.
-        for name in ["libnvperf_host.so", "libnvperf_target.so"] {
+        for name in ["nvperf_host", "nvperf_target"].map(libloading::library_filename) {
             let _ = crate::loader::open(&cupti.found.path.with_file_name(name));
         }
         let mut this = Self {

@@ -22,7 +22,7 @@ pub struct Found {
 pub(crate) struct Wanted<'a> {
     pub what: &'static str,
     pub setting: &'static str,
-    /// File names, best first.
+    /// File names, best first. A `*` stands for any text.
     pub names: &'a [&'a str],
     /// Whether toolkits and Python environments can hold it.
     pub in_toolkits: bool,
@@ -67,7 +67,11 @@ impl Library {
             }
             None
         };
-        let inside = |folder: PathBuf| names.iter().map(move |name| folder.join(name));
+        let inside = |folder: PathBuf| {
+            names
+                .iter()
+                .flat_map(move |name| search::files(&folder, name))
+        };
 
         let (found, tried) = if let Some(path) = setting(variable) {
             let path = std::path::absolute(&path).unwrap_or_else(|_| path.into());
@@ -177,7 +181,30 @@ fn file_of(address: *const c_void) -> Option<PathBuf> {
     Some(OsStr::from_bytes(name.to_bytes()).into())
 }
 
-#[cfg(not(unix))]
+#[cfg(windows)]
+fn file_of(address: *const c_void) -> Option<PathBuf> {
+    use std::ffi::OsString;
+    use std::os::windows::ffi::OsStringExt;
+
+    #[link(name = "kernel32")]
+    unsafe extern "system" {
+        fn GetModuleHandleExW(flags: u32, address: *const c_void, module: *mut *mut c_void) -> i32;
+        fn GetModuleFileNameW(module: *mut c_void, name: *mut u16, room: u32) -> u32;
+    }
+    /// `GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS` and `…_UNCHANGED_REFCOUNT`.
+    const FLAGS: u32 = 4 | 2;
+    // No path is longer.
+    let (mut module, mut name) = (std::ptr::null_mut(), vec![0; 1 << 15]);
+    // SAFETY: the first call takes any address. The library is never unloaded, and `name` has the
+    // room that is stated.
+    let len = unsafe {
+        (GetModuleHandleExW(FLAGS, address, &mut module) != 0)
+            .then(|| GetModuleFileNameW(module, name.as_mut_ptr(), name.len() as u32))
+    }?;
+    (len > 0).then(|| OsString::from_wide(&name[..len as usize]).into())
+}
+
+#[cfg(not(any(unix, windows)))]
 fn file_of(_: *const c_void) -> Option<PathBuf> {
     None
 }

@@ -33,7 +33,12 @@ pub(crate) fn folders() -> impl Iterator<Item = PathBuf> {
         .into_iter()
         .flatten()
         .flat_map(|root| in_toolkit(&root));
-    toolkits.chain(
+    // Windows' loader looks there by itself, but only for a whole name.
+    let path = env::var_os("PATH")
+        .filter(|_| cfg!(windows))
+        .unwrap_or_default();
+    let path = Vec::from_iter(env::split_paths(&path).filter(|folder| folder.is_absolute()));
+    path.into_iter().chain(toolkits).chain(
         sites
             .filter(|site| site.is_absolute())
             .flat_map(|site| in_site(&site)),
@@ -50,6 +55,18 @@ fn children(folder: &Path) -> Vec<PathBuf> {
         .collect();
     children.sort();
     children
+}
+
+/// The files in `folder` that `name` stands for. With a `*` in it, the last in order come first.
+pub(super) fn files(folder: &Path, name: &str) -> Vec<PathBuf> {
+    let Some((start, end)) = name.split_once('*') else {
+        return vec![folder.join(name)];
+    };
+    let fits = |file: &PathBuf| {
+        let name = file.file_name().and_then(|name| name.to_str());
+        name.is_some_and(|name| name.starts_with(start) && name.ends_with(end))
+    };
+    children(folder).into_iter().rev().filter(fits).collect()
 }
 
 fn in_toolkit(root: &Path) -> Vec<PathBuf> {
@@ -137,5 +154,27 @@ mod tests {
             in_toolkit(root.path()),
             [root.path().join("lib"), folders[2].clone()]
         );
+    }
+
+    #[test]
+    fn pips_libraries_for_windows_are_found_newest_first_by_the_start_of_their_names() {
+        let site = tempfile::tempdir().unwrap();
+        let folder = site.path().join("nvidia/cu13/bin/x86_64");
+        std::fs::create_dir_all(&folder).unwrap();
+        let all = [
+            "cupti64_2025.3.1.dll",
+            "cupti64_2024.1.0.dll",
+            "cupti64_2025.3.1.pdb",
+            "nvperf_host.dll",
+        ];
+        let all = all.map(|name| folder.join(name));
+        all.iter()
+            .for_each(|file| std::fs::write(file, "").unwrap());
+
+        let folders = in_site(site.path());
+        let found = folders
+            .iter()
+            .flat_map(|folder| files(folder, "cupti64_*.dll"));
+        assert_eq!(Vec::from_iter(found), all[..2]);
     }
 }
