@@ -1,15 +1,17 @@
-//! Other libraries in the process: cuBLAS, whose kernels are caught, and a tool that has CUPTI.
+//! Other libraries in the process: cuBLAS, whose kernels are caught, one that waits for the device, and
+//! a tool that has CUPTI.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::{null_mut, with_exposed_provenance_mut};
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use gpulane::profile::Profiler;
-use gpulane::{Grid, NativeKernel, Result, Workload, range};
+use gpulane::{Error, ErrorKind, Grid, LibraryCall, NativeKernel, Result, Workload, range};
 use libloading::Library;
 use libtest_mimic::Trial;
 
 use crate::gpu::{Rig, assert_close, measured};
-use crate::harness::{needing_gpu, tests};
+use crate::harness::{assert_error, needing_gpu, tests};
 use crate::{options, total};
 
 pub fn tests() -> Vec<Trial> {
@@ -18,7 +20,10 @@ pub fn tests() -> Vec<Trial> {
         Some(_) => test,
         None => test.with_kind("needs cuBLAS").with_ignored_flag(true),
     }));
-    tests.extend(tests![events_stand_in_while_another_tool_has_cupti]);
+    tests.extend(tests![
+        events_stand_in_while_another_tool_has_cupti,
+        a_library_that_waits_for_the_device_in_a_capture_fails_only_that
+    ]);
     tests.into_iter().map(needing_gpu).collect()
 }
 
@@ -123,6 +128,41 @@ fn kernels_of_cublas_are_caught_however_it_is_called() -> Result<()> {
         assert_eq!(named.map(|it| it.total.launches), Some(1));
         assert!(profile.kernels().len() >= 3 && profile.dropped_records() == 0);
     }
+    Ok(())
+}
+
+/// It would invalidate the captures of other tests too, so it is among those that run in turn.
+fn a_library_that_waits_for_the_device_in_a_capture_fails_only_that() -> Result<()> {
+    let stream = gpulane::cuda::devices()?[0].stream("main")?;
+    // SAFETY: it is the driver, which stays loaded, and the signature is that of `cuda.h`.
+    let wait = unsafe {
+        let driver = Library::new(gpulane::cuda::libraries::driver()?.path).unwrap();
+        *driver
+            .get::<extern "C" fn() -> c_int>("cuCtxSynchronize")
+            .unwrap()
+    };
+    let mut x = stream.zeros::<u32>(1)?;
+    let mut capture = |waits: u32| {
+        let calls = AtomicU32::new(0);
+        let queue =
+            move |_: &LibraryCall<'_>| match (calls.fetch_add(1, SeqCst) < waits).then(|| wait()) {
+                None | Some(0) => Ok(()),
+                Some(status) => Err(Error::other(format!("status {status}"))),
+            };
+        // SAFETY: it queues nothing.
+        let waiting = unsafe { NativeKernel::library("waiting", queue).declare() }?;
+        stream.capture(|s| {
+            s.launch(&waiting, Grid::threads(1), ())?;
+            s.fill(&mut x, waits)
+        })
+    };
+    assert_error(
+        capture(u32::MAX),
+        ErrorKind::Capture,
+        &["`waiting`", "status 900"],
+    );
+    stream.replay(&capture(1)?)?;
+    assert_eq!(stream.download(&x)?.wait()?, [1]);
     Ok(())
 }
 

@@ -1,5 +1,7 @@
 //! Native kernels in each form, and NVRTC on the CUDA sources that no other test compiles.
 
+use std::time::Duration;
+
 use gpulane::cuda::{compile, compile_kernel, libraries};
 use gpulane::{Argument, Buffer, ErrorKind, Grid, Kernel, NativeKernel, Result, Stream, bf16};
 use libtest_mimic::Trial;
@@ -49,6 +51,7 @@ pub fn tests() -> Vec<Trial> {
         source_ptx_and_cubin_give_the_same_result,
         kernels_of_one_source_share_its_variables,
         a_kernel_takes_its_scratch_memory_last,
+        graphs_are_made_while_another_thread_allocates_and_frees,
         a_kernel_takes_more_arguments_than_a_tuple_holds,
         a_declaration_that_the_code_contradicts_is_refused,
         a_write_from_pinned_memory_has_finished_with_it
@@ -248,6 +251,38 @@ fn a_kernel_takes_its_scratch_memory_last() -> Result<()> {
     let mut x = stream.upload(&[1, 2, 3, 4])?;
     stream.launch(&reverse, Grid::threads(4), (&mut x,))?;
     assert_eq!(stream.download(&x)?.wait()?, [4, 3, 2, 1]);
+    Ok(())
+}
+
+/// Freeing waits for the device, which must not invalidate the driver's capture.
+fn graphs_are_made_while_another_thread_allocates_and_frees() -> Result<()> {
+    let (stream, other) = (main_stream()?, main_stream()?);
+    let slow = NativeKernel::library("slow", |_| {
+        std::thread::sleep(Duration::from_millis(2));
+        Ok(())
+    });
+    // SAFETY: it queues nothing.
+    let (slow, mut x) = (unsafe { slow.declare() }?, stream.zeros::<u32>(20)?);
+    std::thread::scope(|scope| {
+        let capturing = scope.spawn(|| {
+            (0..20).try_for_each(|at| {
+                stream.replay(&stream.capture(|s| {
+                    s.launch(&slow, Grid::threads(1), ())?;
+                    s.fill(x.slice_mut(at..=at)?, 1)
+                })?)
+            })
+        });
+        while !capturing.is_finished() {
+            drop((
+                other.empty::<u8>(3 << 20)?,
+                other.device().pinned::<u8>(1 << 20)?,
+            ));
+            other.device().pool().trim();
+            other.device().pinned_pool().trim();
+        }
+        capturing.join().unwrap()
+    })?;
+    assert_eq!(stream.download(&x)?.wait()?, [1; 20]);
     Ok(())
 }
 

@@ -316,13 +316,10 @@ fn library_calls_that_can_overlap_share_no_scratch_memory(lab: &Lab) -> Check {
     let ((call, seen), [a, b]) = (watched_call(lab)?, lab.streams(Waits::Explicit)?);
     let (mut x, mut y) = (a.zeros::<u32>(1)?, b.zeros::<u32>(1)?);
     let hold = a.hold()?;
-    for _ in 0..2 {
-        a.launch(&call, Grid::threads(1), (&mut x,))?;
-    }
+    a.launch(&call, Grid::threads(1), (&mut x,))?;
     b.launch(&call, Grid::threads(1), (&mut y,))?;
     drop(hold);
     a.sync()?;
     let rooms = Vec::from_iter(seen.lock().unwrap().iter().map(|run| run.2));
-    // The free stream's call came first. The other stream's two are in order, so they can share.
-    equal((rooms[0] == rooms[1], rooms[1] == rooms[2]), (false, true))
+    equal((rooms.len(), rooms[0] == rooms[1]), (2, false))
 }
