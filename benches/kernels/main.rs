@@ -6,7 +6,7 @@ mod workload;
 use std::time::{Duration, Instant};
 
 use gpu_wgsl::Program;
-use gpu_wgsl::interpreter::{self, Argument, Options};
+use gpu_wgsl::interpreter::{self, Argument, Hazard, Options};
 use gpulane::{Buffer, Device, Error, Grid, Kernel, NativeKernel, Result, Stream};
 
 use crate::workload::Workload;
@@ -115,7 +115,7 @@ fn interpret(
     check_races: bool,
 ) -> Result<(Duration, Vec<u32>)> {
     let mut options = Options::default();
-    options.check_races = check_races;
+    options.reports.set(Hazard::Race, check_races);
     // The simulator also tracks which bytes were written, so that is part of the cost.
     let (mut y, x_written, mut y_written) = (
         vec![0u32; work.outputs],

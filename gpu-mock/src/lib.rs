@@ -22,7 +22,8 @@
 //! - Reads of memory that was never written, by the host or by a kernel.
 //! - Deadlocks among the threads that it started, with each thread's chain of waits.
 //! - Buffers that are still alive at the end of a `check`.
-//! - In a WGSL kernel: races between invocations, indices out of range and endless loops.
+//! - In a WGSL kernel: races between invocations, indices out of range, endless loops and the
+//!   other [`Hazard`]s.
 //! - A native kernel's closure that asks for what the kernel did not declare.
 //! - Error paths that panic, leak or hang: see [`Fault`] and [`Builder::fail_each_step`].
 //! - Bugs in gpulane itself. The simulator checks the order of what reaches it with code of its own.
@@ -62,6 +63,7 @@ pub use builder::Builder;
 pub use check::{FailedStep, Failure};
 pub use cost::Link;
 pub use fault::Fault;
+pub use gpu_wgsl::interpreter::Hazard;
 pub use mock::Mock;
 pub use schedule::Schedule;
 pub use threads::{JoinHandle, Scope};

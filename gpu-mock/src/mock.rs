@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpu_core::backend::CommunicatorOptions;
+use gpu_core::backend::{Backend, CommunicatorOptions};
 use gpu_core::{Collective, Device, Result};
 
 use crate::backend::{MockBackend, Simulator};
@@ -18,13 +18,25 @@ pub struct Mock {
     devices: Result<Arc<[Device]>>,
 }
 
+impl Builder {
+    /// The simulator.
+    pub fn build(self) -> Mock {
+        Mock::new(self)
+    }
+
+    /// A fresh simulator as a bare backend, for [`Device::open`] or for tests of the raw traits.
+    pub fn backend(self) -> Arc<dyn Backend> {
+        Arc::new(MockBackend(Simulator::new(self)))
+    }
+}
+
 impl Mock {
     /// The settings for a new simulator.
     pub fn builder() -> Builder {
         Builder::default()
     }
 
-    pub(crate) fn new(settings: Builder) -> Self {
+    fn new(settings: Builder) -> Self {
         let waits = settings.waits;
         let simulator = Simulator::new(settings);
         let with_policy = |device: Device| device.with_waits(waits.unwrap_or(device.waits()));

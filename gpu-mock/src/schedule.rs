@@ -4,8 +4,9 @@ use std::fmt;
 use std::str::FromStr;
 
 use gpu_core::Error;
+use gpu_wgsl::interpreter::Dice;
 
-/// When queued work runs, and which of the simulator's threads goes next.
+/// When queued work runs, which of the simulator's threads goes next, and how kernels run.
 ///
 /// It prints and parses as `latest`, `earliest` or `random:SEED`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -15,8 +16,23 @@ pub enum Schedule {
     Latest,
     /// Work runs as it is queued, and threads take turns at every call.
     Earliest,
-    /// Both are drawn from this seed.
+    /// Both are drawn from this seed. So is the order of a WGSL kernel's invocations, the size of
+    /// its subgroups, and whether it rounds `a * b + c` once or twice.
     Random(u64),
+}
+
+impl Schedule {
+    pub(crate) fn seed(self) -> u64 {
+        match self {
+            Self::Random(seed) => seed,
+            _ => 0,
+        }
+    }
+
+    /// Dice for different `purposes` are unrelated, though they share a schedule.
+    pub(crate) fn dice(self, purpose: u64) -> Dice {
+        Dice::new(self.seed(), purpose)
+    }
 }
 
 impl fmt::Display for Schedule {
@@ -47,40 +63,5 @@ impl FromStr for Schedule {
                     )
                 }),
         }
-    }
-}
-
-/// SplitMix64. It lives here so that no update of a dependency changes what a seed replays.
-#[derive(Debug)]
-pub(crate) struct Dice(u64);
-
-impl Dice {
-    /// Dice for different `purposes` are unrelated, though they share a schedule.
-    pub fn new(schedule: Schedule, purpose: u64) -> Self {
-        let seed = match schedule {
-            Schedule::Random(seed) => seed,
-            _ => 0,
-        };
-        Self(Self(seed).roll() ^ purpose)
-    }
-
-    pub fn roll(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mut x = self.0;
-        x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        x ^ (x >> 31)
-    }
-
-    pub fn below(&mut self, bound: usize) -> usize {
-        ((u128::from(self.roll()) * bound as u128) >> 64) as usize
-    }
-
-    pub fn percent(&mut self, chance: usize) -> bool {
-        self.below(100) < chance
-    }
-
-    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.below(choices.len())]
     }
 }

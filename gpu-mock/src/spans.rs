@@ -64,11 +64,11 @@ impl<V: Clone> Spans<V> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::schedule::{Dice, Schedule};
+    use gpu_wgsl::interpreter::Dice;
 
     #[test]
     fn spans_agree_with_one_value_for_each_byte() {
-        let mut dice = Dice::new(Schedule::Random(1), 0);
+        let mut dice = Dice::new(1, 0);
         let mut range = || {
             let (a, b) = (dice.below(25), dice.below(25));
             a.min(b)..a.max(b)

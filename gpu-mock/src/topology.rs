@@ -4,19 +4,17 @@ use std::fmt;
 use std::sync::Arc;
 
 use gpu_core::backend::Topology;
-use gpu_core::{Capability, DeviceInfo, PeerPath};
-
-use crate::Builder;
+use gpu_core::{DeviceInfo, PeerPath};
 
 type OfDevice<T> = Arc<dyn Fn(usize) -> T + Send + Sync>;
 type OfPair<T> = Arc<dyn Fn(usize, usize) -> T + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) struct Wiring {
-    path: OfPair<Option<PeerPath>>,
-    peer_access: OfPair<bool>,
-    numa_node: OfDevice<Option<u32>>,
-    gpudirect_rdma: OfDevice<bool>,
+    pub path: OfPair<Option<PeerPath>>,
+    pub peer_access: OfPair<bool>,
+    pub numa_node: OfDevice<Option<u32>>,
+    pub gpudirect_rdma: OfDevice<bool>,
 }
 
 impl Default for Wiring {
@@ -50,74 +48,5 @@ impl Topology for Wiring {
 impl fmt::Debug for Wiring {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Wiring").finish_non_exhaustive()
-    }
-}
-
-impl Builder {
-    /// Whether a copy on `device` can have one end in the memory of `owner`.
-    pub(crate) fn reaches(&self, device: usize, owner: usize) -> bool {
-        device == owner
-            || (self.capabilities.contains(&Capability::PeerCopies)
-                && self.wiring.peer_access(device, owner))
-    }
-}
-
-/// The topology. Each function takes devices by their index, and must give the same answer each time.
-impl Builder {
-    /// Sets what lies between each two devices, the lower index first. `None` is an unknown path. The
-    /// default is NVLink.
-    ///
-    /// ```
-    /// use gpu_core::PeerPath;
-    ///
-    /// // Two sockets with two devices each, and no peer access between the sockets.
-    /// let socket = |device: usize| device as u32 / 2;
-    /// let mock = gpu_mock::Mock::builder()
-    ///     .devices(4)
-    ///     .numa_nodes(move |device| Some(socket(device)))
-    ///     .peer_access(move |a, b| socket(a) == socket(b))
-    ///     .paths(move |a, b| match socket(a) == socket(b) {
-    ///         true => Some(PeerPath::PcieSwitch),
-    ///         false => Some(PeerPath::AcrossSockets),
-    ///     })
-    ///     .build();
-    /// let devices = mock.devices()?;
-    /// assert!(devices[0].route_to(&devices[1])?.direct);
-    /// assert!(!devices[0].route_to(&devices[2])?.direct);
-    /// # Ok::<(), gpu_core::Error>(())
-    /// ```
-    pub fn paths(
-        mut self,
-        path: impl Fn(usize, usize) -> Option<PeerPath> + Send + Sync + 'static,
-    ) -> Self {
-        self.wiring.path = Arc::new(path);
-        self
-    }
-
-    /// Sets whether the first device can reach the memory of the second. By default each can.
-    pub fn peer_access(
-        mut self,
-        reaches: impl Fn(usize, usize) -> bool + Send + Sync + 'static,
-    ) -> Self {
-        self.wiring.peer_access = Arc::new(reaches);
-        self
-    }
-
-    /// Sets each device's NUMA node. By default it is unknown.
-    pub fn numa_nodes(
-        mut self,
-        node: impl Fn(usize) -> Option<u32> + Send + Sync + 'static,
-    ) -> Self {
-        self.wiring.numa_node = Arc::new(node);
-        self
-    }
-
-    /// Sets which devices report GPUDirect RDMA. By default none does.
-    pub fn gpudirect_rdma(
-        mut self,
-        supports: impl Fn(usize) -> bool + Send + Sync + 'static,
-    ) -> Self {
-        self.wiring.gpudirect_rdma = Arc::new(supports);
-        self
     }
 }

@@ -49,6 +49,9 @@ pub fn describe(
     let address = &adapter.device_pci_bus_id;
     info.pci_address = (!address.is_empty()).then(|| address.to_lowercase());
 
+    let sizes = adapter.subgroup_min_size..=adapter.subgroup_max_size;
+    info.subgroup_size = features.contains(Features::SUBGROUP).then_some(sizes);
+
     let offered = CAPABILITIES
         .iter()
         .filter(|(_, feature)| features.contains(*feature));

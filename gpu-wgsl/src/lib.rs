@@ -5,8 +5,8 @@
 //! must offer ([`WgslFeature`]). Whatever one backend could not run faithfully is refused here, so
 //! that all backends accept the same language.
 //!
-//! Only [`Program`], [`Binding`], [`BindingKind`] and [`WgslFeature`] are part of gpulane's API, and
-//! none of their methods names another item here. The rest serves gpulane's own crates, and any
+//! Only [`Program`], [`Binding`], [`BindingKind`], [`WgslFeature`] and the interpreter's `Hazard` are
+//! part of gpulane's API, and none of their methods names another item here. The rest serves gpulane's own crates, and any
 //! release may change it.
 //!
 //! ```

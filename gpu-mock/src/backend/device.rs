@@ -7,7 +7,7 @@ use std::sync::Arc;
 use gpu_core::backend::{self, KernelCode, StreamDescriptor};
 use gpu_core::dlpack::{DeviceId, DeviceType};
 use gpu_core::internal::lock;
-use gpu_core::{DeviceInfo, DeviceKind, Result};
+use gpu_core::{Capability, DeviceInfo, DeviceKind, Result, WgslFeature};
 
 use super::Simulator;
 use super::memory::MockMemory;
@@ -30,6 +30,11 @@ impl backend::Device for MockDevice {
         let settings = &self.simulator.settings;
         let mut info = DeviceInfo::new("Simulated GPU", DeviceKind::Simulated);
         info.memory = Some(settings.memory);
+        let size = settings.chosen_subgroup_size();
+        let has_subgroups = settings
+            .capabilities
+            .contains(&Capability::WgslFeature(WgslFeature::Subgroups));
+        info.subgroup_size = has_subgroups.then_some(size..=size);
         info.capabilities = settings.capabilities.clone();
         info.limits = settings.limits.clone();
         info.dlpack_device = Some(DeviceId::new(DeviceType::EXTENSION, self.index as i32));

@@ -10,7 +10,7 @@ use std::time::Duration;
 use gpu_core::backend::{Access, Counters, HostArg, KernelCode, ParameterKind, Simulate, Ticket};
 use gpu_core::internal::panic_text;
 use gpu_core::{Capability, Error, ErrorKind, Result, Simulation};
-use gpu_wgsl::interpreter::{self, FaultKind};
+use gpu_wgsl::interpreter::{self, Dice, FaultKind, Hazard};
 use gpu_wgsl::{Layout, Program};
 
 use super::Place;
@@ -105,6 +105,7 @@ impl KernelRun {
     pub(super) unsafe fn run(
         &self,
         settings: &Builder,
+        dice: &mut Dice,
         stream: &str,
         source: Source,
     ) -> Result<()> {
@@ -130,9 +131,12 @@ impl KernelRun {
         let mut views: Vec<_> = views.collect();
         let run = AssertUnwindSafe(|| match (closure, &self.code.wgsl) {
             (Some(closure), _) => self.simulate(closure, &mut views, site),
-            (None, Some(program)) => {
-                self.interpret(program, &mut views, &settings.interpreter, site)
-            }
+            (None, Some(program)) => self.interpret(
+                program,
+                &mut views,
+                &settings.interpreter(site.kernel, dice),
+                site,
+            ),
             (None, None) => Ok(()),
         });
         catch_unwind(run).unwrap_or_else(|payload| {
@@ -275,7 +279,8 @@ impl KernelRun {
         );
         if let Err(fault) = outcome.map(|counts| self.report(&counts)) {
             let opaque = gaps.iter().flatten().find_map(|(_, gap)| gap.unrun());
-            if let (FaultKind::Uninitialized, Some(cause)) = (fault.kind(), opaque) {
+            if let (FaultKind::Hazard(Hazard::Uninitialized), Some(cause)) = (fault.kind(), opaque)
+            {
                 self.leave_no_values(cause);
                 return Ok(());
             }
@@ -294,7 +299,7 @@ impl KernelRun {
 
     fn explain(&self, fault: &interpreter::Fault, gaps: &[Vec<Run>], site: Site<'_>) -> Error {
         let kind = match fault.kind() {
-            FaultKind::Uninitialized => ErrorKind::Uninitialized,
+            FaultKind::Hazard(Hazard::Uninitialized) => ErrorKind::Uninitialized,
             FaultKind::InvalidArgument => ErrorKind::InvalidArgument,
             FaultKind::Unsupported => ErrorKind::Unsupported,
             _ => ErrorKind::KernelFault,
@@ -317,6 +322,10 @@ impl KernelRun {
                     gap.origin(range.clone())
                 );
             }
+        }
+        if let FaultKind::Hazard(hazard) = fault.kind() {
+            let switch = format!("allow_in({:?}, Hazard::{hazard:?})", site.kernel);
+            let _ = write!(text, "\nnote: if this is meant, `{switch}` lets it pass");
         }
         Error::new(kind, text)
     }

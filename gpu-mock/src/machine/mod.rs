@@ -27,6 +27,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use gpu_core::backend::{Access, KernelCode};
 use gpu_core::{ErrorKind, Result};
+use gpu_wgsl::interpreter::Dice;
 
 pub(crate) use contents::Contents;
 pub(crate) use findings::breach;
@@ -42,7 +43,6 @@ pub(crate) use work::Work;
 use crate::clock::Clock;
 use crate::cost::{Engine, LINKS};
 use crate::fault::{Fate, Plan, Step};
-use crate::schedule::Dice;
 use crate::trace::Recorder;
 use crate::{Builder, Fault};
 
@@ -57,6 +57,8 @@ pub(crate) struct Machine {
     lingering: VecDeque<lane::Point>,
     backlog: Backlog,
     dice: Dice,
+    /// Seeds each launch of a WGSL kernel.
+    kernel_dice: Dice,
     /// Under a random schedule, the chance in percent that work runs when it need not.
     eagerness: usize,
     /// Counts calls that are not polls, to tell a busy host from one that spins.
@@ -79,7 +81,7 @@ struct Card {
 
 impl Machine {
     pub fn new(settings: Arc<Builder>, clock: Arc<Clock>) -> Self {
-        let mut dice = Dice::new(settings.chosen_schedule(), 1);
+        let mut dice = settings.chosen_schedule().dice(1);
         if settings.costs.chosen {
             clock.make_strict();
         }
@@ -94,6 +96,7 @@ impl Machine {
             backlog: Backlog::default(),
             eagerness: dice.pick(&[5, 20, 40, 70]),
             dice,
+            kernel_dice: settings.chosen_schedule().dice(4),
             activity: 0,
             plan: Plan::default(),
             recorder: Recorder::new(settings.trace_limit),

@@ -237,7 +237,14 @@ impl Machine {
         } else {
             // SAFETY: `submit` validated the work. The machine is locked, so no other work runs, and
             // the submitter promised that the host keeps off these bytes until it has seen the work end.
-            let outcome = unsafe { work.run(&self.settings, &self.lanes[lane].name, source) };
+            let outcome = unsafe {
+                work.run(
+                    &self.settings,
+                    &mut self.kernel_dice,
+                    &self.lanes[lane].name,
+                    source,
+                )
+            };
             outcome.err().map(|error| self.findings.bug(error))
         };
         if let Some(failure) = failure.as_ref().filter(|failure| failure.is_fatal()) {

@@ -7,9 +7,9 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use gpu_wgsl::Layout;
+use gpu_wgsl::interpreter::Dice;
 
 use super::work::repeat;
-use crate::schedule::{Dice, Schedule};
 
 const PERIOD: usize = 4096;
 
@@ -22,7 +22,7 @@ const INSIDE: usize = 8;
 const AT_AN_END: usize = 4;
 
 static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let mut dice = Dice::new(Schedule::Latest, 3);
+    let mut dice = Dice::new(0, 3);
     // With no small bytes, no short run of it is a likely count or index.
     (0..PERIOD).map(|_| dice.roll() as u8 | 0x80).collect()
 });
@@ -126,7 +126,7 @@ mod tests {
             [0..8, 20_000..30_000, 39_996..40_000]
         );
 
-        let mut dice = Dice::new(Schedule::Random(5), 0);
+        let mut dice = Dice::new(5, 0);
         let written: Vec<_> = (0..1 << 20).map(|_| dice.roll() as u8).collect();
         assert_eq!(still_baited(&written, 1), []);
     }

@@ -2,6 +2,7 @@
 
 use gpu_core::backend::Access;
 use gpu_core::{Capability, Result};
+use gpu_wgsl::interpreter::Dice;
 
 use super::{KernelRun, Place, breach};
 use crate::report::Source;
@@ -120,6 +121,7 @@ impl Work {
     pub(super) unsafe fn run(
         &self,
         settings: &Builder,
+        dice: &mut Dice,
         stream: &str,
         source: Source,
     ) -> Result<()> {
@@ -152,7 +154,7 @@ impl Work {
                 written.for_each(|(place, _)| place.leave_to_foreign_code(source));
             }
             // SAFETY: what a validated launch writes overlaps none of its other buffers.
-            Self::Launch(run) => return unsafe { run.run(settings, stream, source) },
+            Self::Launch(run) => return unsafe { run.run(settings, dice, stream, source) },
         }
         Ok(())
     }

@@ -10,12 +10,12 @@ use std::sync::{Arc, Condvar};
 
 use gpu_core::Error;
 use gpu_core::backend::Job;
+use gpu_wgsl::interpreter::Dice;
 
 use super::deadlock::Testimony;
 use super::watch::Probe;
 use crate::Schedule;
 use crate::clock::Time;
-use crate::schedule::Dice;
 
 /// Members are numbered as they are added.
 pub(super) type Id = u64;
@@ -93,7 +93,7 @@ pub(super) struct Turns {
 
 impl Turns {
     pub fn new(schedule: Schedule) -> Self {
-        let mut dice = Dice::new(schedule, 2);
+        let mut dice = schedule.dice(2);
         Self {
             members: BTreeMap::new(),
             running: None,

@@ -30,7 +30,7 @@ pub(crate) struct Checked {
     #[cfg_attr(not(any(feature = "cuda", feature = "interpreter")), expect(dead_code))]
     pub info: ModuleInfo,
     #[cfg(feature = "interpreter")]
-    pub code: std::sync::OnceLock<crate::interpreter::Code>,
+    pub code: crate::interpreter::Translations,
 }
 
 impl Checked {
@@ -112,7 +112,7 @@ fn compile(
         module,
         info,
         #[cfg(feature = "interpreter")]
-        code: std::sync::OnceLock::new(),
+        code: Default::default(),
     })
 }
 

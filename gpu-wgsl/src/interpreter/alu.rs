@@ -27,7 +27,8 @@ pub(super) struct Rows<'a> {
     pub count: usize,
 }
 
-pub(super) type Function = fn(&mut Rows<'_>, &[Register; 4]);
+/// Says whether it objects to the operands of any invocation, as a division does to a zero.
+pub(super) type Function = fn(&mut Rows<'_>, &[Register; 4]) -> bool;
 
 impl<'a> Rows<'a> {
     /// The low and high words. For a narrow type, both are the low.
@@ -96,7 +97,7 @@ fn read<T: Lane>([low, high]: [&[u32]; 2], lane: usize) -> T {
     clippy::needless_range_loop,
     reason = "one index for all rows lets the bounds checks go"
 )]
-fn write<T: Lane>(rows: &mut Rows<'_>, value: impl Fn(usize) -> T) {
+fn write<T: Lane>(rows: &mut Rows<'_>, mut value: impl FnMut(usize) -> T) {
     let count = rows.count;
     let [low, high] = rows.result::<T>();
     for lane in 0..count {
@@ -108,16 +109,20 @@ fn write<T: Lane>(rows: &mut Rows<'_>, value: impl Fn(usize) -> T) {
     }
 }
 
-/// Turns a closure over scalars into a [`Function`].
+/// Turns a closure over scalars into a [`Function`], which objects if `$objection` holds.
 macro_rules! function {
-    (|$($name:ident: $ty:ty),*| $body:expr) => {
+    (|$($name:ident: $ty:ty),*| $body:expr $(, objecting if $objection:expr)?) => {
         (|rows: &mut Rows<'_>, operands: &[Register; 4]| {
             let [$($name,)* ..] = *operands;
             $(let $name = rows.operand::<$ty>($name);)*
+            #[allow(unused_mut)]
+            let mut objects = false;
             write(rows, |lane| {
                 $(let $name: $ty = read($name, lane);)*
+                $(objects |= $objection;)?
                 $body
             });
+            objects
         }) as Function
     };
 }
@@ -198,8 +203,8 @@ pub(super) fn binary(op: BinaryOperator, ty: Type) -> Option<Function> {
             B::Add => function!(|a: T, b: T| a.wrapping_add(b)),
             B::Subtract => function!(|a: T, b: T| a.wrapping_sub(b)),
             B::Multiply => function!(|a: T, b: T| a.wrapping_mul(b)),
-            B::Divide => function!(|a: T, b: T| a.checked_div(b).unwrap_or(a)),
-            B::Modulo => function!(|a: T, b: T| a.checked_rem(b).unwrap_or(0)),
+            B::Divide => function!(|a: T, b: T| a.checked_div(b).unwrap_or(a), objecting if b == 0),
+            B::Modulo => function!(|a: T, b: T| a.checked_rem(b).unwrap_or(0), objecting if b == 0),
             B::And | B::LogicalAnd => function!(|a: T, b: T| a & b),
             B::InclusiveOr | B::LogicalOr => function!(|a: T, b: T| a | b),
             B::ExclusiveOr => function!(|a: T, b: T| a ^ b),
@@ -208,6 +213,36 @@ pub(super) fn binary(op: BinaryOperator, ty: Type) -> Option<Function> {
             _ => return None,
         }))
     })
+}
+
+/// A product or left shift of 32-bit integers that objects when it wraps.
+///
+/// Operands count as signed, since `(i - 1u) * n + n` is a common way to write `i * n`. The test is
+/// in floats because those vectorise.
+pub(super) fn wrapping(op: BinaryOperator) -> Option<Function> {
+    #[inline(always)]
+    fn wraps(a: i32, b: f32) -> bool {
+        let product = a as f32 * b;
+        (product >= 4294967296.0) | (product <= -4294967296.0)
+    }
+    match op {
+        BinaryOperator::Multiply => {
+            Some(function!(|a: i32, b: i32| a.wrapping_mul(b), objecting if wraps(a, b as f32)))
+        }
+        BinaryOperator::ShiftLeft => Some(
+            function!(|a: i32, b: u32| a.wrapping_shl(b), objecting if wraps(a, (1u32 << (b % 32)) as f32)),
+        ),
+        _ => None,
+    }
+}
+
+pub(super) fn is_finite(ty: Type) -> Option<Function> {
+    typed!(ty, [F16 f16, F32 f32, F64 f64], T => Some(function!(|a: T| a.is_finite())))
+}
+
+/// Takes a float and whether it must be finite, and gives that float.
+pub(super) fn expect_finite(ty: Type) -> Option<Function> {
+    typed!(ty, [F16 f16, F32 f32, F64 f64], T => Some(function!(|a: T, must: bool| a, objecting if must && !a.is_finite())))
 }
 
 /// Takes the condition, then the value if it holds, then the value if not.

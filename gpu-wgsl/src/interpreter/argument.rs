@@ -8,12 +8,12 @@ use crate::{Binding, BindingKind};
 /// The bytes of one binding, at any alignment, with an optional record of which were ever written.
 ///
 /// That record, `written`, is as long as the bytes: zero for a byte that nothing has written, and
-/// anything else for one that holds a value. Reading a scalar with an unwritten byte is
-/// [`FaultKind::Uninitialized`], and a store sets its bytes' entries to 1. Padding is neither
+/// anything else for one that holds a value. Using a scalar with an unwritten byte is
+/// [`Hazard::Uninitialized`](super::Hazard::Uninitialized), and a store sets its bytes' entries to 1. Padding is neither
 /// read nor written. With no record, every byte counts as written.
-pub struct Argument<'a>(pub(super) Access<'a>);
+pub struct Argument<'a>(Access<'a>);
 
-pub(super) enum Access<'a> {
+enum Access<'a> {
     Read(&'a [u8], Option<&'a [u8]>),
     ReadWrite(&'a mut [u8], Option<&'a mut [u8]>),
 }
@@ -33,6 +33,13 @@ impl<'a> Argument<'a> {
         match &self.0 {
             Access::Read(bytes, written) => (bytes, *written),
             Access::ReadWrite(bytes, written) => (bytes, written.as_deref()),
+        }
+    }
+
+    pub(super) fn view_mut(&mut self) -> (&mut [u8], Option<&mut [u8]>) {
+        match &mut self.0 {
+            Access::ReadWrite(bytes, written) => (bytes, written.as_deref_mut()),
+            Access::Read(..) => unreachable!("arguments were checked against the bindings"),
         }
     }
 

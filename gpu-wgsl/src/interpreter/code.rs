@@ -2,6 +2,7 @@
 
 use naga::{AtomicFunction, Barrier, BuiltIn, CollectiveOperation, Span};
 
+use super::Hazard;
 use super::alu::Function;
 
 /// One 32-bit word for each invocation. A 64-bit scalar also takes the next register.
@@ -69,7 +70,7 @@ pub(super) struct Scalar {
 }
 
 /// Memory that invocations share.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Space {
     Workgroup,
     Argument(usize),
@@ -91,6 +92,15 @@ pub(super) struct Address {
 pub(super) enum Bound {
     Fixed(u32),
     ArrayOf(usize),
+}
+
+impl Bound {
+    pub fn length(self, array_lengths: &[u32]) -> u32 {
+        match self {
+            Self::Fixed(length) => length,
+            Self::ArrayOf(argument) => array_lengths[argument],
+        }
+    }
 }
 
 /// How invocations move between the active mask and a saved one.
@@ -117,9 +127,54 @@ pub(super) enum Source {
     Quad(Register),
 }
 
+/// An atomic read-modify-write.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Update {
+    pub result: Scalar,
+    pub address: Address,
+    pub function: AtomicFunction,
+    pub value: Scalar,
+    pub compare: Option<Scalar>,
+}
+
 /// Operations to add to the counts for each active invocation.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Work(pub Type, pub u8);
+
+/// When poison in a function's operands reaches its result.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Spread {
+    /// From the condition, and from the operand that it chooses.
+    Select,
+    /// An integer sum or difference, which also stays wrapped if an operand is.
+    Sum,
+    /// Like a sum, unless a factor is zero.
+    Product,
+    /// Unless an operand is zero.
+    And,
+    /// Unless an operand is true.
+    Or,
+    Other,
+}
+
+/// What the machine must know of a function beside its values.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Traits {
+    pub work: Work,
+    pub spread: Spread,
+    /// What it means if the function objects to its operands.
+    pub hazard: Option<Hazard>,
+}
+
+impl Traits {
+    pub fn plain(ty: Type, operations: u8) -> Self {
+        Self {
+            work: Work(ty, operations),
+            spread: Spread::Other,
+            hazard: None,
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 // A plain tag is quicker to dispatch on than one packed into a field.
@@ -130,7 +185,7 @@ pub(super) enum Op {
         function: Function,
         result: Register,
         operands: [Register; 4],
-        work: Work,
+        traits: Traits,
     },
     Input {
         result: Register,
@@ -141,7 +196,7 @@ pub(super) enum Op {
         result: Register,
         argument: usize,
     },
-    /// `result = base + index * stride`, or a fault.
+    /// `result = base + index * stride`, which is poisoned if the index is out of range.
     Index {
         result: Register,
         base: Option<Register>,
@@ -170,12 +225,11 @@ pub(super) enum Op {
         address: Address,
         value: Scalar,
     },
-    Atomic {
-        result: Scalar,
-        address: Address,
-        function: AtomicFunction,
-        value: Scalar,
-        compare: Option<Scalar>,
+    Atomic(Update),
+    /// Stands before each atomic access: other invocations may run here.
+    Yield {
+        /// Whether the access is in a loop and its result is used, so that it may be a wait.
+        polls: bool,
     },
     Barrier(Barrier),
     Ballot {
@@ -216,16 +270,33 @@ pub(super) struct Variable {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Code {
-    pub(super) ops: Vec<Op>,
+pub(super) struct Code {
+    pub ops: Vec<Op>,
     /// The source of each instruction.
-    pub(super) spans: Vec<Span>,
+    pub spans: Vec<Span>,
     /// The instruction that each label stands before.
-    pub(super) labels: Vec<usize>,
+    pub labels: Vec<usize>,
     /// The values of registers −1, −2 and so on.
-    pub(super) constants: Vec<u32>,
-    pub(super) registers: u32,
-    pub(super) masks: usize,
-    pub(super) variables: Vec<Variable>,
-    pub(super) workgroup_bytes: u32,
+    pub constants: Vec<u32>,
+    pub registers: u32,
+    pub masks: usize,
+    pub variables: Vec<Variable>,
+    pub workgroup_bytes: u32,
+    pub has_atomics: bool,
+    pub has_barriers: bool,
+    /// Whether any [`Op::Yield`] does.
+    pub polls: bool,
+}
+
+impl Code {
+    pub fn bytes_per_lane(&self) -> usize {
+        4 * (self.registers as usize + self.constants.len())
+    }
+}
+
+/// The options that change a kernel's instructions.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Flavour {
+    pub fuses: bool,
+    pub watches_floats: bool,
 }

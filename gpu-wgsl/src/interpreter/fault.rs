@@ -2,20 +2,15 @@
 
 use std::fmt;
 
+use super::Hazard;
 use crate::Location;
 
 /// The reason that a run stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FaultKind {
-    /// An index was outside its array, vector or matrix.
-    OutOfRange,
-    /// The kernel read memory that nothing had written.
-    Uninitialized,
-    /// Two invocations used one location, one of them wrote, and no barrier ordered them.
-    Race,
-    /// Some invocations of a workgroup reached a barrier and others did not.
-    DivergentBarrier,
+    /// The kernel has this mistake.
+    Hazard(Hazard),
     /// A workgroup used up [`Options::step_budget`](super::Options::step_budget).
     StepBudget,
     /// The arguments or options do not suit the program. Nothing ran.
@@ -63,7 +58,7 @@ impl Fault {
         self.0.kind
     }
 
-    /// Where the kernel was; in a race, the later access.
+    /// Where the mistake is. For a poisoned value that is where it was made, not where it was used.
     pub fn location(&self) -> Option<&Location> {
         self.0.labels.first().map(|(location, _)| location)
     }

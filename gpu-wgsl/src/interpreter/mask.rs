@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::dice::Order;
 use crate::limits::WORKGROUP_INVOCATIONS;
 
 const WORDS: usize = WORKGROUP_INVOCATIONS as usize / 64;
@@ -23,6 +24,13 @@ impl Mask {
         self.0
             .get(lane / 64)
             .is_some_and(|word| word >> (lane % 64) & 1 == 1)
+    }
+
+    /// Keeps the members that are in `kept`, and gives the others.
+    pub fn keep(&mut self, kept: &Self) -> Self {
+        let others = Self(std::array::from_fn(|word| self.0[word] & !kept.0[word]));
+        self.0 = std::array::from_fn(|word| self.0[word] & kept.0[word]);
+        others
     }
 
     /// Moves every member of `other` here.
@@ -85,6 +93,23 @@ impl Active {
 
     pub fn is_dense(&self) -> bool {
         self.count == self.span.len()
+    }
+
+    /// The members for which `holds` does.
+    pub fn filter(&self, holds: impl Fn(usize) -> bool) -> Self {
+        let mut mask = Mask::default();
+        self.each(|lane| mask.0[lane / 64] |= u64::from(holds(lane)) << (lane % 64));
+        Self::new(mask)
+    }
+
+    #[inline(always)]
+    pub fn each_in(&self, order: Order, mut visit: impl FnMut(usize)) {
+        let dense = self.is_dense();
+        order.each(self.span.clone(), |lane| {
+            if dense || self.mask.contains(lane) {
+                visit(lane);
+            }
+        });
     }
 
     /// Visits the members in order, until one fails.

@@ -1,12 +1,13 @@
 //! Runs a [`Program`] on the host, and reports what a GPU would let pass in silence.
 //!
-//! The kernel is inlined and split into scalars once. Each instruction then runs for all the
-//! invocations of a workgroup together, under a mask, so the cost of decoding it is shared and
-//! its inner loop vectorises. Workgroups run one after another, x fastest. Results depend on
-//! nothing but the arguments.
+//! The kernel is inlined and split into scalars once (`lower`). Each instruction then runs for many
+//! invocations together, under a mask, so the cost of decoding it is shared and its inner loop
+//! vectorises (`machine`). A seed decides which invocations run when (`schedule`), so results depend
+//! on nothing but the arguments and the options. Races are found whatever that order is (`race`). A
+//! bad value is a fault only once it is used (`poison`).
 //!
 //! ```
-//! use gpu_wgsl::interpreter::{self, Argument, FaultKind, Options};
+//! use gpu_wgsl::interpreter::{self, Argument, FaultKind, Hazard, Options};
 //!
 //! let program = gpu_wgsl::compile(
 //!     "@group(0) @binding(0) var<storage, read_write> count: u32;
@@ -17,36 +18,58 @@
 //! let mut count = [0; 4];
 //! let arguments = &mut [Argument::read_write(&mut count, None)];
 //! let fault = interpreter::run(&program, [1, 1, 1], arguments, &Options::default()).unwrap_err();
-//! assert_eq!(fault.kind(), FaultKind::Race);
+//! assert_eq!(fault.kind(), FaultKind::Hazard(Hazard::Race));
 //! assert_eq!(fault.location().map(|at| at.line()), Some(2));
 //! # Ok::<(), gpu_wgsl::Error>(())
 //! ```
 
 mod alu;
 mod argument;
+mod batch;
 mod code;
+mod dice;
 mod fault;
+mod hazard;
+mod journal;
+mod launch;
 mod lower;
 mod machine;
 mod mask;
 mod memory;
+mod orders;
+mod poison;
 mod race;
 mod registers;
-mod subgroup;
+mod report;
+mod schedule;
+
+use std::sync::OnceLock;
 
 pub use argument::Argument;
-pub(crate) use code::Code;
+use code::{Code, Flavour};
+pub use dice::Dice;
 pub use fault::{Fault, FaultKind};
+pub use hazard::{Hazard, Hazards};
+use launch::Launch;
+use machine::Stop;
+use race::Hindsight;
+use schedule::Schedule;
 
+use crate::front::Checked;
 use crate::{Program, on_compiler_stack};
 
 /// How to run a kernel. Start from [`Options::default`] and set fields.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Options {
-    /// Whether to look for data races between invocations. On by default. It takes six bytes of
-    /// memory for each byte that the kernel touches in a writable binding.
-    pub check_races: bool,
+    /// What to report. Looking for [`Hazard::Race`] takes seven bytes of memory for each byte that
+    /// the kernel touches in a writable binding of 32-bit scalars.
+    pub reports: Hazards,
+    /// Decides the order of workgroups, subgroups and invocations. With none, the default, they run
+    /// in rising order unless one waits for another.
+    pub seed: Option<u64>,
+    /// Whether `a * b + c` is rounded once, as most GPUs do. The default is twice.
+    pub fuses: bool,
     /// The steps that one workgroup may take. A step is one scalar instruction of one invocation;
     /// an instruction counts for at least 32. The default, 2³⁰, is about a second if optimised.
     pub step_budget: u64,
@@ -57,7 +80,9 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
-            check_races: true,
+            reports: Hazards::default(),
+            seed: None,
+            fuses: false,
             step_budget: 1 << 30,
             subgroup_size: 32,
         }
@@ -97,14 +122,48 @@ pub fn run(
     options: &Options,
 ) -> Result<Counts, Fault> {
     let checked = &*program.0;
-    let code = match checked.code.get() {
-        Some(code) => code,
-        None => {
-            let code = on_compiler_stack(|| lower::lower(checked)).and_then(|lowered| lowered);
-            let code =
-                code.map_err(|error| Fault::new(FaultKind::Unsupported, error.to_string()))?;
-            checked.code.get_or_init(|| code)
+    let code = checked.code.get(checked, options)?;
+    let run = |arguments: &mut [Argument<'_>], options: &Options| {
+        let mut hindsight = Hindsight::default();
+        loop {
+            let mut launch =
+                Launch::new(checked, code, groups, arguments, options, &mut hindsight)?;
+            let outcome = Schedule::new(&mut launch).run();
+            let Launch {
+                counts, journals, ..
+            } = launch;
+            match (hindsight.has_learnt(), outcome) {
+                (false, Ok(())) => return Ok(counts),
+                (false, Err(Stop::Fault(fault))) => return Err(fault),
+                _ => (journals.into_iter().zip(&mut *arguments))
+                    .for_each(|(journal, it)| journal.undo(it)),
+            }
         }
     };
-    machine::Machine::new(checked, code, groups, arguments, options)?.run()
+    let can_differ = code.has_atomics || !options.reports.contains(Hazard::Race);
+    if can_differ && options.reports.contains(Hazard::OrderDependence) {
+        orders::compare(checked, arguments, options, run)
+    } else {
+        run(arguments, options)
+    }
+}
+
+/// A program's instructions in each [`Flavour`] that has been needed.
+#[derive(Default)]
+pub(crate) struct Translations([[OnceLock<Code>; 2]; 2]);
+
+impl Translations {
+    fn get(&self, program: &Checked, options: &Options) -> Result<&Code, Fault> {
+        let flavour = Flavour {
+            fuses: options.fuses,
+            watches_floats: options.reports.contains(Hazard::NonFinite),
+        };
+        let slot = &self.0[usize::from(flavour.fuses)][usize::from(flavour.watches_floats)];
+        if let Some(code) = slot.get() {
+            return Ok(code);
+        }
+        let code = on_compiler_stack(|| lower::lower(program, flavour)).and_then(|code| code);
+        let code = code.map_err(|error| Fault::new(FaultKind::Unsupported, error.to_string()))?;
+        Ok(slot.get_or_init(|| code))
+    }
 }

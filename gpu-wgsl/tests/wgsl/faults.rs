@@ -1,17 +1,18 @@
 //! What the interpreter reports, beside the corrected kernels that it must let pass.
 
 use gpu_wgsl::Program;
-use gpu_wgsl::interpreter::{self, Argument, Counts, Fault, FaultKind, Options};
+use gpu_wgsl::interpreter::{self, Argument, Counts, Fault, FaultKind, Hazard, Options};
 
-/// The body starts on line 2.
-fn kernel(body: &str) -> Program {
-    let head = "@group(0) @binding(0) var<storage, read_write> data: array<u32>; \
+/// The body starts on line 2. It uses a value by giving it to `show`.
+pub fn kernel(body: &str) -> Program {
+    let head = "fn show(x: u32) { atomicAdd(&counter, x); } \
+        @group(0) @binding(0) var<storage, read_write> data: array<u32>; \
         var<workgroup> tile: array<u32, 64>; var<workgroup> counter: atomic<u32>; \
         @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3<u32>, @builtin(local_invocation_index) me: u32) {";
     gpu_wgsl::compile(&format!("{head}\n{body} }}"), "main", &[]).unwrap()
 }
 
-fn run_with(body: &str, options: &Options) -> Result<Counts, Fault> {
+pub fn run_with(body: &str, options: &Options) -> Result<Counts, Fault> {
     interpreter::run(
         &kernel(body),
         [2, 1, 1],
@@ -20,12 +21,12 @@ fn run_with(body: &str, options: &Options) -> Result<Counts, Fault> {
     )
 }
 
-fn run(body: &str) -> Result<Counts, Fault> {
+pub fn run(body: &str) -> Result<Counts, Fault> {
     run_with(body, &Options::default())
 }
 
 #[track_caller]
-fn assert_fault(outcome: Result<Counts, Fault>, kind: FaultKind, line: u32, phrases: &[&str]) {
+pub fn assert_fault(outcome: Result<Counts, Fault>, kind: FaultKind, line: u32, phrases: &[&str]) {
     let fault = outcome.unwrap_err();
     assert_eq!(
         (fault.kind(), fault.location().map(|at| at.line())),
@@ -50,31 +51,31 @@ fn an_index_out_of_range_is_reported_with_its_line_and_invocation() {
     ];
     assert_fault(
         run("\ndata[id.x + 1] = 1;"),
-        FaultKind::OutOfRange,
+        FaultKind::Hazard(Hazard::OutOfRange),
         3,
         &phrases,
     );
     assert_fault(
         run("data[200] = 1;"),
-        FaultKind::OutOfRange,
+        FaultKind::Hazard(Hazard::OutOfRange),
         2,
         &["index 200"],
     );
     assert_fault(
         run("tile[i32(me) - 1] = 1;"),
-        FaultKind::OutOfRange,
+        FaultKind::Hazard(Hazard::OutOfRange),
         2,
         &["index -1", "`tile`"],
     );
     assert_fault(
         run("var a: array<u32, 4>; a[me] = 1;"),
-        FaultKind::OutOfRange,
+        FaultKind::Hazard(Hazard::OutOfRange),
         2,
         &["index 4", "`a`"],
     );
     assert_fault(
-        run("let x = id[me];"),
-        FaultKind::OutOfRange,
+        run("show(id[me]);"),
+        FaultKind::Hazard(Hazard::OutOfRange),
         2,
         &["index 3", "length 3"],
     );
@@ -94,7 +95,7 @@ fn an_empty_binding_has_length_zero_and_no_elements() {
     on_nothing("if me < arrayLength(&data) { data[me] = 1; }").unwrap();
     assert_fault(
         on_nothing("data[0] = 1;"),
-        FaultKind::OutOfRange,
+        FaultKind::Hazard(Hazard::OutOfRange),
         2,
         &["length 0"],
     );
@@ -115,7 +116,7 @@ fn reading_unwritten_memory_is_reported_and_writing_it_is_recorded() {
     tracked("data[id.x] = tile[me]; data[id.x] += 1;", 1).unwrap();
     assert_fault(
         tracked("data[id.x] += 1;", 2),
-        FaultKind::Uninitialized,
+        FaultKind::Hazard(Hazard::Uninitialized),
         2,
         &["`data[64]`"],
     );
@@ -125,51 +126,54 @@ fn reading_unwritten_memory_is_reported_and_writing_it_is_recorded() {
 #[test]
 fn races_are_reported_whichever_access_runs_first() {
     for (body, phrase) in [
-        ("tile[me] = 1;\nlet x = tile[63 - me];", "workgroupBarrier"),
-        ("let x = tile[63 - me];\ntile[me] = 1;", "workgroupBarrier"),
-        ("let x = tile[0];\nif me == 0 { tile[0] = 1; }", "read by"),
-        ("let x = tile[0];\nif me == 63 { tile[0] = 1; }", "read by"),
+        ("tile[me] = 1;\nshow(tile[63 - me]);", "workgroupBarrier"),
+        ("show(tile[63 - me]);\ntile[me] = 1;", "workgroupBarrier"),
+        ("show(tile[0]);\nif me == 0 { tile[0] = 1; }", "read by"),
+        ("show(tile[0]);\nif me == 63 { tile[0] = 1; }", "read by"),
         (
-            "tile[me] = 1; storageBarrier();\nlet x = tile[63 - me];",
+            "tile[me] = 1; storageBarrier();\nshow(tile[63 - me]);",
             "workgroupBarrier",
         ),
         (
-            "tile[me] = 1; subgroupBarrier();\nlet x = tile[me ^ 32];",
+            "tile[me] = 1; subgroupBarrier();\nshow(tile[me ^ 32]);",
             "workgroupBarrier",
         ),
         (
-            "let x = tile[0]; subgroupBarrier();\nif me == 0 { tile[0] = 1; }",
+            "show(tile[0]); subgroupBarrier();\nif me == 0 { tile[0] = 1; }",
             "read by",
         ),
         (
-            "data[id.x] = 1; workgroupBarrier();\nlet x = data[id.x ^ 1];",
+            "data[id.x] = 1; workgroupBarrier();\nshow(data[id.x ^ 1]);",
             "storageBarrier",
         ),
         (
-            "storageBarrier();\ndata[me] = 1; storageBarrier();",
+            "storageBarrier();\ndata[me] = id.x; storageBarrier();",
             "two workgroups",
         ),
         (
-            "let x = data[0]; storageBarrier();\nif id.x == 64 { data[0] = 1; }",
+            "show(data[0]); storageBarrier();\nif id.x == 64 { data[0] = 1; }",
             "two workgroups",
         ),
         (
-            "let x = tile[63 - me]; storageBarrier();\ntile[me] = 1;",
-            "read by invocation [63, 0, 0]",
+            "show(tile[63 - me]); storageBarrier();\ntile[me] = 1;",
+            "written by invocation [63, 0, 0]",
         ),
         (
-            "if me == 7 { let x = tile[0]; } for (var i = 0u; i < 2000; i++) { let x = tile[1 + (me + i) % 63]; }\nif me == 0 { tile[0] = 1; }",
+            "if me == 7 { show(tile[0]); } for (var i = 0u; i < 2000; i++) { show(tile[1 + (me + i) % 63]); }\nif me == 0 { tile[0] = 1; }",
             "read by invocation [7, 0, 0]",
         ),
         (
-            "if me % 2 == 1 { let x = tile[me - 1]; }\ntile[me] = 1;",
+            "if me % 2 == 1 { show(tile[me - 1]); }\ntile[me] = 1;",
             "read by invocation [1, 0, 0]",
         ),
         ("\ndata[0] += 1;", "`data[0]`"),
     ] {
-        assert_fault(run(body), FaultKind::Race, 3, &[phrase]);
+        let fault = run(body).unwrap_err();
+        assert_eq!(fault.kind(), FaultKind::Hazard(Hazard::Race), "{fault}");
+        let text = fault.to_string();
+        assert!(text.contains(phrase) && text.contains("line 3"), "{text}");
         let mut unchecked = Options::default();
-        unchecked.check_races = false;
+        unchecked.reports.set(Hazard::Race, false);
         run_with(body, &unchecked).unwrap();
     }
 }
@@ -177,13 +181,13 @@ fn races_are_reported_whichever_access_runs_first() {
 #[test]
 fn ordered_accesses_are_no_race() {
     for body in [
-        "tile[me] = 1; workgroupBarrier(); let x = tile[63 - me];",
-        "let x = tile[0]; workgroupBarrier(); if me == 9 { tile[0] = 1; }",
-        "tile[me] = 1; subgroupBarrier(); let x = tile[me ^ 31];",
-        "data[id.x] = 1; storageBarrier(); let x = data[id.x ^ 1];",
-        "let x = tile[me ^ 31]; subgroupBarrier(); tile[me] = 1;",
-        "tile[me] = tile[me] + 1; let x = tile[me];",
-        "if id.x < 64 { let x = tile[0]; } else { tile[me] = 1; }",
+        "tile[me] = 1; workgroupBarrier(); show(tile[63 - me]);",
+        "show(tile[0]); workgroupBarrier(); if me == 9 { tile[0] = 1; }",
+        "tile[me] = 1; subgroupBarrier(); show(tile[me ^ 31]);",
+        "data[id.x] = 1; storageBarrier(); show(data[id.x ^ 1]);",
+        "show(tile[me ^ 31]); subgroupBarrier(); tile[me] = 1;",
+        "tile[me] = tile[me] + 1; show(tile[me]);",
+        "if id.x < 64 { show(tile[0]); } else { tile[me] = 1; }",
         "data[id.x] += 1; data[id.x] += 1;",
         "atomicAdd(&counter, 1); let x = atomicLoad(&counter) + data[0];",
     ] {
@@ -195,7 +199,7 @@ fn ordered_accesses_are_no_race() {
 fn a_barrier_that_some_invocations_miss_is_reported() {
     assert_fault(
         run("if me >= 60 { return; }\nworkgroupBarrier();"),
-        FaultKind::DivergentBarrier,
+        FaultKind::Hazard(Hazard::DivergentBarrier),
         3,
         &["60 of", "[60, 0, 0]"],
     );

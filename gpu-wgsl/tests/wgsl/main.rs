@@ -4,5 +4,9 @@
 mod cuda;
 #[cfg(feature = "interpreter")]
 mod faults;
+#[cfg(feature = "interpreter")]
+mod poison;
 mod reflection;
 mod refusals;
+#[cfg(feature = "interpreter")]
+mod schedules;

@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use naga::proc::min_max_float_representable_by;
 use naga::{BinaryOperator, Literal, MathFunction, Span, UnaryOperator};
 
+use crate::interpreter::Hazard;
 use crate::interpreter::alu::{self, Function};
-use crate::interpreter::code::{Code, Op, Register, Scalar, Type, Work};
+use crate::interpreter::code::{Code, Flavour, Op, Register, Scalar, Spread, Traits, Type};
 
 /// An operation that naga accepted and that has no instruction.
 pub(super) struct Unknown;
@@ -20,13 +21,25 @@ pub(super) struct Builder {
     pub span: Span,
     /// The first free register. Setting it back frees those above.
     pub top: u32,
+    pub flavour: Flavour,
+    /// How many loops the next instruction is in.
+    pub loops: usize,
     constants: HashMap<Vec<u32>, Register>,
 }
 
 impl Builder {
     pub fn push(&mut self, op: Op) {
+        self.code.has_barriers |= matches!(op, Op::Barrier(_));
         self.code.ops.push(op);
         self.code.spans.push(self.span);
+    }
+
+    /// Comes before an atomic access, which `reads` if its result is used.
+    pub fn let_others_run(&mut self, reads: bool) {
+        let polls = reads && self.loops > 0;
+        self.code.has_atomics = true;
+        self.code.polls |= polls;
+        self.push(Op::Yield { polls });
     }
 
     pub fn allocate(&mut self, words: u32) -> Register {
@@ -100,12 +113,12 @@ impl Builder {
         self.code.masks - 1
     }
 
-    pub fn compute(
+    fn instruction(
         &mut self,
         function: Function,
         ty: Type,
         operands: &[Scalar],
-        work: Work,
+        traits: Traits,
     ) -> Scalar {
         let result = self.fresh(ty);
         let operands = std::array::from_fn(|index| operands[index % operands.len()].register);
@@ -113,9 +126,47 @@ impl Builder {
             function,
             result: result.register,
             operands,
-            work,
+            traits,
         });
         result
+    }
+
+    pub fn compute(
+        &mut self,
+        function: Function,
+        ty: Type,
+        operands: &[Scalar],
+        traits: Traits,
+    ) -> Scalar {
+        let result = self.instruction(function, ty, operands, traits);
+        let watched = self
+            .flavour
+            .watches_floats
+            .then(|| self.expect_finite(result, operands));
+        watched.flatten().unwrap_or(result)
+    }
+
+    /// `result`, poisoned if it is not finite though `operands` are. `None` if no floats are involved.
+    fn expect_finite(&mut self, result: Scalar, operands: &[Scalar]) -> Option<Scalar> {
+        let (expect, and) = (
+            alu::expect_finite(result.ty)?,
+            alu::binary(BinaryOperator::And, Type::Bool)?,
+        );
+        let mut must = None;
+        for operand in operands {
+            if let Some(is_finite) = alu::is_finite(operand.ty) {
+                let traits = Traits::plain(Type::Bool, 0);
+                let finite = self.instruction(is_finite, Type::Bool, &[*operand], traits);
+                must = Some(must.map_or(finite, |all| {
+                    self.instruction(and, Type::Bool, &[all, finite], traits)
+                }));
+            }
+        }
+        let traits = Traits {
+            hazard: Some(Hazard::NonFinite),
+            ..Traits::plain(result.ty, 0)
+        };
+        Some(self.instruction(expect, result.ty, &[result, must?], traits))
     }
 
     /// Applies the function that `find` has for the first operand's type, going through `f32`
@@ -125,7 +176,7 @@ impl Builder {
         find: impl Fn(Type) -> Option<Function>,
         operands: &[Scalar],
         result: Option<Type>,
-        operations: u8,
+        traits: Traits,
     ) -> Lowered<Scalar> {
         let ty = operands[0].ty;
         let operands: Vec<Scalar> = operands
@@ -133,12 +184,8 @@ impl Builder {
             .map(|&operand| self.widen(operand))
             .collect::<Lowered<_>>()?;
         let wide = operands[0].ty;
-        let value = self.compute(
-            find(wide).ok_or(Unknown)?,
-            result.unwrap_or(wide),
-            &operands,
-            Work(ty, operations),
-        );
+        let function = find(wide).ok_or(Unknown)?;
+        let value = self.compute(function, result.unwrap_or(wide), &operands, traits);
         self.cast(value, result.unwrap_or(ty))
     }
 
@@ -169,7 +216,7 @@ impl Builder {
             alu::convert(value.ty, to).ok_or(Unknown)?,
             to,
             &[value],
-            Work(to, 0),
+            Traits::plain(to, 0),
         ))
     }
 
@@ -189,7 +236,12 @@ impl Builder {
     }
 
     pub fn unary(&mut self, op: UnaryOperator, value: Scalar) -> Lowered<Scalar> {
-        self.apply(|ty| alu::unary(op, ty), &[value], None, 0)
+        self.apply(
+            |ty| alu::unary(op, ty),
+            &[value],
+            None,
+            Traits::plain(value.ty, 0),
+        )
     }
 
     pub fn binary(&mut self, op: BinaryOperator, left: Scalar, right: Scalar) -> Lowered<Scalar> {
@@ -198,7 +250,7 @@ impl Builder {
                 |ty| alu::comparison(op, ty),
                 &[left, right],
                 Some(Type::Bool),
-                0,
+                Traits::plain(left.ty, 0),
             );
         }
         // Division is the one operator that does not vectorise.
@@ -214,11 +266,41 @@ impl Builder {
             }
             _ => (op, right),
         };
+        let is_integer = !matches!(left.ty, Type::F16 | Type::F32 | Type::F64);
+        let mut traits = Traits::plain(left.ty, u8::from(left.ty != Type::Bool));
+        use BinaryOperator as B;
+        match op {
+            _ if !is_integer => {}
+            B::Divide | B::Modulo => traits.hazard = Some(Hazard::DivisionByZero),
+            _ if left.ty.words() == 2 => {}
+            B::Add | B::Subtract | B::ShiftLeft => traits.spread = Spread::Sum,
+            B::Multiply => traits.spread = Spread::Product,
+            B::And | B::LogicalAnd => traits.spread = Spread::And,
+            B::InclusiveOr | B::LogicalOr if left.ty == Type::Bool => traits.spread = Spread::Or,
+            _ => {}
+        }
+        // Hashes and generators multiply by large odd constants, and strides are never such.
+        let scrambles = |it: Scalar| {
+            self.constant_word(it.register)
+                .is_some_and(|word| word % 2 == 1 && word > 1 << 20)
+        };
+        let may_index =
+            matches!(left.ty, Type::I32 | Type::U32) && !scrambles(left) && !scrambles(right);
+        if let Some(function) = alu::wrapping(op).filter(|_| may_index) {
+            traits.hazard = Some(Hazard::WrappedIndex);
+            return Ok(self.instruction(function, left.ty, &[left, right], traits));
+        }
+        self.apply(|ty| alu::binary(op, ty), &[left, right], None, traits)
+    }
+
+    /// `a * b + c` with one rounding. The product has been counted where it was computed alone.
+    pub fn fused(&mut self, operands: &[Scalar]) -> Lowered<Scalar> {
+        let traits = Traits::plain(operands[0].ty, 1);
         self.apply(
-            |ty| alu::binary(op, ty),
-            &[left, right],
+            |ty| alu::math(MathFunction::Fma, ty),
+            operands,
             None,
-            u8::from(left.ty != Type::Bool),
+            traits,
         )
     }
 
@@ -238,15 +320,23 @@ impl Builder {
             M::Fma => 2,
             _ => 1,
         };
-        self.apply(|ty| alu::math(function, ty), operands, None, operations)
+        self.apply(
+            |ty| alu::math(function, ty),
+            operands,
+            None,
+            Traits::plain(operands[0].ty, operations),
+        )
     }
 
     pub fn select(&mut self, condition: Scalar, accept: Scalar, reject: Scalar) -> Scalar {
-        self.compute(
+        self.instruction(
             alu::select(accept.ty),
             accept.ty,
             &[condition, accept, reject],
-            Work(accept.ty, 0),
+            Traits {
+                spread: Spread::Select,
+                ..Traits::plain(accept.ty, 0)
+            },
         )
     }
 

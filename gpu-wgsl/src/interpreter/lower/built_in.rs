@@ -5,7 +5,7 @@ use naga::{Literal, MathFunction as M, UnaryOperator};
 
 use super::builder::{Builder, Lowered, Unknown};
 use crate::interpreter::alu;
-use crate::interpreter::code::{Scalar, Type};
+use crate::interpreter::code::{Scalar, Traits, Type};
 
 impl Builder {
     /// `rows` is the height of the first argument, if that is a matrix.
@@ -60,7 +60,8 @@ impl Builder {
             M::Frexp => {
                 let fraction = self.zip(&[a], |builder, x| builder.math(M::Frexp, x))?;
                 let exponent = self.zip(&[a], |builder, x| {
-                    let exponent = builder.apply(alu::exponent, x, Some(Type::I32), 0)?;
+                    let exponent =
+                        builder.apply(alu::exponent, x, Some(Type::I32), Traits::plain(ty, 0))?;
                     // naga makes the exponent as wide as the fraction.
                     builder.cast(
                         exponent,

@@ -1,6 +1,8 @@
 //! Expressions, one scalar at a time.
 
-use naga::{BinaryOperator, Expression, Handle, RelationalFunction, TypeInner};
+use naga::{
+    BinaryOperator, Expression, Handle, RelationalFunction, ScalarKind, TypeInner, UnaryOperator,
+};
 
 use super::builder::{Lowered, Unknown};
 use super::place::{Index, Place, Root};
@@ -137,6 +139,9 @@ impl<'a> Lowering<'a> {
                 Operand::Value([length].into())
             }
             _ => {
+                if let Some(value) = self.fuse(frame, handle)? {
+                    return Ok(Operand::Value(value));
+                }
                 let operands = walk::operands(expression);
                 let values = operands
                     .iter()
@@ -159,6 +164,49 @@ impl<'a> Lowering<'a> {
                 Operand::Value(value)
             }
         })
+    }
+
+    /// `a * b + c` or the like with one rounding, if `sum` is that and the flavour says so.
+    fn fuse(&mut self, frame: &Frame<'a>, sum: Handle<Expression>) -> Lowered<Option<Value>> {
+        use BinaryOperator::{Add, Multiply, Subtract};
+        let is_float = |value| {
+            let shape = self.type_of(frame, value).vector_size_and_scalar();
+            shape.is_some_and(|(_, scalar)| scalar.kind == ScalarKind::Float)
+        };
+        // Had a statement run since the product, the registers of its factors might have changed.
+        let factors = |value: Handle<Expression>| match frame.function.expressions[value] {
+            Expression::Binary {
+                op: Multiply,
+                left,
+                right,
+            } if frame.used_at_once[value.index()] && is_float(left) && is_float(right) => {
+                Some([left, right])
+            }
+            _ => None,
+        };
+        let Expression::Binary {
+            op: op @ (Add | Subtract),
+            left,
+            right,
+        } = frame.function.expressions[sum]
+        else {
+            return Ok(None);
+        };
+        let (operands, negated) = match (factors(left), factors(right)) {
+            _ if !self.builder.flavour.fuses => return Ok(None),
+            (Some([a, b]), _) => ([a, b, right], 2),
+            (_, Some([a, b])) => ([a, b, left], 0),
+            _ => return Ok(None),
+        };
+        let [a, b, c] = operands.map(|operand| self.value(frame, operand));
+        let fused = self.builder.zip(&[&a?, &b?, &c?], |builder, x| {
+            let mut x = x.to_vec();
+            if op == Subtract {
+                x[negated] = builder.unary(UnaryOperator::Negate, x[negated])?;
+            }
+            builder.fused(&x)
+        })?;
+        Ok(Some(fused.into()))
     }
 
     fn access(

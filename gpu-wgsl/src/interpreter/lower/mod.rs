@@ -16,7 +16,7 @@ use naga::{AddressSpace, Binding, Expression, Function, Handle, TypeInner};
 use self::builder::{Builder, Lowered, Unknown};
 use self::place::{Place, Root};
 use super::alu;
-use super::code::{Code, Flow, Op, Register, Scalar, Space, Type, Variable, Work};
+use super::code::{Code, Flavour, Flow, Op, Register, Scalar, Space, Traits, Type, Variable};
 use super::race::SITE_BITS;
 use crate::front::Checked;
 use crate::{Error, ErrorKind, walk};
@@ -59,7 +59,7 @@ struct Lowering<'a> {
     constants: HashMap<Handle<Expression>, Value>,
 }
 
-pub(super) fn lower(program: &Checked) -> Result<Code, Error> {
+pub(super) fn lower(program: &Checked, flavour: Flavour) -> Result<Code, Error> {
     const REGISTER_BYTES: u64 = 1 << 30;
     let mut lowering = Lowering {
         program,
@@ -67,6 +67,7 @@ pub(super) fn lower(program: &Checked) -> Result<Code, Error> {
         globals: Vec::new(),
         constants: HashMap::new(),
     };
+    lowering.builder.flavour = flavour;
     if let Err(Unknown) = lowering.entry_point() {
         let error = Error::new(
             ErrorKind::Unsupported,
@@ -76,7 +77,7 @@ pub(super) fn lower(program: &Checked) -> Result<Code, Error> {
     }
     let code = lowering.builder.code;
     let lanes: u32 = program.entry().workgroup_size.iter().product();
-    let bytes = (u64::from(code.registers) + code.constants.len() as u64) * u64::from(lanes) * 4;
+    let bytes = code.bytes_per_lane() as u64 * u64::from(lanes);
     if bytes > REGISTER_BYTES || code.ops.len() >> SITE_BITS > 0 {
         let message = format!(
             "the kernel is too large to interpret: {} instructions and {bytes} bytes of values",
@@ -209,7 +210,10 @@ impl<'a> Lowering<'a> {
             (self.program.conversion(function), &arguments[..])
         {
             let (function, ty) = alu::convert_bf16(conversion);
-            let convert = |&part| self.builder.compute(function, ty, &[part], Work(ty, 0));
+            let convert = |&part| {
+                self.builder
+                    .compute(function, ty, &[part], Traits::plain(ty, 0))
+            };
             return Ok(Some(value.iter().map(convert).collect()));
         }
         let info = &self.program.info[function];

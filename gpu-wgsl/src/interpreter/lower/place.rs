@@ -316,6 +316,9 @@ impl Lowering<'_> {
             }
             Root::Shared(space) => {
                 for (&result, address) in value.iter().zip(place.addresses(space, &leaves)) {
+                    if address.atomic {
+                        self.builder.let_others_run(true);
+                    }
                     self.builder.push(Op::Load { result, address });
                 }
             }
@@ -337,6 +340,9 @@ impl Lowering<'_> {
             Root::Shared(space) => {
                 for (&value, address) in value.iter().zip(place.addresses(space, &self.leaves(ty)))
                 {
+                    if address.atomic {
+                        self.builder.let_others_run(false);
+                    }
                     self.builder.push(Op::Store { address, value });
                 }
             }

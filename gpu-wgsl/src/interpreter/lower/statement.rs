@@ -13,7 +13,7 @@ use super::builder::{Lowered, Unknown, bits_of};
 use super::place::Root;
 use super::{Frame, Lowering, Operand, Value};
 use crate::interpreter::alu;
-use crate::interpreter::code::{Flow, Op, Register, Scalar, Source, Type};
+use crate::interpreter::code::{Flow, Op, Register, Scalar, Source, Type, Update};
 use crate::walk;
 
 impl<'a> Lowering<'a> {
@@ -126,8 +126,12 @@ impl<'a> Lowering<'a> {
                 pointer,
                 fun,
                 value,
-                ..
-            } => return self.atomic(frame, pointer, fun, value).map(Some),
+                result,
+            } => {
+                let is_used = result.is_some_and(|result| frame.info[result].ref_count > 0);
+                self.builder.let_others_run(is_used);
+                return self.atomic(frame, pointer, fun, value).map(Some);
+            }
             Statement::SubgroupBallot { predicate, .. } => {
                 let predicate = match predicate {
                     Some(predicate) => self.register(frame, predicate)?,
@@ -264,6 +268,7 @@ impl<'a> Lowering<'a> {
         let [start, middle, end] = [(); 3].map(|()| self.builder.label());
         (frame.broken, frame.continued) = (broken, continued);
         self.builder.place_label(start);
+        self.builder.loops += 1;
         self.statements(frame, body, middle)?;
         self.builder.place_label(middle);
         self.flow(Flow::Resume, continued, end);
@@ -272,6 +277,7 @@ impl<'a> Lowering<'a> {
             let condition = self.register(frame, condition)?;
             self.flow(Flow::ParkIf(condition, true), broken, end);
         }
+        self.builder.loops -= 1;
         self.builder.span = span;
         self.builder.push(Op::Repeat { label: start });
         self.builder.place_label(end);
@@ -302,13 +308,13 @@ impl<'a> Lowering<'a> {
             _ => None,
         };
         let result = self.builder.fresh(value.ty);
-        self.builder.push(Op::Atomic {
+        self.builder.push(Op::Atomic(Update {
             result,
             address,
             function,
             value,
             compare,
-        });
+        }));
         let exchanged = compare
             .map(|compare| self.builder.binary(BinaryOperator::Equal, result, compare))
             .transpose()?;

@@ -1,437 +1,332 @@
-//! Executes instructions, one workgroup at a time.
+//! Executes the instructions of one strand.
 
-mod report;
+mod index;
+mod shared;
+mod subgroup;
 
 use naga::{Barrier, BuiltIn};
 
 use super::alu::Function;
-use super::code::{Address, Bound, Code, Flow, Op, Register, Scalar, Space, Type, Work};
-use super::mask::{Active, Mask};
-use super::memory::{Memory, Update, Violation};
-use super::race::{History, Races};
-use super::registers::Registers;
-use super::subgroup::Subgroups;
-use super::{Argument, Counts, Fault, FaultKind, Options};
-use crate::front::Checked;
-use crate::{Binding, BindingKind, WgslFeature};
+use super::batch::{Batch, Strand};
+use super::code::{Flow, Op, Register, Traits, Type, Work};
+use super::launch::Launch;
+use super::mask::Active;
+use super::poison::{Cause, Mark};
+use super::report::Reporter;
+use super::{Fault, Hazard};
 
-pub(super) struct Machine<'a, 'b> {
-    program: &'a Checked,
-    code: &'a Code,
-    options: &'a Options,
-    groups: [u32; 3],
-    lanes: usize,
-    /// `local_invocation_id` of each invocation, by axis.
-    local_ids: [Vec<u32>; 3],
-    array_lengths: Vec<u32>,
-    registers: Registers,
-    memory: Memory<'a, 'b>,
-    saved: Vec<Mask>,
-    active: Active,
-    group: [u32; 3],
+/// After this many polls in vain, a strand gives up its turn at each further one.
+const POLLS_IN_A_TURN: usize = 4;
+
+pub(super) struct Machine<'a, 'b, 'c> {
+    launch: &'a mut Launch<'b, 'c>,
+    batch: &'a mut Batch,
+    strand: &'a mut Strand,
     /// The instruction that is running.
     site: usize,
-    counts: Counts,
 }
 
-/// The coordinates of the `index`th point of a box, x fastest.
-fn unflatten(index: u64, size: [u32; 3]) -> [u32; 3] {
-    let [x, y, _] = size.map(u64::from);
-    [index % x, index / x % y, index / x / y].map(|coordinate| coordinate as u32)
+/// Where a strand's turn ended.
+pub(super) enum Pause {
+    /// Before an atomic.
+    Atomic,
+    /// At a barrier that the rest of the workgroup has not reached with it.
+    Barrier,
+    End,
 }
 
-fn races(
-    program: &Checked,
-    code: &Code,
-    arguments: &[Argument<'_>],
-    lanes: usize,
-    subgroup_size: u32,
-) -> Result<Races, Fault> {
-    let history = |bytes, granule| {
-        History::new(bytes, granule).ok_or_else(|| {
-            let message = format!("the host has no room to look for races in {bytes} bytes");
-            Fault::new(FaultKind::Unsupported, message)
-                .help("pass a smaller slice, or turn the check for races in kernels off")
-        })
-    };
-    let has_halves = (program.features.iter())
-        .any(|feature| matches!(feature, WgslFeature::F16 | WgslFeature::Int16));
-    let of_argument = |(argument, binding): (&Argument<'_>, &Binding)| {
-        (binding.kind == BindingKind::ReadWrite && binding.used)
-            .then(|| history(argument.view().0.len(), if has_halves { 2 } else { 4 }))
-            .transpose()
-    };
-    let arguments = arguments.iter().zip(&program.bindings).map(of_argument);
-    let arguments = arguments.collect::<Result<_, _>>()?;
-    let workgroup = history(code.workgroup_bytes as usize, 4)?;
-    Ok(Races::new(arguments, workgroup, lanes, subgroup_size))
+/// Why a run ended early.
+pub(super) enum Stop {
+    Fault(Fault),
+    /// It has learnt much that the next run needs: see [`Hindsight`](super::race::Hindsight).
+    Repeat,
 }
 
-impl<'a, 'b> Machine<'a, 'b> {
+impl From<Fault> for Stop {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+impl<'a, 'b, 'c> Machine<'a, 'b, 'c> {
     pub fn new(
-        program: &'a Checked,
-        code: &'a Code,
-        groups: [u32; 3],
-        arguments: &'a mut [Argument<'b>],
-        options: &'a Options,
-    ) -> Result<Self, Fault> {
-        let invalid = |message| Err(Fault::new(FaultKind::InvalidArgument, message));
-        if arguments.len() != program.bindings.len() {
-            return invalid(format!(
-                "the kernel takes {} arguments, but got {}",
-                program.bindings.len(),
-                arguments.len()
-            ));
-        }
-        if !matches!(options.subgroup_size, 4 | 8 | 16 | 32 | 64 | 128) {
-            return invalid(format!(
-                "the subgroup size is {}; it must be a power of two from 4 to 128",
-                options.subgroup_size
-            ));
-        }
-        let array_lengths = (arguments.iter().zip(&program.bindings))
-            .map(|(argument, binding)| argument.array_length(binding))
-            .collect::<Result<_, _>>()?;
-
-        let size = program.entry().workgroup_size;
-        let lanes = size.iter().product::<u32>() as usize;
-        let races = (options.check_races)
-            .then(|| races(program, code, arguments, lanes, options.subgroup_size))
-            .transpose()?;
-        Ok(Self {
-            program,
-            code,
-            options,
-            groups,
-            lanes,
-            local_ids: [0, 1, 2].map(|axis| {
-                (0..lanes as u64)
-                    .map(|lane| unflatten(lane, size)[axis])
-                    .collect()
-            }),
-            array_lengths,
-            registers: Registers::new(code, lanes),
-            memory: Memory {
-                arguments,
-                workgroup: vec![0; code.workgroup_bytes as usize],
-                races,
-            },
-            saved: vec![Mask::default(); code.masks],
-            active: Active::default(),
-            group: [0; 3],
+        launch: &'a mut Launch<'b, 'c>,
+        batch: &'a mut Batch,
+        strand: &'a mut Strand,
+    ) -> Self {
+        Self {
+            launch,
+            batch,
+            strand,
             site: 0,
-            counts: Counts::default(),
-        })
+        }
     }
 
-    pub fn run(mut self) -> Result<Counts, Fault> {
-        if self.groups.contains(&0) {
-            return Ok(self.counts);
-        }
-        let everyone = Active::new(Mask::first(self.lanes));
-        for z in 0..self.groups[2] {
-            for y in 0..self.groups[1] {
-                for x in 0..self.groups[0] {
-                    self.group = [x, y, z];
-                    self.active = everyone.clone();
-                    self.workgroup()?;
-                }
-            }
-        }
-        Ok(self.counts)
-    }
-
-    fn workgroup(&mut self) -> Result<(), Fault> {
-        self.memory.workgroup.fill(0);
-        if let Some(races) = &mut self.memory.races {
-            races.start_workgroup();
-        }
-        let (code, mut next, mut steps) = (self.code, 0, 0);
-        while let Some(op) = code.ops.get(next) {
+    pub fn run(mut self) -> Result<Pause, Stop> {
+        let (code, groups) = (self.launch.code, self.batch.groups.len());
+        let budget = self
+            .launch
+            .options
+            .step_budget
+            .saturating_mul(groups as u64);
+        let (mut next, mut steps) = (self.strand.next, self.batch.steps);
+        let pause = loop {
+            let Some(op) = code.ops.get(next) else {
+                break Pause::End;
+            };
             self.site = next;
             next += 1;
-            steps += self.active.span.len().max(32) as u64;
+            steps += self.strand.active.span.len().max(32 * groups) as u64;
             match *op {
                 Op::Compute {
                     function,
                     result,
                     ref operands,
-                    work,
-                } => self.compute(function, result, operands, work),
+                    traits,
+                } => self.compute(function, result, operands, traits),
                 Op::Flow {
                     flow,
                     saved,
                     if_idle,
                 } => {
-                    self.flow(flow, saved);
-                    if self.active.count == 0 {
+                    self.flow(flow, saved)?;
+                    if self.strand.active.count == 0 {
                         next = code.labels[if_idle];
                     }
                 }
-                Op::Repeat { .. } if steps > self.options.step_budget => {
-                    let message = format!(
-                        "a workgroup is still running after {} steps",
-                        self.options.step_budget
-                    );
-                    return Err(self.fault(FaultKind::StepBudget, message, self.active.span.start, "repeated")
-                        .help("if the loop does end, raise the step budget; no invocation may wait in a loop for another"));
+                // A cut can leave a strand with none active until its next `Flow`.
+                _ if self.strand.active.count == 0 => {}
+                Op::Repeat { .. } if steps > budget => {
+                    return Err(self
+                        .reporter()
+                        .endless_loop(self.strand.active.span.start)
+                        .into());
                 }
                 Op::Repeat { label } => next = code.labels[label],
+                Op::Yield { polls } if self.yields(polls) => break Pause::Atomic,
+                Op::Yield { .. } => {}
+                Op::Barrier(barrier) if !self.passes(barrier) => break Pause::Barrier,
+                Op::Barrier(_) => {}
                 _ => self.execute(op)?,
             }
+        };
+        (self.strand.next, self.batch.steps) = (next, steps);
+        Ok(pause)
+    }
+
+    fn reporter(&self) -> Reporter<'_, 'b, 'c> {
+        Reporter::new(self.launch, self.batch.first, self.site)
+    }
+
+    /// Fails if an active invocation's value in `register` is poisoned. `verb` tells its use.
+    #[inline(always)]
+    fn require(&self, register: Register, active: &Active, verb: &str) -> Result<(), Fault> {
+        match self.batch.poison.find(register, active) {
+            None => Ok(()),
+            Some((lane, mark)) => Err(self.reporter().used(mark, verb, lane)),
         }
-        Ok(())
     }
 
     #[inline(never)]
-    fn flow(&mut self, flow: Flow, saved: usize) {
-        let (mut active, saved) = (self.active.mask, &mut self.saved[saved]);
+    fn flow(&mut self, flow: Flow, saved: usize) -> Result<(), Fault> {
+        if let Flow::ParkIf(condition, _) = flow {
+            self.require(condition, &self.strand.active, "used in a condition")?;
+        }
+        let (registers, strand) = (&self.batch.registers, &mut *self.strand);
+        let (mut active, saved) = (strand.active.mask, &mut strand.saved[saved]);
         match flow {
             Flow::ParkIf(condition, wanted) => {
-                saved.absorb_if(&mut active, self.registers.row(condition), wanted)
+                saved.absorb_if(&mut active, registers.row(condition), wanted)
             }
             Flow::Park => saved.absorb(&mut active),
-            Flow::ResumeIf(condition) => {
-                active.absorb_if(saved, self.registers.row(condition), true)
-            }
+            Flow::ResumeIf(condition) => active.absorb_if(saved, registers.row(condition), true),
             Flow::Resume => active.absorb(saved),
             Flow::Swap => std::mem::swap(&mut active, saved),
         }
-        if active != self.active.mask {
-            self.active = Active::new(active);
+        if active != strand.active.mask {
+            strand.active = Active::new(active);
         }
+        match flow {
+            Flow::ResumeIf(condition) => {
+                self.require(condition, &self.strand.active, "used in a `switch`")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn yields(&mut self, polls: bool) -> bool {
+        let Launch { stall, chance, .. } = self.launch;
+        stall.polls += usize::from(polls);
+        stall.polls > POLLS_IN_A_TURN
+            || chance
+                .as_mut()
+                .is_some_and(|it| it.dice.percent(it.restlessness))
+    }
+
+    fn passes(&mut self, barrier: Barrier) -> bool {
+        let active = &self.strand.active;
+        let passes = barrier.contains(Barrier::SUB_GROUP) || active.count == self.batch.lanes;
+        if let (true, Some(races), Some(own)) =
+            (passes, &mut self.launch.races, &mut self.batch.races)
+        {
+            races.barrier(own, barrier, active);
+        }
+        passes
     }
 
     // Kept apart, so that the loop around the arithmetic keeps its values in registers.
     #[inline(never)]
-    fn execute(&mut self, op: &Op) -> Result<(), Fault> {
-        let Self {
-            registers,
-            memory,
-            active,
-            site,
-            ..
-        } = self;
-        let subgroups = Subgroups {
-            active,
-            size: self.options.subgroup_size as usize,
-        };
+    fn execute(&mut self, op: &Op) -> Result<(), Stop> {
         match *op {
             Op::Input {
                 result,
                 built_in,
                 axis,
             } => self.input(result, built_in, axis),
-            Op::ArrayLength { result, argument } => registers
-                .split(result, 1)
-                .0
-                .fill(self.array_lengths[argument]),
+            Op::ArrayLength { result, argument } => {
+                let (row, active) = (self.batch.registers.split(result, 1).0, &self.strand.active);
+                row[active.span.clone()].fill(self.launch.array_lengths[argument]);
+                self.batch.poison.cleanse(result, active);
+            }
             Op::Index {
                 result,
                 base,
                 index,
                 stride,
                 bound,
-                variable,
-            } => {
-                self.check_index(index, bound, variable)?;
-                self.scale_index(result, base, index.register, stride);
-            }
+                ..
+            } => self.index(result, base, index, stride, bound)?,
             Op::Get {
                 result,
                 first,
                 offset,
-            } => registers.get(result, first, offset, active),
+            } => self.get(result, first, offset),
             Op::Set {
                 first,
                 offset,
                 value,
-            } => registers.set(first, offset, value, active),
-            Op::Load { result, address } => {
-                let outcome = memory.load(*site, result, address, registers, active);
-                self.counts.bytes_read += self.traffic(outcome, address, result.ty)?;
-            }
-            Op::Store { address, value } => {
-                let outcome = memory.store(*site, address, value, registers, active);
-                self.counts.bytes_written += self.traffic(outcome, address, value.ty)?;
-            }
-            Op::Atomic {
-                result,
-                address,
-                function,
-                value,
-                compare,
-            } => {
-                let outcome = memory.atomic(
-                    Update {
-                        result,
-                        function,
-                        value,
-                        compare,
-                    },
-                    address,
-                    registers,
-                    active,
-                );
-                let bytes = self.traffic(outcome, address, value.ty)?;
-                self.counts.bytes_read += bytes;
-                self.counts.bytes_written += bytes;
-            }
-            Op::Barrier(barrier) => self.barrier(barrier)?,
-            Op::Ballot { result, predicate } => subgroups.ballot(registers, result, predicate),
+            } => self.set(first, offset, value)?,
+            Op::Load { result, address } => self.load(result, address),
+            Op::Store { address, value } => self.store(address, value)?,
+            Op::Atomic(ref update) => self.atomic(update)?,
+            Op::Ballot { result, predicate } => self.ballot(result, predicate),
             Op::Shuffle {
                 result,
                 value,
                 source,
-            } => subgroups.shuffle(registers, result, value, source),
+            } => self.shuffle(result, value, source),
             Op::Collective {
                 result,
                 value,
                 function,
                 kind,
                 identity,
-            } => {
-                subgroups.collective(registers, [result, value], function, kind, identity);
-            }
-            Op::Compute { .. } | Op::Flow { .. } | Op::Repeat { .. } => {
+            } => self.collective([result, value], function, kind, identity),
+            Op::Compute { .. }
+            | Op::Flow { .. }
+            | Op::Repeat { .. }
+            | Op::Yield { .. }
+            | Op::Barrier(_) => {
                 unreachable!("the caller runs these")
             }
         }
         Ok(())
     }
 
+    #[inline(always)]
     fn compute(
         &mut self,
         function: Function,
         result: Register,
         operands: &[Register; 4],
-        Work(ty, operations): Work,
+        traits: Traits,
     ) {
-        function(
-            &mut self.registers.rows(result, &self.active.span),
-            operands,
-        );
+        let (
+            Batch {
+                registers, poison, ..
+            },
+            active,
+        ) = (&mut *self.batch, &self.strand.active);
+        let objects = function(&mut registers.rows(result, &active.span), operands);
+        if poison.count > 0 {
+            poison.spread(traits.spread, result, operands, registers, active);
+        }
+        let (counts, Work(ty, operations)) = (&mut self.launch.counts, traits.work);
         *match ty {
-            Type::F16 => &mut self.counts.f16_operations,
-            Type::F32 => &mut self.counts.f32_operations,
-            Type::F64 => &mut self.counts.f64_operations,
-            _ => &mut self.counts.integer_operations,
-        } += u64::from(operations) * self.active.count as u64;
-    }
-
-    fn input(&mut self, result: Register, built_in: BuiltIn, axis: usize) {
-        let (size, subgroup) = (
-            self.program.entry().workgroup_size[axis],
-            self.options.subgroup_size,
-        );
-        let row = self.registers.split(result, 1).0;
-        let indexed = row.iter_mut().zip(0u32..);
-        match built_in {
-            BuiltIn::GlobalInvocationId => {
-                let first = self.group[axis].wrapping_mul(size);
-                row.iter_mut()
-                    .zip(&self.local_ids[axis])
-                    .for_each(|(id, local)| *id = first.wrapping_add(*local));
-            }
-            BuiltIn::LocalInvocationId => row.copy_from_slice(&self.local_ids[axis]),
-            BuiltIn::LocalInvocationIndex => indexed.for_each(|(id, lane)| *id = lane),
-            BuiltIn::WorkGroupId => row.fill(self.group[axis]),
-            BuiltIn::NumWorkGroups => row.fill(self.groups[axis]),
-            BuiltIn::SubgroupSize => row.fill(subgroup),
-            BuiltIn::NumSubgroups => row.fill((self.lanes as u32).div_ceil(subgroup)),
-            BuiltIn::SubgroupId => indexed.for_each(|(id, lane)| *id = lane / subgroup),
-            BuiltIn::SubgroupInvocationId => indexed.for_each(|(id, lane)| *id = lane % subgroup),
-            _ => unreachable!("naga allows no other input to a compute entry point"),
+            Type::F16 => &mut counts.f16_operations,
+            Type::F32 => &mut counts.f32_operations,
+            Type::F64 => &mut counts.f64_operations,
+            _ => &mut counts.integer_operations,
+        } += operations as u64 * active.count as u64;
+        if objects && let Some(hazard) = traits.hazard {
+            self.find_objections(function, result, operands, hazard);
         }
     }
 
-    fn check_index(
-        &self,
-        index: Scalar,
-        bound: Bound,
-        variable: Option<usize>,
-    ) -> Result<(), Fault> {
-        let length = match bound {
-            Bound::Fixed(length) => length,
-            Bound::ArrayOf(argument) => self.array_lengths[argument],
-        };
-        let limit = if index.ty == Type::I32 {
-            length.min(1 << 31)
-        } else {
-            length
-        };
-        let span = &self.registers.row(index.register)[self.active.span.clone()];
-        if index.ty.words() == 1 && span.iter().fold(true, |all, &index| all & (index < limit)) {
-            return Ok(());
-        }
-        self.active.try_each(|lane| {
-            let value = match (index.ty, self.registers.bits(index, lane)) {
-                (_, bits) if bits < limit.into() => return Ok(()),
-                (Type::I32, bits) => i128::from(bits as i32),
-                (Type::I64, bits) => i128::from(bits as i64),
-                (_, bits) => i128::from(bits),
-            };
-            let name = variable.map(|variable| format!(" in `{}`", self.code.variables[variable].name)).unwrap_or_default();
-            let message = format!("index {value} is out of range for length {length}{name}");
-            let fault = self.fault(FaultKind::OutOfRange, message, lane, "indexed");
-            Err(match bound {
-                Bound::ArrayOf(_) => fault.help("compare the index with `arrayLength` first: a grid is rounded up to whole workgroups"),
-                Bound::Fixed(_) => fault,
-            })
-        })
-    }
-
-    fn scale_index(
+    /// Runs `function` again for each invocation alone, and poisons the results that it objects to.
+    #[cold]
+    fn find_objections(
         &mut self,
+        function: Function,
         result: Register,
-        base: Option<Register>,
-        index: Register,
-        stride: u32,
+        operands: &[Register; 4],
+        hazard: Hazard,
     ) {
-        let span = self.active.span.clone();
-        let (row, others) = self.registers.split(result, 1);
-        let row = &mut row[span.clone()];
-        row.iter_mut()
-            .zip(&others.row(index)[span.clone()])
-            .for_each(|(offset, index)| *offset = index.wrapping_mul(stride));
-        if let Some(base) = base {
-            row.iter_mut()
-                .zip(&others.row(base)[span])
-                .for_each(|(offset, base)| *offset = offset.wrapping_add(*base));
-        }
+        let cause = match hazard {
+            _ if !self.launch.reports(hazard) => return,
+            Hazard::DivisionByZero => Cause::DivisionByZero,
+            Hazard::WrappedIndex => Cause::Wrapped,
+            _ => Cause::NonFinite,
+        };
+        let (
+            Batch {
+                registers, poison, ..
+            },
+            site,
+        ) = (&mut *self.batch, self.site);
+        self.strand.active.each(|lane| {
+            if function(&mut registers.rows(result, &(lane..lane + 1)), operands)
+                && poison.get(result, lane).is_none()
+            {
+                poison.set(result, lane, Some(Mark { site, lane, cause }));
+            }
+        });
     }
 
-    fn barrier(&mut self, barrier: Barrier) -> Result<(), Fault> {
-        if !barrier.contains(Barrier::SUB_GROUP) && self.active.count < self.lanes {
-            let absent = (0..self.lanes)
-                .find(|&lane| !self.active.mask.contains(lane))
-                .unwrap_or(0);
-            let message = format!(
-                "only {} of a workgroup's {} invocations reach a barrier",
-                self.active.count, self.lanes
-            );
-            return Err(self.fault(FaultKind::DivergentBarrier, message, absent, "not reached")
-                .help("all must reach it together: guard the loads and stores, not the barrier, and do not return before it"));
+    /// These come first in a kernel, so the strand is still the whole batch.
+    fn input(&mut self, result: Register, built_in: BuiltIn, axis: usize) {
+        let launch = &*self.launch;
+        let (lanes, local) = (launch.group_lanes, &launch.local_ids[axis]);
+        let (size, subgroup) = (
+            launch.program.entry().workgroup_size[axis],
+            launch.options.subgroup_size,
+        );
+        let rows = self
+            .batch
+            .registers
+            .split(result, 1)
+            .0
+            .chunks_exact_mut(lanes);
+        for (row, group) in rows.zip(&self.batch.groups) {
+            let indexed = row.iter_mut().zip(0u32..);
+            match built_in {
+                BuiltIn::GlobalInvocationId => {
+                    let first = group[axis].wrapping_mul(size);
+                    (row.iter_mut().zip(local))
+                        .for_each(|(id, local)| *id = first.wrapping_add(*local));
+                }
+                BuiltIn::LocalInvocationId => row.copy_from_slice(local),
+                BuiltIn::LocalInvocationIndex => indexed.for_each(|(id, lane)| *id = lane),
+                BuiltIn::WorkGroupId => row.fill(group[axis]),
+                BuiltIn::NumWorkGroups => row.fill(launch.groups[axis]),
+                BuiltIn::SubgroupSize => row.fill(subgroup),
+                BuiltIn::NumSubgroups => row.fill((lanes as u32).div_ceil(subgroup)),
+                BuiltIn::SubgroupId => indexed.for_each(|(id, lane)| *id = lane / subgroup),
+                BuiltIn::SubgroupInvocationId => {
+                    indexed.for_each(|(id, lane)| *id = lane % subgroup)
+                }
+                _ => unreachable!("naga allows no other input to a compute entry point"),
+            }
         }
-        if let Some(races) = &mut self.memory.races {
-            races.barrier(barrier, &self.active);
-        }
-        Ok(())
-    }
-
-    /// The bytes of storage that a memory instruction moved, or its fault.
-    fn traffic(
-        &self,
-        outcome: Result<(), Violation>,
-        address: Address,
-        ty: Type,
-    ) -> Result<u64, Fault> {
-        outcome.map_err(|violation| self.explain(violation, address))?;
-        let storage = matches!(address.space, Space::Argument(index) if self.program.bindings[index].kind != BindingKind::Uniform);
-        Ok(if storage {
-            u64::from(ty.bytes()) * self.active.count as u64
-        } else {
-            0
-        })
     }
 }

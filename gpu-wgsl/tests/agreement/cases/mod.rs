@@ -6,7 +6,7 @@ mod known;
 mod random;
 
 use gpu_wgsl::cuda::Variant;
-use gpu_wgsl::interpreter::{self, Argument, Options};
+use gpu_wgsl::interpreter::{self, Argument, Hazard, Options};
 use gpu_wgsl::{Layout, Program};
 
 #[derive(Clone)]
@@ -78,6 +78,8 @@ impl Case {
             .collect();
         let mut options = Options::default();
         options.subgroup_size = subgroup_size;
+        // WGSL defines its result, so all backends must agree on it.
+        options.reports.set(Hazard::DivisionByZero, false);
         interpreter::run(program, self.groups, &mut arguments, &options)
             .map_err(|fault| fault.to_string())?;
         if expected == before {

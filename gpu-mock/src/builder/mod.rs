@@ -1,21 +1,22 @@
 //! The settings of a simulator.
 
+mod kernels;
+mod topology;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpu_core::backend::Backend;
 use gpu_core::{Capability, Error, Limits, Result, Waits, WgslFeature};
-use gpu_wgsl::interpreter;
 
-use crate::backend::{MockBackend, Simulator};
+use self::kernels::KernelSettings;
 use crate::cost::Costs;
 use crate::topology::Wiring;
-use crate::{Fault, Link, Mock, Schedule};
+use crate::{Fault, Link, Schedule};
 
 const MOST_DEVICES: usize = 4096;
 
-/// The settings of a [`Mock`]. A bad one is an `InvalidArgument` from the first use of the simulator.
+/// The settings of a [`Mock`](crate::Mock). A bad one is an `InvalidArgument` from the first use of the simulator.
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until `build` or `check` is called"]
 pub struct Builder {
@@ -32,7 +33,7 @@ pub struct Builder {
     pub(crate) costs: Costs,
     pub(crate) faults: Vec<Fault>,
     pub(crate) failing_step: Option<u64>,
-    pub(crate) interpreter: interpreter::Options,
+    kernels: KernelSettings,
     pub(crate) allow_uninitialized: bool,
     pub(crate) allow_leaks: bool,
     pub(crate) trace_limit: usize,
@@ -78,7 +79,7 @@ impl Default for Builder {
             costs: Costs::default(),
             faults: Vec::new(),
             failing_step: None,
-            interpreter: interpreter::Options::default(),
+            kernels: KernelSettings::default(),
             allow_uninitialized: false,
             allow_leaks: false,
             trace_limit: 4096,
@@ -123,17 +124,6 @@ impl Builder {
             waits: Some(waits),
             ..self
         }
-    }
-
-    /// The simulator.
-    pub fn build(self) -> Mock {
-        Mock::new(self)
-    }
-
-    /// A fresh simulator as a bare backend, for [`Device::open`](gpu_core::Device::open) or for tests
-    /// of the raw traits.
-    pub fn backend(self) -> Arc<dyn Backend> {
-        Arc::new(MockBackend(Simulator::new(self)))
     }
 
     pub(crate) fn chosen_schedule(&self) -> Schedule {
@@ -264,7 +254,7 @@ impl Builder {
         self
     }
 
-    /// Sets how many of the latest operations [`Mock::trace`] keeps. The default is 4,096.
+    /// Sets how many of the latest operations [`Mock::trace`](crate::Mock::trace) keeps. The default is 4,096.
     pub fn trace_limit(self, operations: usize) -> Self {
         Self {
             trace_limit: operations,
@@ -295,30 +285,5 @@ impl Builder {
             allow_leaks: true,
             ..self
         }
-    }
-
-    /// Stops looking for races between the invocations of a WGSL kernel, which is faster.
-    pub fn allow_kernel_races(mut self) -> Self {
-        self.interpreter.check_races = false;
-        self
-    }
-
-    /// Sets the scalar instructions that one WGSL workgroup may run, over all its invocations, before
-    /// it counts as an endless loop. The default is 2³⁰.
-    pub fn step_budget(mut self, steps: u64) -> Self {
-        self.interpreter.step_budget = steps;
-        self
-    }
-
-    /// Sets the invocations in a WGSL subgroup: a power of two from 4 to 128. The default is 32.
-    pub fn subgroup_size(mut self, size: u32) -> Self {
-        if !(size.is_power_of_two() && (4..=128).contains(&size)) {
-            self.objection = Some(error!(
-                InvalidArgument,
-                "a subgroup's size is a power of two from 4 to 128, not {size}"
-            ));
-        }
-        self.interpreter.subgroup_size = size;
-        self
     }
 }
