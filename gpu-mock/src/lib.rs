@@ -31,7 +31,8 @@
 //! # What it cannot see
 //!
 //! - Native code. It runs the kernel's closure or its WGSL twin, and trusts them to be the same.
-//! - Races between host threads that are not gpulane calls: it switches threads only at those calls.
+//! - Races between host threads that are not gpulane calls: it switches threads only at those calls,
+//!   and at the lock, barrier and channel of [`sync`].
 //! - Threads that it did not start. They work, but no seed replays them, and while one that has used
 //!   the simulator lives, no deadlock can be proved.
 //! - Every schedule. It samples them.
@@ -55,6 +56,7 @@ mod mock;
 mod report;
 mod schedule;
 mod spans;
+pub mod sync;
 mod threads;
 mod topology;
 mod trace;

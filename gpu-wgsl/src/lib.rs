@@ -46,6 +46,6 @@ mod walk;
 pub use binding::{Binding, BindingKind};
 pub use error::{Error, ErrorKind, Location};
 pub use feature::WgslFeature;
-pub use front::stack::on_compiler_stack;
+pub use front::stack::{Compiling, on_compiler_stack};
 pub use layout::{Layout, RuntimeArray, Scalar};
 pub use program::{Program, compile};

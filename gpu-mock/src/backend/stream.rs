@@ -30,6 +30,10 @@ impl MockStream {
                 from: place(from)?,
                 to: place(to)?,
             },
+            Op::CopyRows { from, to, rows } if self.can(Capability::StridedCopies) => Work::Copy {
+                from: place(from)?.in_rows(rows.count, rows.width, rows.source_pitch)?,
+                to: place(to)?.in_rows(rows.count, rows.width, rows.destination_pitch)?,
+            },
             Op::Write { data, to } => Work::Write {
                 data: data.into(),
                 to: place(to)?,

@@ -44,7 +44,7 @@ impl Default for Builder {
     fn default() -> Self {
         use Capability::{
             Adoption, HostRegistration, MappedMemory, NativeKernels, PeerCopies, PeerWaits,
-            Timestamps, Wgsl,
+            StridedCopies, Timestamps, Wgsl,
         };
         let abilities = [
             Timestamps,
@@ -55,6 +55,7 @@ impl Default for Builder {
             MappedMemory,
             HostRegistration,
             Adoption,
+            StridedCopies,
         ];
         // CUDA's, so that a launch which passes here is not refused there.
         let mut limits = Limits::default();
@@ -174,8 +175,8 @@ impl Builder {
         self
     }
 
-    /// Takes a capability from the devices. By default they have all but `Priorities`, `Graphs` and
-    /// `StridedCopies`, which change only speed.
+    /// Takes a capability from the devices. By default they have all but `Priorities` and
+    /// `Graphs`, which change only speed.
     pub fn without(mut self, capability: Capability) -> Self {
         self.capabilities.remove(&capability);
         self

@@ -11,6 +11,7 @@ use gpu_core::backend::Access;
 use gpu_core::internal::lock;
 
 use super::lane::Point;
+use super::storage::Stripes;
 use super::{Machine, Place, breach};
 use crate::OperationKind;
 use crate::report::{Line, Source};
@@ -45,10 +46,12 @@ impl FromIterator<Point> for Past {
 #[derive(Default)]
 pub(super) struct Accesses(Vec<Footprint>);
 
-/// What one lane has read, or what it has written.
+/// What one lane has read, or what it has written, in one pattern.
 struct Footprint {
     access: Access,
     latest: Point,
+    /// If there are any, only the bytes of `touches` that lie in them count.
+    stripes: Option<Stripes>,
     touches: Spans<Touch>,
 }
 
@@ -92,7 +95,7 @@ impl Machine {
 
     pub(super) fn note_access(&self, lane: usize, place: &Place, access: Access, touch: &Touch) {
         let footprints = &mut lock(&place.storage.accesses).0;
-        if access == Access::Write {
+        if access == Access::Write && place.stripes.is_none() {
             // What this overwrites is ordered before it, and so before whatever comes next.
             let range = place.range();
             footprints.retain(|other| other.latest.lane == lane || !other.touches.lies_in(&range));
@@ -101,13 +104,14 @@ impl Machine {
             lane,
             number: touch.number,
         };
-        let own = footprints
-            .iter()
-            .position(|known| (known.latest.lane, known.access) == (lane, access));
+        let own = footprints.iter().position(|known| {
+            (known.latest.lane, known.access, known.stripes) == (lane, access, place.stripes)
+        });
         let own = own.unwrap_or_else(|| {
             footprints.push(Footprint {
                 access,
                 latest,
+                stripes: place.stripes,
                 touches: Spans::default(),
             });
             footprints.len() - 1
@@ -130,12 +134,11 @@ impl Machine {
         });
         suspects.find_map(|footprint| {
             let lane = footprint.latest.lane;
-            let mut touches = footprint.touches.within(place.range());
-            let (bytes, touch) = touches.find(|(_, touch)| {
-                !ordered(Point {
-                    lane,
-                    number: touch.number,
-                })
+            let mut touches = place.rows().flat_map(|row| footprint.touches.within(row));
+            let (bytes, touch) = touches.find(|(bytes, touch)| {
+                let number = touch.number;
+                !ordered(Point { lane, number })
+                    && footprint.stripes.is_none_or(|it| it.meet(bytes))
             })?;
             let buffer = place.contents.label.describe(bytes);
             Some(format!(

@@ -95,7 +95,26 @@ impl Drop for Storage {
 pub(crate) struct Place {
     pub(super) storage: Arc<Storage>,
     pub(super) contents: Arc<Contents>,
+    /// From the first byte to the last.
     range: Range<usize>,
+    /// `None` if it has all the bytes in between.
+    pub(super) stripes: Option<Stripes>,
+}
+
+/// The first `width` of every `pitch` bytes of a storage, counted from `phase`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Stripes {
+    phase: usize,
+    pitch: usize,
+    width: usize,
+}
+
+impl Stripes {
+    /// Whether some of `bytes`, which are not empty, lie in a stripe.
+    pub fn meet(self, bytes: &Range<usize>) -> bool {
+        let within = (bytes.start + self.pitch - self.phase) % self.pitch;
+        within < self.width || within + bytes.len() > self.pitch
+    }
 }
 
 impl Place {
@@ -114,6 +133,47 @@ impl Place {
             storage,
             contents,
             range,
+            stripes: None,
+        })
+    }
+
+    /// Only `count` rows of `width` bytes that start every `pitch`, and must span the place.
+    pub fn in_rows(self, count: usize, width: usize, pitch: usize) -> Result<Self> {
+        let span =
+            (count.checked_sub(1)).and_then(|before| before.checked_mul(pitch)?.checked_add(width));
+        if span != Some(self.len()) || !(1..=pitch).contains(&width) {
+            return Err(breach("it was given rows that do not fit their region"));
+        }
+        let phase = self.range.start % pitch;
+        let stripes = Some(Stripes {
+            phase,
+            pitch,
+            width,
+        });
+        Ok(Self { stripes, ..self })
+    }
+
+    /// The bytes of each row. A place with no stripes is one row.
+    pub(super) fn rows(&self) -> impl ExactSizeIterator<Item = Range<usize>> + use<> {
+        let (pitch, width) =
+            (self.stripes).map_or((usize::MAX, self.len()), |it| (it.pitch, it.width));
+        self.range()
+            .step_by(pitch)
+            .map(move |start| start..start + width)
+    }
+
+    /// How many bytes the rows have together.
+    pub(super) fn size(&self) -> usize {
+        (self.stripes).map_or(self.len(), |stripes| self.rows().len() * stripes.width)
+    }
+
+    /// Each row as a place of its own.
+    pub(super) fn split(&self) -> impl Iterator<Item = Self> {
+        self.rows().map(|range| Self {
+            storage: self.storage.clone(),
+            contents: self.contents.clone(),
+            range,
+            stripes: None,
         })
     }
 

@@ -37,7 +37,7 @@ impl Work {
 
     pub(super) fn bytes(&self) -> usize {
         match self {
-            Self::Copy { to, .. } | Self::Write { to, .. } | Self::Fill { to, .. } => to.len(),
+            Self::Copy { to, .. } | Self::Write { to, .. } | Self::Fill { to, .. } => to.size(),
             Self::Launch(run) => run.buffers().map(|(place, _)| place.len()).sum(),
             Self::External(_) => 0,
         }
@@ -79,7 +79,7 @@ impl Work {
                     .all(|owner| settings.reaches(device, owner));
                 (
                     allowed && (local(from) || local(to)),
-                    from.len() == to.len() && to.len() > 0,
+                    from.size() == to.size() && to.len() > 0,
                 )
             }
             Self::Write { data, to } => (local(to), data.len() == to.len() && to.len() > 0),
@@ -127,15 +127,14 @@ impl Work {
     ) -> Result<()> {
         match self {
             Self::Copy { from, to } => {
-                if !(from.storage.is_blank() && to.storage.is_blank()) {
-                    // SAFETY: the places do not overlap, and the caller keeps others off them.
-                    unsafe { to.bytes_mut().copy_from_slice(from.bytes()) };
+                for (from, to) in from.split().zip(to.split()) {
+                    if !(from.storage.is_blank() && to.storage.is_blank()) {
+                        // SAFETY: the places do not overlap, and the caller keeps others off them.
+                        unsafe { to.bytes_mut().copy_from_slice(from.bytes()) };
+                    }
+                    let gaps = from.gaps().into_iter();
+                    to.set_gaps(gaps.map(|(range, gap)| (range, gap.moved_at(source))));
                 }
-                to.set_gaps(
-                    from.gaps()
-                        .into_iter()
-                        .map(|(range, gap)| (range, gap.moved_at(source))),
-                );
             }
             Self::Write { data, to } => {
                 // SAFETY: the caller keeps others off the place.

@@ -8,22 +8,11 @@ use std::fmt::Write;
 
 use gpu_core::Error;
 
-use super::turns::{Status, Turns};
+use super::turns::{Status, Testimony, Turns};
 use crate::report::indented;
 
 /// How many threads a report lists in full.
 const LISTED: usize = 16;
-
-#[derive(Default)]
-pub(super) enum Testimony {
-    #[default]
-    Unasked,
-    Asked,
-    /// What the member waits for, which holds for as long as the epoch is this one.
-    Given(u64, String),
-    /// The error that its wait ends with.
-    Verdict(Error),
-}
 
 /// Takes the next step towards a report, and says whether that made a member ready.
 pub(super) fn report(turns: &mut Turns) -> bool {

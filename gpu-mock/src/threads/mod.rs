@@ -6,6 +6,7 @@
 //! there is one it might wake anybody, so no deadlock is reported and deadlines take real time.
 
 mod deadlock;
+mod probe;
 mod role;
 mod scheduler;
 mod scope;
@@ -21,8 +22,9 @@ use gpu_core::Error;
 use gpu_core::backend::Job;
 use gpu_core::internal::lock;
 
+use probe::Probe;
 use role::Role;
-pub(crate) use scheduler::TurnScheduler;
+pub(crate) use scheduler::{TurnScheduler, scheduler_of_this_thread};
 pub use scope::{JoinHandle, Scope};
 use turns::{Id, Status, Turns};
 
@@ -117,7 +119,7 @@ impl Threads {
     /// Makes the calling thread the member `id`, and waits for its first turn.
     fn begin(self: &Arc<Self>, id: Id, goes_on: bool) -> Membership<'_> {
         role::set(self, Some(Role::Member(id)));
-        let probe = watch::Probe::of_this_thread();
+        let probe = Probe::of_this_thread();
         let mut turns = lock(&self.turns);
         turns[id].probe = probe;
         drop(self.await_turn(turns, id));

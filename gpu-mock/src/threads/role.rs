@@ -41,6 +41,18 @@ pub(super) fn get(threads: &Arc<Threads>) -> Option<Role> {
     ROLES.try_with(find).ok().flatten()
 }
 
+/// The simulator that the calling thread last became a member of.
+pub(super) fn membership() -> Option<Arc<Threads>> {
+    let find = |roles: &Roles| {
+        let roles = roles.0.borrow();
+        let member = roles
+            .iter()
+            .rfind(|(_, role)| matches!(role, Role::Member(_)));
+        member?.0.upgrade()
+    };
+    ROLES.try_with(find).ok().flatten()
+}
+
 /// Returns `false` if the thread is ending, and can keep no role.
 pub(super) fn set(threads: &Arc<Threads>, role: Option<Role>) -> bool {
     let replace = |roles: &Roles| {

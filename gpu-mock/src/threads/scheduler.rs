@@ -10,9 +10,8 @@ use gpu_core::internal::lock;
 use gpu_core::{Error, ErrorKind, Result};
 
 use super::Threads;
-use super::deadlock::Testimony;
 use super::role::{self, Role};
-use super::turns::{Id, Status};
+use super::turns::{Id, Status, Testimony};
 use crate::backend::check_outside_kernel;
 use crate::clock::{Time, nanoseconds};
 use crate::report::Line;
@@ -22,6 +21,14 @@ use crate::report::Line;
 const GRACE: Duration = Duration::from_secs(10);
 
 pub(crate) struct TurnScheduler(pub Arc<Threads>);
+
+/// The scheduler of the simulator whose member the calling thread is, or else the system's.
+pub(crate) fn scheduler_of_this_thread() -> Box<dyn Scheduler> {
+    match role::membership() {
+        Some(threads) => Box::new(TurnScheduler(threads)),
+        None => Box::new(SystemScheduler),
+    }
+}
 
 struct MemberWaker(Weak<Threads>, Id);
 

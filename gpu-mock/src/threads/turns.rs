@@ -12,8 +12,7 @@ use gpu_core::Error;
 use gpu_core::backend::Job;
 use gpu_wgsl::interpreter::Dice;
 
-use super::deadlock::Testimony;
-use super::watch::Probe;
+use super::probe::Probe;
 use crate::Schedule;
 use crate::clock::Time;
 
@@ -42,6 +41,18 @@ pub(super) enum Status {
     Joining,
     /// It blocked on something that is not gpulane's, and lost its turn. It may be running by now.
     Astray,
+}
+
+/// A blocked member's part in the report of a deadlock.
+#[derive(Default)]
+pub(super) enum Testimony {
+    #[default]
+    Unasked,
+    Asked,
+    /// What the member waits for, which holds for as long as the epoch is this one.
+    Given(u64, String),
+    /// The error that its wait ends with.
+    Verdict(Error),
 }
 
 pub(super) struct Member {

@@ -3,8 +3,6 @@
 //! The simulator is told nothing of such a wait, so a thread watches. Where the system shows that
 //! the member sleeps, it loses the turn within milliseconds; elsewhere, after a long silence.
 
-use std::fs;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::thread;
@@ -27,38 +25,6 @@ const BLIND_SILENCE: Duration = Duration::from_millis(100);
 /// How long a stray that was woken gets to come back, and how many strays are worth looking at.
 const SETTLING: Duration = Duration::from_millis(200);
 const SETTLING_STRAYS: usize = 16;
-
-/// Where Linux shows the state of one thread.
-#[derive(Clone)]
-pub(super) struct Probe(Arc<Path>);
-
-impl Probe {
-    pub fn of_this_thread() -> Option<Self> {
-        let task = fs::read_link("/proc/thread-self").ok()?;
-        Some(Self(PathBuf::from("/proc").join(task).join("stat").into()))
-    }
-
-    fn is_asleep(&self) -> Option<bool> {
-        name_and_state(&self.0).map(|(_, state)| state == 'S')
-    }
-}
-
-fn name_and_state(stat: &Path) -> Option<(String, char)> {
-    let text = fs::read_to_string(stat).ok()?;
-    let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
-    Some((name.to_owned(), rest.chars().next()?))
-}
-
-/// A member that compiles WGSL sleeps while a thread with a deep stack does the work.
-fn is_compiling() -> bool {
-    let tasks = fs::read_dir("/proc/self/task")
-        .into_iter()
-        .flatten()
-        .flatten();
-    tasks
-        .filter_map(|task| name_and_state(&task.path().join("stat")))
-        .any(|(name, _)| name == "wgsl compiler")
-}
 
 /// Makes sure of a watcher for as long as there are several members.
 pub(super) fn ensure(threads: &Arc<Threads>, turns: &mut Turns) {
@@ -93,9 +59,6 @@ fn watch(threads: &Arc<Threads>) {
 
         let seen = probe.and_then(|probe| probe.is_asleep());
         asleep = if seen == Some(true) { asleep + 1 } else { 0 };
-        if asleep >= ASLEEP && is_compiling() {
-            asleep = 0;
-        }
         let patience = if seen.is_some() {
             BUSY_SILENCE
         } else {

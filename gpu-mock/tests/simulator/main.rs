@@ -8,10 +8,13 @@ mod order;
 mod ranks;
 mod raw;
 mod settings;
+mod strided;
+mod sync;
 mod threads;
 mod time;
 mod topology;
 mod values;
+mod wgsl;
 
 use std::fmt::Debug;
 
