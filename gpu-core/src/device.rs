@@ -7,9 +7,12 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use crate::backend::{self, Backend, Capability, DeviceInfo, Priority};
+use crate::capture::Captures;
+use crate::collective::LocalCommunicators;
 use crate::error::error;
-use crate::memory::cache::Space;
-use crate::order::{Engine, OpenDevice};
+use crate::platform::{OpenDevice, Platform};
+use crate::pool::{MemoryPool, Space};
+use crate::sched::Runtime;
 use crate::{BufferInfo, PeerLevel, Pinned, Pool, Result, Stream, Waits};
 
 /// One GPU, real or simulated.
@@ -26,10 +29,20 @@ use crate::{BufferInfo, PeerLevel, Pinned, Pool, Result, Stream, Waits};
 /// ```
 #[derive(Clone)]
 pub struct Device {
-    pub(crate) engine: Arc<Engine>,
+    pub(crate) family: Arc<Family>,
     pub(crate) index: usize,
     waits: Waits,
     pub(crate) peer_level: PeerLevel,
+}
+
+/// What the devices of one backend share. Each part is dropped before those that it came from.
+pub(crate) struct Family {
+    pub communicators: LocalCommunicators,
+    pub captures: Captures,
+    /// By device, and then by [`Space`].
+    pools: Box<[[Arc<MemoryPool>; 2]]>,
+    runtime: Arc<Runtime>,
+    platform: Arc<Platform>,
 }
 
 impl Device {
@@ -45,31 +58,58 @@ impl Device {
         let choices = [("inferred", Waits::Inferred), ("explicit", Waits::Explicit)];
         let waits = backend::choice("GPULANE_WAITS", &choices)?.unwrap_or_default();
         let peer_level = PeerLevel::from_settings()?;
-        let engine = Engine::new(backend)?;
-        crate::profile::opened(&engine)?;
-        Ok((0..engine.devices.len())
-            .map(|index| Self {
-                engine: engine.clone(),
-                index,
-                waits,
-                peer_level,
-            })
-            .collect())
+        let platform = Platform::open(backend)?;
+        crate::trace::opened(&platform)?;
+        let (runtime, indices) = (Runtime::new(platform.clone()), 0..platform.devices.len());
+        let pools = |index| {
+            [Space::Device, Space::Pinned].map(|space| MemoryPool::new(&runtime, index, space))
+        };
+        let family = Arc::new(Family {
+            communicators: LocalCommunicators::default(),
+            captures: Captures::default(),
+            pools: indices.clone().map(pools).collect(),
+            runtime,
+            platform,
+        });
+        Ok(Vec::from_iter(indices.map(|index| Self {
+            family: family.clone(),
+            index,
+            waits,
+            peer_level,
+        })))
     }
 
-    /// A handle for the library's own use.
-    pub(crate) fn of(engine: &Arc<Engine>, index: usize) -> Self {
+    /// A handle to another device of the same backend.
+    pub(crate) fn sibling(&self, index: usize) -> Self {
         Self {
-            engine: engine.clone(),
             index,
-            waits: Waits::Inferred,
-            peer_level: PeerLevel::Never,
+            ..self.clone()
         }
+    }
+
+    #[inline]
+    pub(crate) fn platform(&self) -> &Arc<Platform> {
+        &self.family.platform
+    }
+
+    #[inline]
+    pub(crate) fn runtime(&self) -> &Arc<Runtime> {
+        &self.family.runtime
+    }
+
+    #[inline]
+    pub(crate) fn memory_pool(&self, space: Space) -> &Arc<MemoryPool> {
+        &self.family.pools[self.index][space as usize]
+    }
+
+    /// The device's error, if it has been lost.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.runtime().check_device(self.index)
     }
 
     /// The name of the device's backend, such as `cuda`.
     pub fn backend(&self) -> &str {
-        self.engine.backend.name()
+        self.platform().backend.name()
     }
 
     /// The device's number within its backend.
@@ -133,7 +173,11 @@ impl Device {
     /// The [`Buffer`](crate::Buffer)s and [`Pinned`]s of this device that have not been dropped,
     /// largest first.
     pub fn live_buffers(&self) -> Vec<BufferInfo> {
-        self.engine.lock().memory.live_buffers(self.index)
+        let mut buffers = [Space::Device, Space::Pinned]
+            .map(|space| self.memory_pool(space).live_buffers())
+            .concat();
+        buffers.sort_by_key(|buffer| std::cmp::Reverse(buffer.bytes));
+        buffers
     }
 
     /// The backend's own device, which its crate may know how to downcast.
@@ -143,18 +187,18 @@ impl Device {
 
     #[inline]
     pub(crate) fn opened(&self) -> &OpenDevice {
-        &self.engine.devices[self.index]
+        &self.platform().devices[self.index]
     }
 
     /// Passes on the outcome of a call of the backend, noting a fatal error.
     pub(crate) fn reporting<T>(&self, outcome: Result<T>) -> Result<T> {
-        outcome.map_err(|error| self.engine.report(self.index, error))
+        self.runtime().reporting(self.index, outcome)
     }
 
     /// Checks that `what`, which belongs to `other`, can be used with this device's backend.
     #[inline]
     pub(crate) fn check_family(&self, other: &Device, what: &str) -> Result<()> {
-        if Arc::ptr_eq(&self.engine, &other.engine) {
+        if Arc::ptr_eq(&self.family, &other.family) {
             return Ok(());
         }
         Err(error!(
@@ -168,7 +212,7 @@ impl Device {
 impl PartialEq for Device {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.engine, &other.engine) && self.index == other.index
+        Arc::ptr_eq(&self.family, &other.family) && self.index == other.index
     }
 }
 
@@ -176,7 +220,7 @@ impl Eq for Device {}
 
 impl Hash for Device {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.opened().ticket.0.hash(state);
+        self.opened().id.0.hash(state);
     }
 }
 

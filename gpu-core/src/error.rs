@@ -105,6 +105,20 @@ impl Error {
         self.0.kind
     }
 
+    /// The same kind and text, and causes as far as they are gpulane's. It owns none of the user's values.
+    pub(crate) fn detached(&self) -> Self {
+        let cause = self
+            .0
+            .source
+            .as_ref()
+            .and_then(|cause| cause.downcast_ref::<Self>());
+        Self(Arc::new(Report {
+            kind: self.kind(),
+            message: self.0.message.clone(),
+            source: cause.map(|cause| cause.detached().into()),
+        }))
+    }
+
     /// Whether the device that reported this can run nothing more.
     pub(crate) fn is_fatal(&self) -> bool {
         matches!(self.kind(), ErrorKind::KernelFault | ErrorKind::DeviceLost)
@@ -126,7 +140,7 @@ impl From<std::io::Error> for Error {
 /// `Error::new` with a kind's bare name and a format string.
 macro_rules! error {
     ($kind:ident, $($text:tt)+) => {
-        $crate::Error::new($crate::ErrorKind::$kind, format_args!($($text)+))
+        $crate::error::Error::new($crate::error::ErrorKind::$kind, format_args!($($text)+))
     };
 }
 pub(crate) use error;

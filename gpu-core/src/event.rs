@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::backend::Origin;
 use crate::error::error;
-use crate::order::{Completion, Mark, Seen};
+use crate::sched::{Completion, Fence, SyncPoint, Until};
 use crate::{Device, Result};
 
 /// A moment in a stream's work. It covers all that was queued there before it, and all that this
@@ -30,9 +30,9 @@ use crate::{Device, Result};
 /// ```
 #[derive(Clone)]
 pub struct Event {
+    pub(crate) sync: SyncPoint,
+    pub(crate) timestamp: Option<Arc<Fence>>,
     pub(crate) device: Device,
-    pub(crate) seen: Seen,
-    pub(crate) timestamp: Option<Arc<Mark>>,
 }
 
 impl Event {
@@ -44,15 +44,17 @@ impl Event {
     /// Blocks until the work is complete.
     #[track_caller]
     pub fn wait(&self) -> Result<()> {
-        self.device.engine.observe(&self.seen, Origin::caller())
+        self.device
+            .runtime()
+            .wait_and_observe(&self.sync, Origin::caller())
     }
 
     /// Whether the work is complete. Never blocks.
     pub fn is_done(&self) -> Result<bool> {
-        let engine = &self.device.engine;
-        let done = engine.is_done(self.seen.point)?;
+        let runtime = self.device.runtime();
+        let done = runtime.is_done(self.sync.point, Until::Succeeded)?;
         if done {
-            engine.lock().observe(&self.seen);
+            runtime.observe(&self.sync);
         }
         Ok(done)
     }
@@ -89,7 +91,7 @@ impl Event {
     }
 
     fn completion(&self) -> Completion {
-        Completion::new(self.device.engine.clone(), self.seen.clone())
+        Completion::new(self.device.runtime(), self.sync.clone(), Until::Succeeded)
     }
 }
 

@@ -5,39 +5,54 @@
 //! memory pool, staging, mirroring and the checks on collectives lie between the two, so that every
 //! backend behaves alike.
 
+mod access;
+mod agree;
+mod alloc;
 pub mod backend;
+mod capture;
 mod collective;
+mod comm;
 mod device;
 pub mod dlpack;
 mod error;
 mod event;
 mod float8;
 mod graph;
+mod id;
+#[cfg(test)]
+mod interleavings;
 #[doc(hidden)]
 pub mod internal;
 mod intervals;
+mod ir;
 mod kernel;
-mod lock;
 mod memory;
 mod mirrored;
 mod number;
-mod order;
-mod profile;
+mod platform;
+mod pool;
 mod range;
+mod reduce;
 mod refused;
+mod sched;
 mod settings;
 mod stream;
-mod table;
-mod threads;
+mod submit;
+mod sync;
 mod topology;
+mod trace;
+mod track;
+mod transfer;
+mod workload;
 
+pub use backend::topology::PeerPath;
 pub use backend::{
     Capability, CommunicatorOptions, DeviceInfo, DeviceKind, LibraryCall, Limits, Priority,
     WgslFeature,
 };
+pub use collective::{Collective, Group, Invitation, Meeting};
 #[cfg(fuzzing)]
-pub use collective::fuzzing;
-pub use collective::{Collective, Group, Invitation, Meeting, Reduce};
+pub use comm::remote::fuzzing;
 pub use device::Device;
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Pending};
@@ -48,17 +63,19 @@ pub use intervals::{
 };
 pub use kernel::{Argument, Arguments, Grid, Kernel, LaunchArgs, NativeKernel, Simulation};
 pub use memory::{
-    AsSlice, AsSliceMut, Buffer, BufferInfo, DeviceMemory, MemoryKind, Pinned, PinnedMemory,
-    PinnedRead, PinnedWrite, Pool, PoolStats, Slice, SliceMut,
+    AsSlice, AsSliceMut, Buffer, DeviceMemory, MemoryKind, Pinned, PinnedMemory, PinnedRead,
+    PinnedWrite, Pool, Slice, SliceMut,
 };
 pub use mirrored::{Mirrored, MirroredProduct};
 pub use number::{Number, NumberType, Scalar};
-pub use order::Waits;
-pub use profile::{Workload, WorkloadGuard};
+pub use pool::{BufferInfo, PoolStats};
 pub use range::{Label, Range, Span};
+pub use reduce::Reduce;
 pub use refused::Refused;
+pub use sched::Waits;
 pub use stream::{External, Hold, Stream, Strided};
-pub use topology::{PeerLevel, PeerPath, Route};
+pub use topology::{PeerLevel, Route};
+pub use workload::{Workload, WorkloadGuard};
 
 #[doc(no_inline)]
 pub use half::{bf16, f16};

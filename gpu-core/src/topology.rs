@@ -5,52 +5,7 @@ use std::str::FromStr;
 
 use crate::backend::{Capability, setting};
 use crate::error::error;
-use crate::{Device, Error, Result};
-
-/// What lies between two devices. The nearer path sorts first.
-///
-/// It prints as the short name that `nvidia-smi topo -m` and NCCL use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum PeerPath {
-    /// `NVL`: NVLink, directly or through an NVSwitch.
-    NvLink,
-    /// `PIX`: at most one PCIe switch.
-    PcieSwitch,
-    /// `PXB`: several PCIe switches, but no host bridge.
-    PcieSwitches,
-    /// `PHB`: a PCIe host bridge, which is usually in the CPU.
-    HostBridge,
-    /// `NODE`: several host bridges of one NUMA node.
-    HostBridges,
-    /// `SYS`: the link between sockets, or between NUMA nodes.
-    AcrossSockets,
-}
-
-impl PeerPath {
-    /// Every path, nearest first.
-    pub const ALL: &[Self] = &[
-        Self::NvLink,
-        Self::PcieSwitch,
-        Self::PcieSwitches,
-        Self::HostBridge,
-        Self::HostBridges,
-        Self::AcrossSockets,
-    ];
-}
-
-impl fmt::Display for PeerPath {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::NvLink => "NVL",
-            Self::PcieSwitch => "PIX",
-            Self::PcieSwitches => "PXB",
-            Self::HostBridge => "PHB",
-            Self::HostBridges => "NODE",
-            Self::AcrossSockets => "SYS",
-        })
-    }
-}
+use crate::{Device, Error, PeerPath, Result};
 
 /// How far a copy between devices may go direct. Any other copy goes through the host, as does one
 /// between devices that have no peer access.
@@ -178,13 +133,16 @@ impl Device {
     }
 
     fn has_access_to(&self, peer: &Device) -> bool {
-        let topology = self.engine.backend.topology();
+        let topology = self.platform().backend.topology();
         self.supports(Capability::PeerCopies)
             && topology.is_none_or(|topology| topology.peer_access(self.index, peer.index))
     }
 
     fn path_to(&self, peer: &Device) -> Option<PeerPath> {
-        self.engine.backend.topology()?.path(self.index, peer.index)
+        self.platform()
+            .backend
+            .topology()?
+            .path(self.index, peer.index)
     }
 }
 

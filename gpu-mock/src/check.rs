@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 
 use gpu_core::backend::setting;
-use gpu_core::internal::{panic_text, unheard};
+use gpu_core::internal::{panic_text, unreported_errors};
 use gpu_core::{Error, ErrorKind, Result};
 
 use crate::report::Source;
@@ -349,7 +349,7 @@ impl Builder {
             ),
         };
         // An error path may well drop a stream whose host function met the injected failure.
-        let unheard = (devices.first().into_iter().flat_map(unheard))
+        let unheard = (devices.first().into_iter().flat_map(unreported_errors))
             .find(|unheard| unheard.panicked || replay.step.is_none())
             .map(|unheard| {
                 let text = "a host function failed, and nothing waited for it";

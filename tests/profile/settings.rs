@@ -29,6 +29,11 @@ pub fn tests() -> Vec<Trial> {
         on("mock", "counters"),
         needing_gpu(on("cuda", "counters.limit=1")),
     ]);
+    tests.extend(
+        tests![a_program_that_queues_no_work_on_cuda_exits_cleanly]
+            .into_iter()
+            .map(needing_gpu),
+    );
     let ranks = |device| {
         let name = format!(
             "{}::each_rank_writes_a_file_with_its_collectives_on_{device}",
@@ -67,6 +72,9 @@ pub fn program(role: &str) -> Result<()> {
     let _tool = (role == "listened").then(|| subscribe_to_ranges(Arc::new(OtherTool)));
     range!("main");
     let stream = gpulane::default_device()?.stream("main")?;
+    if role == "idle" {
+        return stream.sync();
+    }
     let (x, mut y) = (stream.upload(&[1.0f32; 64])?, stream.zeros::<f32>(64)?);
     let saxpy = saxpy()?;
     for _ in 0..3 {
@@ -117,6 +125,17 @@ fn the_first_range_is_seen_also_if_another_tool_came_first() -> Result<()> {
     let profile = Profile::open(folder.path().join("run.json"))?;
     assert_eq!(total(&profile, &["main", "step"]).launches, 3);
     Ok(())
+}
+
+fn a_program_that_queues_no_work_on_cuda_exits_cleanly() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let settings = [
+        ("GPULANE_DEVICE", "cuda"),
+        ("GPULANE_PROFILE", "json=run.json"),
+    ];
+    let (output, errors) = run("idle", folder.path(), &settings);
+    assert!(output.status.success(), "{}: {errors}", output.status);
+    Profile::open(folder.path().join("run.json")).map(drop)
 }
 
 fn a_mistyped_option_stops_the_program_with_the_right_one() -> Result<()> {

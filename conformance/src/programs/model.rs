@@ -153,7 +153,12 @@ impl Model {
         read: impl Places<'a>,
         written: impl Places<'a>,
     ) -> Option<()> {
-        let (id, conflicts) = (self.next(), self.conflicts(read, written));
+        let (id, mut conflicts) = (self.next(), self.conflicts(read, written));
+        // Only kernels and host functions read what they write. Other writes repair failed bytes.
+        if !matches!(call, Call::Mix { .. } | Call::HostFn { .. }) {
+            let sources = self.conflicts(read, None);
+            conflicts.retain(|work| !self.failed.contains(work) || sources.contains(work));
+        }
         self.emit(call, self.refusal(s, &conflicts))?;
         let mut past = self.past(s).clone();
         past.needed

@@ -4,13 +4,13 @@ use std::error::Error as _;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use gpu_core::ErrorKind::{DeviceLost, KernelFault, Other};
-use gpu_core::{Capability, Error, Grid, Result, Stream, Waits};
+use gpu_core::{Buffer, Capability, Error, Grid, Result, Stream, Waits};
 
 use super::futures::park;
 use crate::Subject;
 use crate::case::Fixture;
 use crate::check::{Check, equal, refused, same};
-use crate::lab::{Lab, fetch};
+use crate::lab::{Lab, POLICIES, fetch};
 use crate::probe::Call;
 
 cases! {
@@ -22,7 +22,10 @@ cases! {
         a_lost_device_wakes_every_waiter_and_future,
         a_lost_device_fails_only_what_another_device_ordered_after_it,
         failed_bytes_stay_failed_once_their_stream_is_idle,
-        an_error_of_one_stream_spares_the_others;
+        an_error_of_one_stream_spares_the_others,
+        a_buffer_that_failed_work_only_read_can_be_read_and_written,
+        overwriting_repairs_failed_bytes_and_no_others,
+        buffers_that_a_host_functions_error_owns_are_freed;
 }
 
 const CALLS: [Call; 6] = [
@@ -203,4 +206,69 @@ fn failed_bytes_stay_failed_once_their_stream_is_idle(lab: &Lab) -> Check {
     drop(hold);
     lab.host.poll(|| Ok(lab.device().pool().trim() > 0))?;
     refused(b.download(&bad), Other, &["injected"]).map(drop)
+}
+
+/// Queues `work` behind a host function that fails, on a stream that is then dropped.
+fn fail_behind(lab: &Lab, work: impl FnOnce(&Stream) -> Result<()>) -> Check {
+    let failing = lab.stream()?;
+    let hold = failing.hold()?;
+    failing.host_fn(|| Err(Error::other("planned")))?;
+    work(&failing)?;
+    drop(hold);
+    refused(failing.sync(), Other, &["planned"]).map(drop)
+}
+
+fn a_buffer_that_failed_work_only_read_can_be_read_and_written(lab: &Lab) -> Check {
+    for waits in POLICIES {
+        let [stream] = lab.streams(waits)?;
+        let (mut x, mut pinned) = (stream.upload(&[7u32, 7])?, lab.device().pinned::<u32>(2)?);
+        fail_behind(lab, |failing| {
+            failing.copy(&x, &mut failing.empty(2)?)?;
+            failing.copy(&pinned, &mut failing.empty(2)?)
+        })?;
+        lab.slow_fill(&stream, x.slice_mut(..1)?, 8)?;
+        same(&fetch(&stream, &x)?, &[8, 7])?;
+        pinned.write()?.fill(9);
+    }
+    Ok(())
+}
+
+fn overwriting_repairs_failed_bytes_and_no_others(lab: &Lab) -> Check {
+    for waits in POLICIES {
+        let [stream] = lab.streams(waits)?;
+        let (mut x, good) = (stream.zeros::<u32>(3)?, stream.upload(&[3])?);
+        fail_behind(lab, |failing| failing.fill(&mut x, 9))?;
+        stream.write(&[1], x.slice_mut(..1)?)?;
+        stream.fill(x.slice_mut(1..2)?, 2)?;
+        same(&fetch(&stream, x.slice(..2)?)?, &[1, 2])?;
+        refused(stream.download(&x), Other, &["planned"])?;
+        stream.copy(&good, x.slice_mut(2..)?)?;
+        same(&fetch(&stream, &x)?, &[1, 2, 3])?;
+    }
+    Ok(())
+}
+
+fn buffers_that_a_host_functions_error_owns_are_freed(lab: &Lab) -> Check {
+    #[derive(Debug)]
+    struct Rejected(Buffer<u8>);
+    impl std::error::Error for Rejected {}
+    impl std::fmt::Display for Rejected {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            write!(f, "{} bytes were rejected", self.0.len())
+        }
+    }
+    let stream = lab.stream()?;
+    let (hold, rejected) = (stream.hold()?, Rejected(stream.zeros(3)?));
+    stream.host_fn(|| Err(Error::other(rejected)))?;
+    let event = stream.record()?;
+    drop((hold, stream));
+    let error = refused(event.wait(), Other, &["3 bytes were rejected"])?;
+    ensure!(
+        error.source().is_some_and(|source| source.is::<Rejected>()),
+        "the user's value is gone"
+    );
+    drop((error, event));
+    Ok(lab
+        .host
+        .poll(|| Ok(lab.device().live_buffers().is_empty()))?)
 }

@@ -1,6 +1,8 @@
 //! Replays of graphs. Each case runs with the backend's graphs, or stand-ins, and without any.
 
-use gpu_core::{Buffer, Capability, ErrorKind, Graph, Grid, Reduce, Result, Stream, Waits};
+use gpu_core::{
+    Buffer, Capability, DeviceKind, ErrorKind, Graph, Grid, Reduce, Result, Stream, Waits,
+};
 
 use crate::Subject;
 use crate::check::{Check, equal, noise, refused, same};
@@ -14,6 +16,7 @@ cases! {
         a_graph_owns_its_buffers_kernels_and_streams,
         two_graphs_share_a_scratch_buffer,
         memory_that_is_allocated_inside_lives_and_dies_with_the_graph,
+        dead_temporaries_share_memory_and_spare_a_buffer_that_outlives_the_capture,
         a_replay_may_be_dropped_behind_a_hold,
         branches_keep_their_order_at_every_replay,
         a_conflict_between_branches_follows_the_policy,
@@ -27,6 +30,9 @@ cases! {
         a_call_that_needs_the_host_parts_two_runs,
         one_thread_captures_while_another_polls_and_allocates,
         threads_replay_one_graph_at_once,
+        a_replay_of_several_parts_is_one_call_to_other_threads,
+        a_large_read_is_one_call_to_another_threads_replays,
+        a_large_read_behind_a_hold_keeps_no_replay_waiting,
         a_graph_replays_only_on_its_device,
         collectives_replay_and_pair_with_direct_calls,
         a_replayed_collective_is_checked_again,
@@ -168,6 +174,35 @@ fn memory_that_is_allocated_inside_lives_and_dies_with_the_graph(subject: &Subje
         equal(buffers(), 3)?;
         drop(graph);
         equal(buffers(), 0)
+    })
+}
+
+fn dead_temporaries_share_memory_and_spare_a_buffer_that_outlives_the_capture(
+    subject: &Subject,
+) -> Check {
+    on_both::<1>(subject, |lab| {
+        let (stream, mix) = (lab.stream()?, mix(lab)?);
+        let (mut sum, mut input) = (stream.zeros::<u32>(1)?, None);
+        let graph = stream.capture(|s| {
+            for value in 1..=10 {
+                let mut temporary = s.empty(1)?;
+                s.fill(&mut temporary, value)?;
+                mix(s, 1, &temporary, &mut sum)?;
+            }
+            mix(s, 1, input.insert(s.empty(1)?), &mut sum)
+        })?;
+        // A simulator keeps every buffer apart, in order to check it.
+        let is_simulated = lab.device().info().kind == DeviceKind::Simulated;
+        equal(
+            lab.device().pool().stats().buffers,
+            if is_simulated { 12 } else { 3 },
+        )?;
+        input
+            .iter_mut()
+            .try_for_each(|input| stream.fill(input, 100))?;
+        stream.replay(&graph)?;
+        stream.replay(&graph)?;
+        same(&fetch(&stream, &sum)?, &[2 * (55 + 100)])
     })
 }
 
@@ -426,6 +461,78 @@ fn threads_replay_one_graph_at_once(subject: &Subject) -> Check {
         same(&on_host.read()?, &[40])?;
         same(&fetch(&stream, &count)?, &[120])
     })
+}
+
+fn a_replay_of_several_parts_is_one_call_to_other_threads(subject: &Subject) -> Check {
+    on_both::<1>(subject, |lab| {
+        let (stream, mix, device) = (lab.stream()?, mix(lab)?, lab.device().clone());
+        let (one, mut count, mut on_host) = (
+            stream.upload(&[1])?,
+            stream.zeros(1)?,
+            device.pinned::<u32>(1)?,
+        );
+        let graph = stream.capture(|s| {
+            let mut next = s.empty(1)?;
+            s.copy(&count, &mut next)?;
+            mix(s, 1, &one, &mut next)?;
+            // A use of pinned memory ends a part.
+            s.copy(&next, &mut on_host)?;
+            s.copy(&next, &mut count)
+        })?;
+        lab.host.threads(3, move |_| {
+            let own = device.stream("own")?;
+            Ok((0..50).try_for_each(|_| own.replay(&graph))?)
+        })?;
+        same(&fetch(&stream, &count)?, &[150])
+    })
+}
+
+/// Long enough for more chunks than a transfer keeps in flight, under this limit on pinned memory.
+const LARGE: usize = 512 << 10;
+const PINNED_LIMIT: usize = 64 << 10;
+
+fn a_large_read_is_one_call_to_another_threads_replays(lab: &Lab) -> Check {
+    lab.device().pinned_pool().set_limit(Some(PINNED_LIMIT));
+    let [reader, other] = lab.streams(Waits::Inferred)?;
+    let (mut x, mut seen) = (reader.zeros::<u8>(LARGE)?, vec![0; LARGE]);
+    let graphs = [
+        reader.capture(|s| s.fill(&mut x, 1))?,
+        reader.capture(|s| s.fill(&mut x, 2))?,
+    ];
+    let replayer = lab.host.thread(move || {
+        let mut replays = graphs.iter().cycle().take(60);
+        Ok(replays.try_for_each(|graph| other.replay(graph).and_then(|()| other.sync()))?)
+    })?;
+    for _ in 0..6 {
+        reader.read(&x, &mut seen)?;
+        ensure!(
+            seen.iter().step_by(4096).all(|&byte| byte == seen[0]),
+            "a read saw parts of two replays"
+        );
+    }
+    replayer.join()
+}
+
+fn a_large_read_behind_a_hold_keeps_no_replay_waiting(lab: &Lab) -> Check {
+    lab.device().pinned_pool().set_limit(Some(PINNED_LIMIT));
+    let [reader, other] = lab.streams(Waits::Inferred)?;
+    let mut x = reader.zeros::<u8>(LARGE)?;
+    let (graph, hold) = (other.capture(|s| s.fill(&mut x, 1))?, reader.hold()?);
+    let reading = lab.host.thread(move || {
+        let mut seen = vec![2; x.len()];
+        reader.read(&x, &mut seen)?;
+        ensure!(
+            seen[0] < 2 && seen.iter().step_by(4096).all(|&byte| byte == seen[0]),
+            "the read is torn"
+        );
+        Ok(())
+    })?;
+    lab.host
+        .poll(|| Ok(lab.device().pinned_pool().stats().buffers > 0))?;
+    lab.host.sleep(std::time::Duration::from_millis(2))?;
+    other.replay(&graph)?;
+    drop(hold);
+    reading.join()
 }
 
 fn a_graph_replays_only_on_its_device(lab: &Lab<2>) -> Check {

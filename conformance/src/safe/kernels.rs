@@ -317,9 +317,13 @@ fn library_calls_that_can_overlap_share_no_scratch_memory(lab: &Lab) -> Check {
     let (mut x, mut y) = (a.zeros::<u32>(1)?, b.zeros::<u32>(1)?);
     let hold = a.hold()?;
     a.launch(&call, Grid::threads(1), (&mut x,))?;
+    a.launch(&call, Grid::threads(1), (&mut x,))?;
     b.launch(&call, Grid::threads(1), (&mut y,))?;
     drop(hold);
     a.sync()?;
     let rooms = Vec::from_iter(seen.lock().unwrap().iter().map(|run| run.2));
-    equal((rooms.len(), rooms[0] == rooms[1]), (2, false))
+    equal(
+        (rooms.len(), rooms[0] == rooms[1], rooms[1] == rooms[2]),
+        (3, false, true),
+    )
 }

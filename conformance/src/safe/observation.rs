@@ -151,7 +151,7 @@ fn another_threads_observation_counts(lab: &Lab) -> Check {
 
 fn a_dropped_streams_work_still_races_with_new_streams(lab: &Lab) -> Check {
     let mut orphans = Vec::new();
-    for value in 0..64u8 {
+    for value in 0..200u8 {
         let [short_lived] = lab.streams(Waits::Explicit)?;
         orphans.push(short_lived.upload(&[value])?);
         lab.let_finish(&short_lived)?;
@@ -171,7 +171,7 @@ fn an_event_of_a_long_dropped_stream_still_orders_what_it_covers(lab: &Lab) -> C
         relay.wait(&a.record()?)?;
         let event = relay.record()?;
         drop(relay);
-        // Far more dropped streams than the library remembers.
+        // Enough later streams to reuse whatever the library lets go of.
         for _ in 0..150 {
             lab.let_finish(&lab.stream()?)?;
         }

@@ -3,10 +3,10 @@
 use std::any::Any;
 use std::fmt::Debug;
 use std::ops::Range;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::Stream;
-pub use crate::profile::{Ticket, Witness};
+use super::{KernelCode, Stream};
 
 /// A backend's own source of device times, which lives for as long as one profile runs.
 ///
@@ -25,6 +25,86 @@ pub trait Tracer: Any + Debug + Send + Sync {
 
     /// Reports what it knows of the work that has ended. It must not wait for a device.
     fn flush(&self) {}
+}
+
+/// One operation of a profile, for a [`Tracer`] to report on.
+///
+/// Its methods are quick, call no backend, and work on any thread and under any lock. If the last
+/// clone is dropped with no time reported, the profile counts a dropped record.
+#[derive(Clone, Debug)]
+pub struct Ticket(pub(crate) Arc<dyn TicketSink>);
+
+/// The profile's side of a [`Ticket`].
+pub(crate) trait TicketSink: Debug + Send + Sync {
+    fn kind(&self) -> ActivityKind;
+    fn kernel(&self) -> Option<Arc<KernelCode>>;
+    fn ran(&self, activity: Activity<'_>);
+    fn claim_counters(&self) -> bool;
+    fn counted(&self, name: &str, counters: &Counters);
+}
+
+impl Ticket {
+    /// What the operation is.
+    pub fn kind(&self) -> ActivityKind {
+        self.0.kind()
+    }
+
+    /// The kernel that it launches, unless that is foreign or has been dropped.
+    pub fn kernel(&self) -> Option<Arc<KernelCode>> {
+        self.0.kernel()
+    }
+
+    /// Reports time that the device spent on the operation, which may come in several pieces.
+    pub fn ran(&self, activity: Activity<'_>) {
+        self.0.ran(activity);
+    }
+
+    /// Whether the user wants counters for the operation's next kernel. A yes counts towards the
+    /// user's limit, so ask once for each kernel, and only if it can be counted.
+    pub fn claim_counters(&self) -> bool {
+        self.0.claim_counters()
+    }
+
+    /// Reports the counters of a kernel. Its `name` is needed only if it is foreign.
+    pub fn counted(&self, name: &str, counters: &Counters) {
+        self.0.counted(name, counters);
+    }
+}
+
+/// Takes from a [`Tracer`] what belongs to no operation of the core. Once the profile has stopped it
+/// does nothing.
+#[derive(Clone, Debug)]
+pub struct Witness(pub(crate) Weak<dyn WitnessSink>);
+
+/// The profile's side of a [`Witness`].
+pub(crate) trait WitnessSink: Send + Sync {
+    fn foreign(&self, device: usize) -> Option<Ticket>;
+    fn overhead(&self, time: Duration);
+    fn dropped(&self, records: u64);
+    fn note(&self, text: &str);
+}
+
+impl Witness {
+    /// A ticket for work that foreign code is queuing by itself, on the calling thread and on the
+    /// backend's device of this index. It goes to the thread's innermost range.
+    pub fn foreign(&self, device: usize) -> Option<Ticket> {
+        self.0.upgrade()?.foreign(device)
+    }
+
+    /// The calling thread has just lost `time` to measuring, which its ranges then leave out.
+    pub fn overhead(&self, time: Duration) {
+        self.0.upgrade().inspect(|sink| sink.overhead(time));
+    }
+
+    /// The times of so many pieces of foreign work were lost.
+    pub fn dropped(&self, records: u64) {
+        self.0.upgrade().inspect(|sink| sink.dropped(records));
+    }
+
+    /// Tells the reader of the profile something, such as how to get the permission for counters.
+    pub fn note(&self, text: &str) {
+        self.0.upgrade().inspect(|sink| sink.note(text));
+    }
 }
 
 /// What a device was doing.

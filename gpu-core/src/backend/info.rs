@@ -3,7 +3,7 @@ use std::ops::RangeInclusive;
 
 pub use gpu_wgsl::WgslFeature;
 
-use crate::dlpack::DeviceId;
+use super::dlpack::DeviceId;
 
 /// What a device is and can do.
 #[derive(Clone, Debug)]

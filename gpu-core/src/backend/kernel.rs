@@ -3,10 +3,11 @@ use std::borrow::Cow;
 use std::fmt::{self, Debug};
 use std::sync::{Arc, Mutex, Weak};
 
+use super::simulation::Simulation;
 use super::{Access, Library};
 use crate::error::error;
-use crate::lock::lock;
-use crate::{Error, Result, Simulation};
+use crate::sync::lock;
+use crate::{Error, Result};
 
 /// A kernel that is ready to launch on one device.
 ///

@@ -49,7 +49,8 @@ pub trait Memory: Any + Debug + Send + Sync {
     }
 
     /// For checkers: the pool has given this memory to a new buffer, for which it holds nothing
-    /// yet. All work of earlier buffers has been submitted, though some may not have run.
+    /// yet. All work of earlier buffers has been submitted, though some may not have run. Only a
+    /// launch's scratch can follow work that is still held.
     fn assigned(&self, owner: &Owner) {
         let _ = owner;
     }

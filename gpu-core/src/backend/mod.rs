@@ -14,7 +14,7 @@
 //!   operation writes overlaps none of its other regions. Grids are not empty.
 //! - Conflicting accesses, the host's included, are ordered by stream order, [`Stream::wait`], or
 //!   an event that the host has seen complete.
-//! - The core holds no lock during a call, except in the `Drop` of an [`Event`].
+//! - The core holds no lock during a call.
 //!
 //! # Errors
 //!
@@ -25,18 +25,23 @@
 mod activity;
 mod collective;
 mod device;
+pub(crate) mod dlpack;
 mod graph;
 mod info;
 mod kernel;
 mod library;
 mod memory;
 mod op;
+mod origin;
 mod range;
+pub(crate) mod range_sinks;
 mod scheduler;
+pub(crate) mod simulation;
 mod stream;
-mod topology;
+pub(crate) mod topology;
 
 pub use activity::{Activity, ActivityKind, Counters, PeakRates, Ticket, Tracer, Witness};
+pub(crate) use activity::{TicketSink, WitnessSink};
 pub use collective::{
     Collective, CollectiveCall, CollectiveKind, CommunicatorId, CommunicatorOptions,
 };
@@ -50,14 +55,18 @@ pub use kernel::{
 pub use library::{Library, LibraryCall};
 pub use memory::{Access, HOST_ALIGNMENT, Memory, Owner, Region, Rows};
 pub(crate) use op::OwnedRegion;
-pub use op::{Arg, Launch, Op, Origin, OwnedOp};
-pub use range::{Range, RangeInfo, RangeSubscription, subscribe_to_ranges};
-pub use scheduler::{Blocked, Job, Scheduler, SystemScheduler};
+pub use op::{Arg, Launch, Op, OwnedOp};
+pub(crate) use origin::Attribution;
+pub use origin::Origin;
+pub use range::{Range, RangeInfo};
+pub use range_sinks::{RangeSubscription, subscribe_to_ranges};
+pub use scheduler::{Blocked, Scheduler, SystemScheduler};
+pub use simulation::{HostArg, Touched};
 pub use stream::{Event, Priority, Stream, StreamDescriptor};
 pub use topology::Topology;
 
-pub use crate::kernel::simulation::{HostArg, Touched};
 pub use crate::settings::{choice, setting};
+pub use crate::sync::threads::Job;
 
 /// The WGSL half of a [`KernelCode`], for a backend to compile.
 pub mod wgsl {

@@ -1,10 +1,8 @@
-use std::panic::Location;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::{Access, Graph, Memory, Module, Region, Rows};
-use crate::profile::Credit;
 
 /// One piece of work for a [`Stream`](super::Stream).
 ///
@@ -19,8 +17,7 @@ pub enum Op<'a> {
         /// The destination, which may be in the same allocation.
         to: Region<'a>,
     },
-    /// Like `Copy`, for two or more rows, and within one device or between it and pinned memory. The
-    /// bytes between the rows are not touched. Needs [`StridedCopies`](super::Capability::StridedCopies).
+    /// Like `Copy`, for two or more rows. The bytes between the rows are not touched. Needs [`StridedCopies`](super::Capability::StridedCopies).
     CopyRows {
         /// The source, from the start of its first row to the end of its last.
         from: Region<'a>,
@@ -82,36 +79,6 @@ pub enum Arg<'a> {
     Buffer(Region<'a>, Access),
     /// The bytes of a value, exactly as many as the parameter has.
     Value(&'a [u8]),
-}
-
-/// The call that some work stems from, for reports and traces.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Origin {
-    /// The user's source line.
-    pub location: &'static Location<'static>,
-    /// For a wait that the core inferred: the source line of the earlier, conflicting access.
-    pub inferred_after: Option<&'static Location<'static>>,
-    pub(crate) credit: Credit,
-}
-
-impl Origin {
-    /// The source line of the caller.
-    #[track_caller]
-    #[inline]
-    pub fn caller() -> Self {
-        Self::at(Location::caller())
-    }
-
-    /// The given source line.
-    #[inline]
-    pub fn at(location: &'static Location<'static>) -> Self {
-        Self {
-            location,
-            inferred_after: None,
-            credit: Credit::here(),
-        }
-    }
 }
 
 /// An [`Op`] that owns what it refers to, for running it later.
@@ -188,6 +155,29 @@ impl OwnedOp {
     /// Lends the operation to `f`.
     pub fn with<R>(&self, f: impl FnOnce(&Op<'_>) -> R) -> R {
         f(&self.borrow(&self.args()))
+    }
+
+    /// Makes the operation use the same bytes of `new` wherever it uses `old`.
+    pub(crate) fn replace_memory(&mut self, old: &Arc<dyn Memory>, new: &Arc<dyn Memory>) {
+        let replace = |region: &mut OwnedRegion| {
+            if Arc::ptr_eq(&region.memory, old) {
+                region.memory = new.clone();
+            }
+        };
+        match &mut self.0 {
+            Owned::Copy(from, to) | Owned::CopyRows(from, to, _) => {
+                [from, to].into_iter().for_each(replace)
+            }
+            Owned::Write(_, to) | Owned::Fill(_, to) => replace(to),
+            Owned::Launch(_, _, args) => {
+                for arg in args {
+                    if let OwnedArg::Buffer(region, _) = arg {
+                        replace(region);
+                    }
+                }
+            }
+            Owned::Graph(_) => unreachable!("a capture records a replay call by call"),
+        }
     }
 
     /// Lends all of `ops` at once.

@@ -1,8 +1,6 @@
 //! How a tool listens to ranges.
 
-pub use crate::range::sinks::{RangeSubscription, subscribe_to_ranges};
-
-/// A tool that sees profiling ranges, such as NVTX, once it has [subscribed](subscribe_to_ranges).
+/// A tool that sees profiling ranges, such as NVTX, once it has [subscribed](super::subscribe_to_ranges).
 ///
 /// On each thread, `push` and `pop` are balanced and properly nested, whatever the user's guards
 /// do. Ranges that a sink opens inside one of these calls are ignored.

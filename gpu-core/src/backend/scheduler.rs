@@ -5,11 +5,8 @@ use std::task::{Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use super::Origin;
+use super::{Job, Origin};
 use crate::{Error, ErrorKind, Result};
-
-/// Work for a thread of the library.
-pub type Job = Box<dyn FnOnce() + Send>;
 
 /// The core's one way to block, start threads and tell time. A simulator replaces it.
 ///
@@ -126,7 +123,7 @@ impl Scheduler for SystemScheduler {
     }
 
     fn spawn(&self, name: &str, job: Job) -> Result<()> {
-        crate::threads::run(job).map_err(|cause| {
+        crate::sync::threads::run(job).map_err(|cause| {
             Error::caused_by(
                 ErrorKind::Other,
                 format_args!("cannot start a thread for {name}"),
@@ -136,7 +133,7 @@ impl Scheduler for SystemScheduler {
     }
 
     fn at(&self, deadline: Duration, job: Job) -> Result<()> {
-        crate::threads::run_after(deadline.saturating_sub(self.now()), job).map_err(|cause| {
+        crate::sync::threads::run_after(deadline.saturating_sub(self.now()), job).map_err(|cause| {
             Error::caused_by(ErrorKind::Other, "cannot start the timer thread", cause)
         })
     }

@@ -8,13 +8,16 @@ use bytemuck::Pod;
 use smallvec::SmallVec;
 
 use super::Collective;
-use super::call::{Call, Element, GROUP_CALLS, Plan, Shape, TAG_BYTES};
-use super::communicator::Seat;
+use crate::access::{BufferAccess, Reservation, Submission};
+use crate::agree::signature::{Element, GROUP_CALLS, Shape, TAG_BYTES};
 use crate::backend::{Access, CollectiveKind, Origin};
+use crate::comm::RankHandle;
+use crate::comm::call::{Call, Plan};
 use crate::error::error;
-use crate::graph::script::{Repeatable, Work};
+use crate::ir::{HostCall, Work};
 use crate::memory::slice::{SharedView, View};
-use crate::order::{Request, Use};
+use crate::pool::Block;
+use crate::track::ByteAccess;
 use crate::{NumberType, Result, Slice, Stream};
 
 /// Calls that run together, as one launch. See [`Collective::group`].
@@ -22,8 +25,8 @@ pub struct Group<'a> {
     pub(super) collective: &'a Collective,
     pub(super) stream: &'a Stream,
     plan: Plan,
-    uses: SmallVec<[Use; 2]>,
-    /// Keeps each use's buffer from the pool until the tracker knows of it.
+    accesses: SmallVec<[(Arc<Block>, ByteAccess); 2]>,
+    /// Keeps each buffer from the pool until its history has the access.
     held: Vec<SharedView>,
     /// Whether it is one call, whose arguments outlive it and so need not be held.
     lone: bool,
@@ -98,7 +101,7 @@ impl Collective {
                 tag: self.tag.clone(),
                 origin,
             },
-            uses: SmallVec::new(),
+            accesses: SmallVec::new(),
             held: Vec::new(),
             lone,
             copies: Vec::new(),
@@ -150,13 +153,17 @@ impl Group<'_> {
             }
             Buffers::InPlace { all, send, receive } => (Some(send), Some(receive), None, Some(all)),
         };
-        let uses = [(read, Access::Read), (written, Access::Write)];
+        let accesses = [(read, Access::Read), (written, Access::Write)];
         for view in [read, written].iter().flatten() {
             self.stream.check_local(view, "a collective")?;
         }
-        for (view, access) in uses {
+        for (view, access) in accesses {
             if let Some(view) = view {
-                self.uses.push(view.using(access));
+                let mut bytes = view.access(access).bytes;
+                bytes.overwrites =
+                    access == Access::Write && !matches!(buffers, Buffers::InPlace { .. });
+                self.accesses
+                    .push((Arc::clone(&view.allocation.block), bytes));
                 if !self.lone {
                     self.held.push(view.share());
                 }
@@ -210,26 +217,24 @@ impl Group<'_> {
     }
 
     fn check_overlaps(&self) -> Result<()> {
-        let mut order: Vec<_> = self
-            .uses
-            .iter()
-            .zip(&self.held)
-            .filter(|(used, _)| !used.range.is_empty())
-            .collect();
-        order.sort_by_key(|(used, _)| (used.block, used.range.start));
-        for block in order.chunk_by(|(a, _), (b, _)| a.block == b.block) {
+        let mut order = Vec::from_iter(
+            self.accesses
+                .iter()
+                .filter(|(_, bytes)| !bytes.extent.is_empty()),
+        );
+        order.sort_by_key(|(block, bytes)| (block.id, bytes.extent.start));
+        for block in order.chunk_by(|(a, _), (b, _)| a.id == b.id) {
             let (mut used_to, mut written_to) = (0, 0);
-            for (used, held) in block {
-                let writes = used.access == Access::Write;
-                if used.range.start < if writes { used_to } else { written_to } {
-                    let buffer = held.view().allocation;
+            for (buffer, bytes) in block {
+                let (writes, range) = (bytes.writes(), bytes.extent.hull());
+                if range.start < if writes { used_to } else { written_to } {
                     return Err(error!(
                         InvalidArgument,
                         "two calls of a group use the same elements of {buffer}, and one writes them; use two groups"
                     ));
                 }
-                used_to = used_to.max(used.range.end);
-                written_to = if writes { used.range.end } else { written_to };
+                used_to = used_to.max(range.end);
+                written_to = if writes { range.end } else { written_to };
             }
         }
         Ok(())
@@ -265,16 +270,26 @@ impl Group<'_> {
             collective,
             stream,
             plan,
-            uses,
+            accesses,
             copies,
             ..
         } = &*self;
+        let accesses =
+            SmallVec::<[_; 2]>::from_iter(accesses.iter().map(|(block, bytes)| BufferAccess {
+                block,
+                bytes: *bytes,
+            }));
         if !copies.is_empty() || plan.calls.is_empty() {
             collective.check()?;
         }
+        // With copies the group is several commands, which no other thread's replay may come between.
+        let _reservation = match copies.is_empty() || stream.is_capturing() {
+            true => Reservation::default(),
+            false => Reservation::for_call(stream.device().runtime(), &accesses, &plan.origin)?,
+        };
         for (from, to) in copies.iter().filter(|(from, _)| from.view().len > 0) {
             // The copy claims all that the group uses, so that a race refuses it before anything is queued.
-            let claimed = [&uses[..], &[to.view().using(Access::Write)]].concat();
+            let claimed = [&accesses[..], &[to.view().access(Access::Write)]].concat();
             // SAFETY: these are two buffers of this device, of one length, and both are claimed.
             unsafe {
                 stream.submit_copy("collective", plan.origin, &claimed, from.view(), to.view())
@@ -283,48 +298,47 @@ impl Group<'_> {
         if plan.calls.is_empty() {
             return Ok(());
         }
-        let request = stream.request("collective", plan.origin, uses);
+        let submission = stream.submission("collective", &plan.origin, &accesses);
         if stream.is_capturing() {
             collective.check()?;
             let round = Arc::new(Captured((*collective).clone(), plan.clone()));
-            return stream.capture_call(&request, &Work::Gated(round));
+            return crate::stream::capture(
+                &stream.device().family.captures,
+                &submission,
+                &Work::Host(round),
+            );
         }
-        collective.queue_round(stream, &request, plan)
+        collective.queue_round(&submission, plan)
     }
 }
 
 /// A round in a graph. Each replay is a call of its own, with a new number and a new agreement.
 struct Captured(Collective, Plan);
 
-impl Repeatable for Captured {
+impl HostCall for Captured {
     fn check(&self) -> Result<()> {
         self.0.check()
     }
 
-    fn queue(self: Arc<Self>, stream: &Stream, request: &Request<'_>) -> Result<()> {
+    fn submit(self: Arc<Self>, submission: &Submission<'_>) -> Result<()> {
         let Self(collective, plan) = &*self;
         let plan = Plan {
-            origin: request.origin,
+            origin: *submission.origin,
             ..plan.clone()
         };
-        collective.queue_round(stream, request, &plan)
+        collective.queue_round(submission, &plan)
     }
 }
 
 impl Collective {
-    fn queue_round(&self, stream: &Stream, request: &Request<'_>, plan: &Plan) -> Result<()> {
-        let Seat {
+    fn queue_round(&self, submission: &Submission<'_>, plan: &Plan) -> Result<()> {
+        let RankHandle {
             communicator,
             member,
-        } = &*self.seat;
+        } = &*self.handle;
         // A lone rank has nobody to agree with, and among local ranks agreement costs nothing.
         let checked = communicator.size > 1 && (self.checked || communicator.session.is_none());
-        // A profile measures rounds at their gates.
-        let direct = !checked && !plan.origin.is_profiled();
-        if direct && communicator.queue_direct(stream, request, plan)? {
-            return Ok(());
-        }
-        communicator.queue_gated(*member, stream, request, plan.clone(), checked)
+        communicator.submit(*member, submission, plan, checked)
     }
 }
 

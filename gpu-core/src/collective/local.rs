@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use super::Collective;
-use super::communicator::{Communicator, Seat};
 use crate::backend::CommunicatorOptions;
+use crate::comm::{Communicator, RankHandle};
 use crate::error::error;
-use crate::lock::lock;
-use crate::order::Engine;
+use crate::pool::{MemoryPool, Space};
+use crate::sync::lock;
 use crate::{Device, Result};
 
 /// The communicators that [`Collective::local`] has made, by their devices.
@@ -42,41 +42,44 @@ impl Collective {
     /// `InvalidArgument` for no devices or one twice, `WrongDevice` for several backends, and
     /// `Unavailable` on CUDA without NCCL.
     pub fn local(devices: &[Device]) -> Result<Vec<Self>> {
-        let (engine, indices) = family(devices)?;
+        let (pools, indices) = (
+            pinned_pools(devices)?,
+            devices.iter().map(Device::index).collect(),
+        );
         let slot = Arc::clone(
-            lock(&engine.communicators.0)
-                .entry(indices.clone())
+            lock(&devices[0].family.communicators.0)
+                .entry(indices)
                 .or_default(),
         );
         let mut kept = lock(&slot);
-        if let Some(communicator) = kept.as_ref().filter(|communicator| communicator.reseat()) {
-            return Ok(seat_all(communicator, devices));
+        if let Some(communicator) = kept
+            .as_ref()
+            .filter(|communicator| communicator.add_handles())
+        {
+            return Ok(ranks_of(communicator, devices));
         }
-        let communicator =
-            Communicator::connect(engine, indices, CommunicatorOptions::from_settings()?)?;
-        communicator.lock().kept = true;
+        let communicator = Communicator::connect(pools, CommunicatorOptions::from_settings()?)?;
+        communicator.set_kept(true);
         let failed = kept.replace(communicator.clone());
         drop(kept);
         if let Some(failed) = failed {
-            // A mismatch has left its earlier rounds running.
-            failed.lock().kept = false;
-            failed.outlive_running();
+            failed.set_kept(false);
         }
-        Ok(seat_all(&communicator, devices))
+        Ok(ranks_of(&communicator, devices))
     }
 
     /// Like [`local`](Self::local), but always a new communicator, with its own options. A rank
     /// leaves when its last handle is dropped.
     pub fn connect(devices: &[Device], options: &CommunicatorOptions) -> Result<Vec<Self>> {
-        let (engine, indices) = family(devices)?;
-        Ok(seat_all(
-            &Communicator::connect(engine, indices, options.clone())?,
+        Ok(ranks_of(
+            &Communicator::connect(pinned_pools(devices)?, options.clone())?,
             devices,
         ))
     }
 }
 
-fn family(devices: &[Device]) -> Result<(&Arc<Engine>, Vec<usize>)> {
+/// The pinned pool of each device, if the devices can make a communicator.
+fn pinned_pools(devices: &[Device]) -> Result<Vec<Arc<MemoryPool>>> {
     let first = devices
         .first()
         .ok_or_else(|| error!(InvalidArgument, "a communicator needs at least one device"))?;
@@ -90,55 +93,22 @@ fn family(devices: &[Device]) -> Result<(&Arc<Engine>, Vec<usize>)> {
             ));
         }
     }
-    Ok((&first.engine, devices.iter().map(Device::index).collect()))
+    Ok(Vec::from_iter(
+        devices
+            .iter()
+            .map(|device| device.memory_pool(Space::Pinned).clone()),
+    ))
 }
 
-fn seat_all(communicator: &Arc<Communicator>, devices: &[Device]) -> Vec<Collective> {
-    let seat = |(member, device): (usize, &Device)| {
+fn ranks_of(communicator: &Arc<Communicator>, devices: &[Device]) -> Vec<Collective> {
+    let handle = |(member, device): (usize, &Device)| {
         Collective::new(
             device.clone(),
-            Seat {
+            RankHandle {
                 communicator: communicator.clone(),
                 member,
             },
         )
     };
-    devices.iter().enumerate().map(seat).collect()
-}
-
-impl Communicator {
-    pub fn connect(
-        engine: &Arc<Engine>,
-        devices: Vec<usize>,
-        options: CommunicatorOptions,
-    ) -> Result<Arc<Self>> {
-        options.check()?;
-        devices
-            .iter()
-            .try_for_each(|&device| engine.lock().check_device(device))?;
-        let raw: Vec<_> = devices
-            .iter()
-            .map(|&device| &*engine.devices[device].raw)
-            .collect();
-        let ranks = engine.backend.connect(&raw, &options);
-        let ranks = ranks
-            .map_err(|cause| options.explain(cause))?
-            .unwrap_or_default();
-        let communicator = Self::new(engine, devices, options, None);
-        communicator.lock().raw = ranks.into_iter().map(Arc::from).collect();
-        Ok(communicator)
-    }
-
-    /// Adds a seat for each member, unless the communicator has failed.
-    fn reseat(&self) -> bool {
-        let mut state = self.lock();
-        if state.failure.is_none() {
-            state
-                .members
-                .iter_mut()
-                .for_each(|member| member.seats += 1);
-            state.gone.clear();
-        }
-        state.failure.is_none()
-    }
+    devices.iter().enumerate().map(handle).collect()
 }

@@ -1,45 +1,20 @@
-//! Operations that several ranks do together.
-//!
-//! A call (`operations`), or a `group` of calls, is a `round`. It stops its stream at a `gate` while
-//! the ranks compare what they have called (`agreement`). An agreed round goes to the backend
-//! (`native`), or through the host if the backend has no collectives (`staged`). One that needs no
-//! agreement can skip the gate (`direct`).
-//!
-//! A round that passes its `deadline`, or needs a rank that is gone (`departure`), fails the
-//! communicator (`failure`). Ranks in other processes are reached through `remote`.
+//! The public handles of collectives: the calls (`operations`, `group`), and the ways to a communicator
+//! (`local`, `rendezvous`, `split`).
 
-mod agreement;
-mod arithmetic;
-mod call;
-mod communicator;
-mod deadline;
-mod departure;
-mod direct;
-mod failure;
-mod gate;
 mod group;
 mod local;
-mod native;
 mod operations;
-mod options;
-mod reduce;
-mod remote;
-mod report;
-mod round;
+pub(crate) mod rendezvous;
 mod split;
-mod staged;
 
 use std::fmt;
 use std::sync::{Arc, Weak};
 
-use communicator::Seat;
 pub use group::Group;
 pub(crate) use local::LocalCommunicators;
-pub use reduce::Reduce;
-#[cfg(fuzzing)]
-pub use remote::fuzzing;
-pub use remote::{Invitation, Meeting};
+pub use rendezvous::{Invitation, Meeting};
 
+use crate::comm::RankHandle;
 use crate::{CommunicatorOptions, Device, Result};
 
 /// One rank of a communicator. Clones are the same rank, which leaves when the last is dropped.
@@ -62,17 +37,17 @@ use crate::{CommunicatorOptions, Device, Result};
 /// ```
 #[derive(Clone)]
 pub struct Collective {
-    device: Device,
-    seat: Arc<Seat>,
+    handle: Arc<RankHandle>,
     tag: Option<Arc<str>>,
     checked: bool,
+    device: Device,
 }
 
 impl Collective {
-    fn new(device: Device, seat: Seat) -> Self {
+    fn new(device: Device, handle: RankHandle) -> Self {
         Self {
             device,
-            seat: Arc::new(seat),
+            handle: Arc::new(handle),
             tag: None,
             checked: true,
         }
@@ -80,12 +55,12 @@ impl Collective {
 
     /// This rank's number, from zero.
     pub fn rank(&self) -> usize {
-        self.seat.communicator.first_rank + self.seat.member
+        self.handle.communicator.first_rank + self.handle.member
     }
 
     /// How many ranks there are.
     pub fn size(&self) -> usize {
-        self.seat.communicator.size
+        self.handle.communicator.size
     }
 
     /// This rank's device.
@@ -95,7 +70,7 @@ impl Collective {
 
     /// The options that the communicator was made with.
     pub fn options(&self) -> &CommunicatorOptions {
-        &self.seat.communicator.options
+        &self.handle.communicator.options
     }
 
     /// The same rank, whose calls match only those with the same tag. This catches two calls of the
@@ -129,13 +104,13 @@ impl Collective {
 
     /// The error that the communicator has failed with, if it has.
     pub fn check(&self) -> Result<()> {
-        self.seat.communicator.check()
+        self.handle.communicator.check()
     }
 
     /// The ranks that are known to have died, and those that the failure blames: for leaving before a
     /// call, for an error of their own, or for being missing at a deadline. In ascending order.
     pub fn lost_ranks(&self) -> Vec<usize> {
-        self.seat.communicator.lost_ranks()
+        self.handle.communicator.lost_ranks()
     }
 }
 
@@ -143,7 +118,7 @@ impl Collective {
 #[derive(Clone, Debug)]
 pub struct WeakCollective {
     device: Device,
-    seat: Weak<Seat>,
+    handle: Weak<RankHandle>,
 }
 
 impl WeakCollective {
@@ -151,7 +126,7 @@ impl WeakCollective {
     pub fn new(rank: &Collective) -> Self {
         Self {
             device: rank.device.clone(),
-            seat: Arc::downgrade(&rank.seat),
+            handle: Arc::downgrade(&rank.handle),
         }
     }
 
@@ -159,7 +134,7 @@ impl WeakCollective {
     pub fn upgrade(&self) -> Option<Collective> {
         Some(Collective {
             device: self.device.clone(),
-            seat: self.seat.upgrade()?,
+            handle: self.handle.upgrade()?,
             tag: None,
             checked: true,
         })

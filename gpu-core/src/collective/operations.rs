@@ -3,13 +3,13 @@
 
 use bytemuck::Pod;
 
-use super::call::Shape;
 use super::group::Buffers;
-use super::{Collective, Group, Reduce};
+use super::{Collective, Group};
+use crate::agree::signature::Shape;
 use crate::backend::{CollectiveKind as Kind, Origin};
 use crate::error::error;
 use crate::memory::slice::View;
-use crate::{AsSlice, AsSliceMut, DeviceMemory, Number, Result, Stream};
+use crate::{AsSlice, AsSliceMut, DeviceMemory, Number, Reduce, Result, Stream};
 
 macro_rules! operations {
     ($(

@@ -1,28 +1,10 @@
 //! New communicators from some of the ranks of an old one.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
-
 use super::Collective;
-use super::communicator::{Communicator, Seat};
+use crate::comm::{Communicator, RankHandle};
 use crate::error::error;
-use crate::lock::lock;
+use crate::sync::lock;
 use crate::{CommunicatorOptions, Result};
-
-/// What tells one child of a communicator from the others: its ranks, and how many children with
-/// the same ranks came before it.
-type Lineage = (Vec<usize>, u64);
-
-/// The children that a communicator's members have made.
-#[derive(Default)]
-pub(super) struct Offspring {
-    /// How often each member has asked for each list of ranks.
-    asked: Mutex<HashMap<(usize, Vec<usize>), u64>>,
-    waiting: Mutex<HashMap<Lineage, Unclaimed>>,
-}
-
-/// A local child, with how many of its ranks have yet to come for their seats.
-type Unclaimed = (Result<Arc<Communicator>>, usize);
 
 impl Collective {
     /// Parts the ranks by `color`, and gives this rank's place in the communicator of its colour, in
@@ -87,10 +69,10 @@ impl Collective {
     #[track_caller]
     pub fn regroup_with(&self, ranks: &[usize], options: &CommunicatorOptions) -> Result<Self> {
         options.check()?;
-        let Seat {
+        let RankHandle {
             communicator: parent,
             member,
-        } = &*self.seat;
+        } = &*self.handle;
         let mut sorted = ranks.to_vec();
         sorted.sort_unstable();
         let valid =
@@ -108,7 +90,7 @@ impl Collective {
             ));
         };
         let generation = {
-            let mut asked = lock(&parent.offspring.asked);
+            let mut asked = lock(&parent.children.asked);
             let count = asked.entry((*member, ranks.to_vec())).or_default();
             std::mem::replace(count, *count + 1)
         };
@@ -118,13 +100,13 @@ impl Collective {
 
         // The first rank to come makes the communicator for all of them.
         let lineage = (ranks.to_vec(), generation);
-        let mut waiting = lock(&parent.offspring.waiting);
+        let mut waiting = lock(&parent.children.waiting);
         let (child, missing) = waiting.entry(lineage.clone()).or_insert_with(|| {
-            let devices = ranks.iter().map(|&rank| parent.devices[rank]).collect();
-            (
-                Communicator::connect(&self.device.engine, devices, options.clone()),
-                ranks.len(),
-            )
+            let pools = ranks
+                .iter()
+                .map(|&rank| parent.pools[rank].clone())
+                .collect();
+            (Communicator::connect(pools, options.clone()), ranks.len())
         });
         let child = child.clone();
         *missing -= 1;
@@ -132,19 +114,19 @@ impl Collective {
             waiting.remove(&lineage);
         }
         drop(waiting);
-        let seat = Seat {
+        let handle = RankHandle {
             communicator: child?,
             member: place,
         };
-        let (ours, theirs) = (options.terms(), seat.communicator.options.terms());
+        let (ours, theirs) = (options.terms(), handle.communicator.options.terms());
         if ours != theirs {
             let mismatch = error!(
                 Mismatch,
                 "rank {place} asks for {ours}, but another for {theirs}; give all ranks the same options"
             );
-            seat.communicator.fail(mismatch.clone(), &[]);
+            handle.communicator.fail(mismatch.clone(), &[]);
             return Err(mismatch);
         }
-        Ok(Self::new(self.device.clone(), seat))
+        Ok(Self::new(self.device.clone(), handle))
     }
 }

@@ -8,8 +8,9 @@ use super::tensor::{check_axes, row_major};
 use super::{DeviceId, Tensor};
 use crate::backend::{Access, Origin};
 use crate::error::error;
-use crate::order::quietly;
-use crate::{Buffer, Device, Number, Refused, Result, SliceMut, Stream};
+use crate::sched::quietly;
+use crate::stream::adopt::note_foreign_work;
+use crate::{Buffer, Device, Number, Refused, Result, SliceMut, Stream, submit};
 
 impl Stream {
     /// Gives `buffer` to another library, as a row-major tensor of `shape` and with no copy.
@@ -108,16 +109,14 @@ struct Exported<T: Number> {
 impl<T: Number> Drop for Exported<T> {
     fn drop(&mut self) {
         // Consumers call the deleter when their last handle goes, with their work still queued.
-        let used = self.buffer.view().using(self.access);
-        let (stream, what) = (&self.stream, "a DLPack consumer");
-        // A call would wait for its turn on the stream, which this very thread may have.
-        let is_busy = stream.device().engine.lock().is_busy(stream.0.lane);
-        let note = || stream.note_foreign_work(what, self.origin, std::slice::from_ref(&used));
-        if is_busy || quietly(note).is_err() {
-            let engine = &stream.device().engine;
-            let mut state = engine.lock();
-            state.add_foreign_use(stream.0.lane, &used, what, self.origin);
-            engine.pump(state);
+        let accesses = [self.buffer.view().access(self.access)];
+        let submission = self
+            .stream
+            .submission("a DLPack consumer", &self.origin, &accesses);
+        // A call would wait for the thread that is submitting to the stream, which may be this one.
+        let is_busy = self.stream.queue().queue.lock().is_busy();
+        if is_busy || quietly(|| note_foreign_work(submission)).is_err() {
+            submit::note_unordered(&submission);
         }
     }
 }

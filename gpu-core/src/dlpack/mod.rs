@@ -23,11 +23,10 @@
 //! ```
 
 mod abi;
-mod device;
 mod export;
 mod import;
 mod tensor;
 
-pub use device::{DeviceId, DeviceType};
+pub use crate::backend::dlpack::{DeviceId, DeviceType};
 pub use import::ReadOnly;
 pub use tensor::Tensor;

@@ -1,20 +1,19 @@
 //! Graphs: calls that are recorded once and queued many times.
 //!
-//! While a stream captures, the engine turns its calls into steps (`script`) and gives the backend
-//! nothing. Runs of plain operations then become the backend's own graphs, if it has any (`native`).
-//! A replay checks all the steps, and queues them on real streams as ordinary commands (`replay`).
+//! While a stream captures, its calls become the nodes of a [`GraphIr`] and the backend gets nothing.
+//! Partitions of plain operations then become the backend's own graphs, if it has any (`native`). A
+//! replay checks all the nodes, and queues them on real streams as ordinary commands (`replay`).
 
 mod native;
 mod replay;
-pub(crate) mod script;
 
 use std::fmt;
 use std::sync::Arc;
 
 use crate::backend::Origin;
-use crate::order::{CaptureId, Request};
+use crate::id::CaptureId;
+use crate::ir::GraphIr;
 use crate::{Device, Result, Stream};
-use script::{Script, Work};
 
 /// Calls that [`Stream::capture`] has recorded, for [`Stream::replay`] to queue again.
 ///
@@ -24,9 +23,9 @@ use script::{Script, Work};
 pub struct Graph(Arc<Inner>);
 
 struct Inner {
-    device: Device,
+    ir: GraphIr,
     origin: Origin,
-    script: Script,
+    device: Device,
 }
 
 impl Graph {
@@ -38,13 +37,19 @@ impl Graph {
 
 impl fmt::Debug for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let runs = || self.0.script.runs().map(|(_, run)| run);
+        let partitions = || self.0.ir.partitions().map(|(_, partition)| partition);
         f.debug_struct("Graph")
             .field("device", &format_args!("{}", self.0.device))
             .field("captured_at", &format_args!("{}", self.0.origin.location))
-            .field("streams", &(1 + self.0.script.sides.len()))
-            .field("calls", &runs().map(|run| run.calls.len()).sum::<usize>())
-            .field("native", &runs().filter(|run| run.native.is_some()).count())
+            .field("streams", &(1 + self.0.ir.sides.len()))
+            .field(
+                "calls",
+                &partitions().map(|it| it.calls.len()).sum::<usize>(),
+            )
+            .field(
+                "native",
+                &partitions().filter(|it| it.native.is_some()).count(),
+            )
             .finish()
     }
 }
@@ -54,7 +59,7 @@ struct Unfinished<'a>(&'a Device, CaptureId);
 
 impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
-        drop(self.0.engine.end_capture(self.1));
+        drop(self.0.family.captures.end(self.0.runtime(), self.1));
     }
 }
 
@@ -90,30 +95,25 @@ impl Stream {
     pub fn capture(&self, calls: impl FnOnce(&Stream) -> Result<()>) -> Result<Graph> {
         let (device, origin) = (self.device(), Origin::caller());
         let lent = self.stand_in()?;
-        let id = device.engine.begin_capture(self.0.lane, &lent, origin)?;
+        let id = device
+            .family
+            .captures
+            .begin(self.queue(), lent.queue(), origin)?;
         let unfinished = Unfinished(device, id);
         calls(&lent)?;
         std::mem::forget(unfinished);
-        let mut script = device.engine.end_capture(id)?;
-        native::compile(&mut script, device, origin)?;
+        let mut ir = device.family.captures.end(device.runtime(), id)?;
+        native::compile(&mut ir, device, &origin)?;
         Ok(Graph(Arc::new(Inner {
             device: device.clone(),
             origin,
-            script,
+            ir,
         })))
     }
 
     /// Whether calls on this stream are being recorded into a graph, and not run.
     #[inline]
     pub fn is_capturing(&self) -> bool {
-        self.device().engine.is_capturing(self.0.lane)
-    }
-
-    /// Records a call on a stream that is capturing, and refuses it on any other.
-    pub(crate) fn capture_call(&self, request: &Request<'_>, work: &Work) -> Result<()> {
-        let engine = &self.device().engine;
-        engine
-            .capture_call(&mut engine.lock(), request, || work.clone())
-            .map(drop)
+        self.queue().is_capturing()
     }
 }

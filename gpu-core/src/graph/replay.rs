@@ -1,13 +1,18 @@
-//! Queues a graph's steps again. All that can refuse them is checked before the first is queued.
+//! Queues a graph's nodes again. All that can refuse them is checked before the first is queued.
+
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::Graph;
-use super::script::{Action, Call, Run, Script, Work};
+use crate::access::{Dependencies, LockedBuffers, Order, Reservation, Submission};
 use crate::backend::{Op, Origin, OwnedOp};
+use crate::capture::Captures;
 use crate::error::error;
-use crate::order::{LaneId, Loan, Point, Request, Seen, State, Use};
-use crate::{Error, Result, Stream, Waits};
+use crate::id::{QueueId, Timepoint, VectorClock};
+use crate::ir::{Accesses, GraphIr, NodeKind, Partition, Work};
+use crate::sched::{QueueHandle, Runtime, SyncPoint};
+use crate::{Error, ErrorKind, Result, Stream, Waits, stream, trace};
 
 impl Stream {
     /// Queues the calls of `graph` again, ordered and checked as if they were made now.
@@ -35,90 +40,154 @@ impl Stream {
         }
         let replay = Replay {
             main: self,
-            script: &graph.0.script,
-            capture: &graph.0.origin,
-            origin,
-            captured: self.is_capturing(),
+            captures: &device.family.captures,
+            graph: &graph.0.ir,
+            captured_at: &graph.0.origin,
+            origin: &origin,
+            is_captured: self.is_capturing(),
         };
-        replay.calls().try_for_each(|call| match &call.work {
-            Work::Gated(gated) => gated.check(),
-            Work::Ops(_) => Ok(()),
-        })?;
-        replay.rehearse(&mut device.engine.lock())?;
-        let _loans = replay.borrow()?;
-        replay.queue().inspect_err(|error| {
-            // Races with the calls around it show only when part of it has been recorded.
-            if replay.captured {
-                device.engine.spoil_capture(self.0.lane, error);
-            }
-        })
+        match replay.single_command() {
+            Some(partition) => replay.run_whole(partition),
+            None => replay.run_in_parts(),
+        }
     }
 }
 
 struct Replay<'a> {
     main: &'a Stream,
-    script: &'a Script,
-    capture: &'a Origin,
-    origin: Origin,
+    captures: &'a Captures,
+    graph: &'a GraphIr,
+    captured_at: &'a Origin,
+    origin: &'a Origin,
     /// Whether the replay is itself being captured.
-    captured: bool,
+    is_captured: bool,
 }
 
 impl<'a> Replay<'a> {
-    fn stream(&self, branch: LaneId) -> &'a Stream {
+    fn queue(&self, branch: QueueId) -> &'a Arc<QueueHandle> {
         let side = branch.0.checked_sub(1);
-        side.map_or(self.main, |side| &self.script.sides[side])
+        side.map_or(self.main.queue(), |side| &self.graph.sides[side])
     }
 
     fn again(&self, captured: &Origin) -> Origin {
-        captured.replayed(self.capture, &self.origin)
+        trace::replayed(captured, self.captured_at, self.origin)
     }
 
-    fn branches(&self) -> impl Iterator<Item = LaneId> {
-        (0..=self.script.sides.len()).map(LaneId)
+    /// A profile needs each call on its own, to credit it to its range and to count it.
+    fn uses_native_graphs(&self) -> bool {
+        !self.is_captured && !self.origin.is_profiled()
     }
 
-    /// The first call of each run. A gated call has a run to itself.
-    fn calls(&self) -> impl Iterator<Item = &'a Call> {
-        self.script.runs().filter_map(|(_, run)| run.calls.first())
+    /// The graph's partition, if it is one native graph that no guard can conflict with.
+    fn single_command(&self) -> Option<&'a Partition> {
+        let [node] = &self.graph.nodes[..] else {
+            return None;
+        };
+        let NodeKind::Partition(partition) = &node.kind else {
+            return None;
+        };
+        let has_guards = partition
+            .accesses
+            .0
+            .iter()
+            .any(|(block, _)| block.has_guards());
+        (partition.native.is_some() && self.uses_native_graphs() && !has_guards)
+            .then_some(partition)
     }
 
-    fn rehearse(&self, state: &mut State) -> Result<()> {
-        for branch in self.branches() {
-            let lane = self.stream(branch).0.lane;
-            state.check_lane(lane)?;
-            state.check_may_follow(lane, self.main.0.lane, self.origin)?;
-        }
-        for step in &self.script.steps {
-            if let Action::Wait(event, ..) = &step.action {
-                state.check_point(event.point)?;
+    /// One command is checked and queued in one step, like a launch.
+    fn run_whole(&self, partition: &Partition) -> Result<()> {
+        let queue = self.main.queue();
+        self.submit_partition(queue, partition, queue.waits)
+            .or_else(|vague| match vague.kind() {
+                ErrorKind::Race | ErrorKind::Capture => self.check().and(Err(vague)),
+                _ => Err(vague),
+            })
+    }
+
+    fn run_in_parts(&self) -> Result<()> {
+        let accesses = if self.is_captured {
+            SmallVec::new()
+        } else {
+            self.graph.reserved.borrow()
+        };
+        let _reservation =
+            Reservation::for_call(&self.main.queue().runtime, &accesses, self.origin)?;
+        self.check()?;
+        self.submit_nodes().inspect_err(|error| {
+            // Races with the calls around it show only when part of it has been recorded.
+            if self.is_captured {
+                self.captures.spoil(self.main.queue(), error);
+            }
+        })
+    }
+
+    /// Gives the error that any part of the replay would be refused with.
+    fn check(&self) -> Result<()> {
+        let (main, runtime) = (self.main.queue(), &self.main.queue().runtime);
+        // A call that needs the host has a partition to itself.
+        for (_, partition) in self.graph.partitions() {
+            if let Work::Host(call) = &partition.calls[0].work {
+                call.check()?;
             }
         }
-        for (branch, run) in self.script.runs() {
-            let stream = self.stream(branch);
-            let mut examine = |what, origin, uses| {
-                let request = stream.request(what, origin, uses);
-                if self.captured {
-                    return state.examine_for_capture(self.main.0.lane, &request);
-                }
-                state.examine_ahead(&request, |state, point| self.is_declared(state, run, point))
+        let mut clocks = SmallVec::<[_; 4]>::new();
+        for queue in (0..=self.graph.sides.len()).map(|branch| self.queue(QueueId(branch))) {
+            queue.check()?;
+            self.captures
+                .check_not_elsewhere(queue, main, self.origin)?;
+            clocks.push((queue.queue.id, queue.queue.lock().declared.clone()));
+        }
+        for node in &self.graph.nodes {
+            if let NodeKind::Wait(event, ..) = &node.kind {
+                runtime.check(event.point)?;
+            }
+        }
+        for (branch, partition) in self.graph.partitions() {
+            let order = BeforePartition {
+                graph: self.graph,
+                partition,
+                clocks: &clocks,
             };
-            if let Err(vague) = examine("replay", self.origin, &run.uses) {
-                // A call of the run can say more, unless this was a device's one report of its loss.
-                let mut calls = run.calls.iter().filter(|_| !vague.is_fatal());
+            let examine =
+                |what, origin, accesses| self.examine(branch, (what, origin, accesses), &order);
+            if let Err(vague) = examine("replay", self.origin, &partition.accesses) {
+                // One of the calls can say more, unless this was a device's one report of its loss.
+                let mut calls = partition.calls.iter().filter(|_| !vague.is_fatal());
                 let exact =
-                    calls.find_map(|call| examine(call.what, call.origin, &call.uses).err());
+                    calls.find_map(|call| examine(call.what, &call.origin, &call.accesses).err());
                 return Err(exact.map_or(vague, |exact| self.locate(exact)));
             }
         }
         Ok(())
     }
 
+    fn examine(
+        &self,
+        branch: QueueId,
+        (what, origin, accesses): (&'static str, &Origin, &Accesses),
+        order: &impl Order,
+    ) -> Result<()> {
+        let (queue, accesses) = (self.queue(branch), accesses.borrow());
+        let submission = Submission::new(queue, what, origin, &accesses);
+        if self.is_captured {
+            return self
+                .captures
+                .check_capturable(self.main.queue(), &submission);
+        }
+        let buffers = LockedBuffers::lock(&queue.runtime, &accesses, None);
+        let found = buffers.examine(
+            &queue.runtime,
+            (&accesses, queue.waits),
+            (order, None),
+            &mut Dependencies::default(),
+        );
+        drop(buffers);
+        found.map_err(|hazard| hazard.into_error(&submission))
+    }
+
     fn locate(&self, error: Error) -> Error {
-        if !matches!(
-            error.kind(),
-            crate::ErrorKind::Race | crate::ErrorKind::Capture
-        ) {
+        if !matches!(error.kind(), ErrorKind::Race | ErrorKind::Capture) {
             return error;
         }
         let at = self.origin.location;
@@ -132,86 +201,108 @@ impl<'a> Replay<'a> {
         )
     }
 
-    /// Whether the program has put `point`, which was queued before the replay, before `run`.
-    fn is_declared(&self, state: &State, run: &Run, point: Point) -> bool {
-        let through_a_stream = self.branches().any(|lane| {
-            run.declared.covers(Point { lane, seq: 1 })
-                && state.is_declared(point, self.stream(lane).0.lane)
-        });
-        through_a_stream
-            || self.script.steps.iter().any(|step| {
-                matches!(&step.action, Action::Wait(event, at, _)
-                    if run.declared.covers(*at) && event.covers(point))
-            })
-    }
-
-    /// Keeps guards off the graph's pinned memory until all its uses are on record.
-    fn borrow(&self) -> Result<SmallVec<[Loan<'a>; 2]>> {
-        let engine = &self.main.device().engine;
-        let uses = self.script.guarded.iter().filter(|_| !self.captured);
-        uses.map(|used| engine.lend_to_replay(used, self.origin))
-            .collect()
-    }
-
-    fn queue(&self) -> Result<()> {
-        let mut events = SmallVec::<[(usize, Seen); 4]>::new();
-        for (index, step) in self.script.steps.iter().enumerate() {
-            let stream = self.stream(step.branch);
-            match &step.action {
-                Action::Run(run) => self.queue_run(stream, run)?,
-                Action::Record(origin) => events.push((index, stream.event(false, *origin)?.seen)),
-                Action::Join(record, origin) => {
-                    let at = events.partition_point(|(index, _)| index < record);
-                    stream.follow(&events[at].1, self.again(origin))?;
+    fn submit_nodes(&self) -> Result<()> {
+        let mut events = SmallVec::<[(usize, SyncPoint); 4]>::new();
+        for (index, node) in self.graph.nodes.iter().enumerate() {
+            let queue = self.queue(node.branch);
+            match &node.kind {
+                // `check` has looked for races, and the waits between partitions are the library's.
+                NodeKind::Partition(partition) if !self.is_captured => {
+                    self.submit_partition(queue, partition, Waits::Inferred)?
                 }
-                Action::Wait(event, _, origin) => stream.follow(event, self.again(origin))?,
+                NodeKind::Partition(partition) => {
+                    self.submit_partition(queue, partition, queue.waits)?
+                }
+                NodeKind::Record(origin) => events.push((
+                    index,
+                    stream::record(self.captures, queue, false, *origin)?.0,
+                )),
+                NodeKind::Join(record, origin) => {
+                    let at = events.partition_point(|(index, _)| index < record);
+                    stream::wait(self.captures, queue, &events[at].1, self.again(origin))?;
+                }
+                NodeKind::Wait(event, _, origin) => {
+                    stream::wait(self.captures, queue, event, self.again(origin))?
+                }
             }
         }
         Ok(())
     }
 
-    fn queue_run(&self, stream: &Stream, run: &Run) -> Result<()> {
-        // A profile needs each call on its own, to credit it to its range and to count it.
-        let whole = !self.captured && !self.origin.is_profiled();
-        if let Some(graph) = run.native.as_ref().filter(|_| whole) {
-            let request = Request {
-                long: run.long,
-                ..self.request(stream, "replay", self.origin, &run.uses)
+    fn submit_partition(
+        &self,
+        queue: &Arc<QueueHandle>,
+        partition: &Partition,
+        waits: Waits,
+    ) -> Result<()> {
+        if let Some(graph) = partition
+            .native
+            .as_ref()
+            .filter(|_| self.uses_native_graphs())
+        {
+            let accesses = partition.accesses.borrow();
+            let submission = Submission {
+                waits,
+                fences: partition.fences,
+                ..Submission::new(queue, "replay", self.origin, &accesses)
             };
-            // SAFETY: the graph is this device's, and does what the run's calls do. Its uses cover
-            // theirs, the script holds their memory, and no guard that conflicts is alive.
-            return unsafe { stream.submit(&request, &[Op::Graph(graph)]) }.map(drop);
+            // SAFETY: the graph is this device's, and does what the partition's calls do. Its accesses
+            // cover theirs, the graph keeps their memory, and no guard that conflicts is alive.
+            return unsafe {
+                stream::submit_uncaptured(self.main.device(), &submission, &[Op::Graph(graph)])
+            };
         }
-        run.calls.iter().try_for_each(|call| {
-            let request = Request {
-                long: call.long,
-                ..self.request(stream, call.what, self.again(&call.origin), &call.uses)
+        partition.calls.iter().try_for_each(|call| {
+            let (accesses, origin) = (call.accesses.borrow(), self.again(&call.origin));
+            let submission = Submission {
+                waits,
+                fences: call.fences,
+                ..Submission::new(queue, call.what, &origin, &accesses)
             };
             match &call.work {
                 // This never runs them, even if another thread has ended the capture meanwhile.
-                work if self.captured => stream.capture_call(&request, work),
-                Work::Gated(gated) => gated.clone().queue(stream, &request),
-                Work::Ops(ops) => OwnedOp::with_all(ops, |ops| {
-                    // SAFETY: the call vouched for the operations and their uses on this device, the
-                    // script holds their memory, and no guard that conflicts is alive.
-                    unsafe { stream.submit(&request, ops) }.map(drop)
+                work if self.is_captured => stream::capture(self.captures, &submission, work),
+                Work::Host(call) => call.clone().submit(&submission),
+                // SAFETY: the call vouched for the operations and their accesses on this device, the
+                // graph keeps their memory, and no guard that conflicts is alive.
+                Work::Ops(ops) => OwnedOp::with_all(ops, |ops| unsafe {
+                    stream::submit_uncaptured(self.main.device(), &submission, ops)
                 }),
             }
         })
     }
+}
 
-    /// Races have been looked for by now. Another thread's call must not cause one halfway.
-    fn request<'u>(
-        &self,
-        stream: &Stream,
-        what: &'static str,
-        origin: Origin,
-        uses: &'u [Use],
-    ) -> Request<'u> {
-        let mut request = stream.request(what, origin, uses);
-        if !self.captured {
-            (request.waits, request.capturable) = (Waits::Inferred, false);
-        }
-        request
+/// What the program will have ordered before a partition, of the work that is older than the replay.
+struct BeforePartition<'a> {
+    graph: &'a GraphIr,
+    partition: &'a Partition,
+    /// Each branch's queue, and what is declared before its next command.
+    clocks: &'a [(QueueId, VectorClock)],
+}
+
+impl Order for BeforePartition<'_> {
+    fn is_declared(&self, runtime: &Runtime, point: Timepoint) -> bool {
+        let follows = |at| self.partition.declared.covers(at);
+        let through_a_stream =
+            (0..)
+                .map(QueueId)
+                .zip(self.clocks)
+                .any(|(branch, (queue, declared))| {
+                    follows(Timepoint {
+                        queue: branch,
+                        seq: 1,
+                    }) && (point.queue == *queue || declared.covers(point))
+                });
+        let through_an_event = || {
+            let mut nodes = self.graph.nodes.iter();
+            nodes.any(|node| matches!(&node.kind, NodeKind::Wait(event, at, _) if follows(*at) && event.covers(point)))
+        };
+        through_a_stream || runtime.is_observed(point) || through_an_event()
+    }
+
+    /// The missing waits are added when the partition is queued.
+    fn follows(&self, _: &Runtime, _: Timepoint) -> bool {
+        true
     }
 }

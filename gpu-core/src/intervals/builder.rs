@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::boundaries::{Boundaries, Source};
-use super::shelf::Shelf;
+use super::cache::VersionCache;
 use super::{Demand, Interval, IntervalKey, IntervalStore, Store};
 use crate::backend::Scheduler;
 use crate::error::error;
@@ -32,7 +32,7 @@ impl Device {
     /// The store serves every device. From this one it takes only the backend's way to wait and to
     /// start threads, so that the simulator sees them.
     pub fn interval_store<K: IntervalKey>(&self, name: &str) -> IntervalStoreBuilder<K> {
-        IntervalStoreBuilder::new(name, self.engine.scheduler.clone())
+        IntervalStoreBuilder::new(name, self.platform().scheduler.clone())
     }
 }
 
@@ -132,7 +132,7 @@ impl<K: IntervalKey> IntervalStoreBuilder<K> {
         Ok(IntervalStore(Arc::new(Store {
             boundaries: Arc::new(Boundaries::new(self.name, self.sources)?),
             produce: Box::new(produce),
-            shelf: Mutex::new(Shelf::new(self.limit)),
+            cache: Mutex::new(VersionCache::new(self.limit)),
             prefetches: Arc::default(),
             scheduler: self.scheduler,
             timeout: self.timeout,

@@ -2,9 +2,9 @@
 
 mod boundaries;
 mod builder;
+mod cache;
 mod interval;
 mod prefetch;
-mod shelf;
 mod version;
 
 use std::fmt;
@@ -13,18 +13,18 @@ use std::task::Waker;
 use std::time::Duration;
 
 pub use builder::IntervalStoreBuilder;
+pub use cache::IntervalStats;
 pub use interval::Interval;
-pub use shelf::IntervalStats;
 pub use version::{Demand, Version};
 
 use crate::backend::{Blocked, Origin, Scheduler};
 use crate::error::error;
-use crate::lock::lock;
-use crate::mirrored::Turn;
+use crate::mirrored::InitLock;
+use crate::sync::lock;
 use crate::{Device, Mirrored, MirroredProduct, Result};
 use boundaries::{Boundaries, overlap};
+use cache::{Slot, Taken, Urgency, VersionCache};
 use prefetch::Prefetches;
-use shelf::{Need, Shelf, Slot, Taken};
 use version::Holder;
 
 /// What can be the key of an [`IntervalStore`]: a run number, a `(run, block)` pair, a time. Every
@@ -74,7 +74,7 @@ type Producer<K, P> = Box<dyn Fn(&Demand<'_, K>) -> Result<P> + Send + Sync>;
 struct Store<K, P: MirroredProduct> {
     boundaries: Arc<Boundaries<K>>,
     produce: Producer<K, P>,
-    shelf: Mutex<Shelf<K, P>>,
+    cache: Mutex<VersionCache<K, P>>,
     prefetches: Prefetches<K>,
     scheduler: Arc<dyn Scheduler>,
     timeout: Duration,
@@ -101,7 +101,7 @@ impl<K: IntervalKey, P: MirroredProduct> IntervalStore<K, P> {
             Some(version) => Ok(version),
             None => self
                 .0
-                .obtain(&self.0.require(key)?, Need::Now, Origin::caller()),
+                .obtain(&self.0.require(key)?, Urgency::Now, Origin::caller()),
         }
     }
 
@@ -110,7 +110,7 @@ impl<K: IntervalKey, P: MirroredProduct> IntervalStore<K, P> {
     #[track_caller]
     pub fn try_at(&self, key: &K) -> Option<Version<K, P>> {
         self.0.scheduler.checkpoint();
-        let slot = lock(&self.0.shelf).take_ready(key, Origin::caller().location)?;
+        let slot = lock(&self.0.cache).take_ready(key, Origin::caller().location)?;
         let hold = self.0.hold_on(&slot);
         Some(Version::new(slot.product.get()?.clone(), slot, Some(hold)))
     }
@@ -121,7 +121,7 @@ impl<K: IntervalKey, P: MirroredProduct> IntervalStore<K, P> {
     ///
     /// That of the finder.
     pub fn interval_at(&self, key: &K) -> Result<Option<Interval<K>>> {
-        let known = lock(&self.0.shelf).interval_at(key);
+        let known = lock(&self.0.cache).interval_at(key);
         known.map_or_else(|| Ok(self.0.boundaries.find(key)?.ok()), |it| Ok(Some(it)))
     }
 
@@ -137,18 +137,19 @@ impl<K: IntervalKey, P: MirroredProduct> IntervalStore<K, P> {
     /// `Other` if no thread can be started.
     #[track_caller]
     pub fn prefetch(&self, key: &K, device: &Device) -> Result<()> {
-        self.0.prefetch(key, device, Need::Soon, Origin::caller())
+        self.0
+            .prefetch(key, device, Urgency::Soon, Origin::caller())
     }
 
     /// Frees the versions that nobody holds, and says how many there were.
     pub fn trim(&self) -> usize {
-        let idle = lock(&self.0.shelf).trim();
+        let idle = lock(&self.0.cache).trim();
         idle.len()
     }
 
     /// The figures as they are now.
     pub fn stats(&self) -> IntervalStats {
-        lock(&self.0.shelf).stats
+        lock(&self.0.cache).stats
     }
 
     /// The name that it was given.
@@ -159,7 +160,7 @@ impl<K: IntervalKey, P: MirroredProduct> IntervalStore<K, P> {
 
 impl<K: IntervalKey, P: MirroredProduct> Store<K, P> {
     fn require(&self, key: &K) -> Result<Interval<K>> {
-        let known = lock(&self.shelf).interval_at(key);
+        let known = lock(&self.cache).interval_at(key);
         known.map_or_else(|| self.boundaries.require(key), Ok)
     }
 
@@ -173,37 +174,42 @@ impl<K: IntervalKey, P: MirroredProduct> Store<K, P> {
     fn obtain(
         self: &Arc<Self>,
         interval: &Interval<K>,
-        need: Need,
+        urgency: Urgency,
         origin: Origin,
     ) -> Result<Version<K, P>> {
-        let (slot, has_place) = self.take(interval, need, origin)?;
+        let (slot, has_place) = self.take(interval, urgency, origin)?;
         let hold = has_place.then(|| self.hold_on(&slot));
         let product = self.produce_once(&slot, origin)?;
         Ok(Version::new(product, slot, hold))
     }
 
     /// Finds the version a place. Only the program's own call waits for one.
-    fn take(&self, interval: &Interval<K>, need: Need, origin: Origin) -> Result<Taken<K, P>> {
+    fn take(
+        &self,
+        interval: &Interval<K>,
+        urgency: Urgency,
+        origin: Origin,
+    ) -> Result<Taken<K, P>> {
         let name = &self.boundaries.name;
         let mut outcome = Ok(None);
         let mut attempt = |waker: Option<&Waker>| {
-            let mut shelf = lock(&self.shelf);
-            outcome = shelf.take(interval, need, origin.location);
+            let mut cache = lock(&self.cache);
+            outcome = cache.take(interval, urgency, origin.location);
             let settled = !matches!(outcome, Ok(None));
             if let Some(waker) = waker.filter(|_| !settled) {
-                shelf.wake_on_release(waker);
+                cache.wake_on_release(waker);
             }
             settled
         };
         let explain = || {
-            let holds = lock(&self.shelf).describe_holds();
+            let holds = lock(&self.cache).describe_holds();
             format!("room for version {interval:?} of {name:?}, which is at its limit{holds}")
         };
-        if !attempt(None) && need == Need::Now && !self.timeout.is_zero() {
+        if !attempt(None) && urgency == Urgency::Now && !self.timeout.is_zero() {
             let deadline = self.scheduler.now().checked_add(self.timeout);
             let blocked = Blocked::new(origin, &explain).until(deadline);
             let waited = (self.scheduler).block(&blocked, &mut |waker| attempt(Some(waker)));
-            lock(&self.shelf).stop_waiting();
+            lock(&self.cache).stop_waiting();
             waited?;
         }
         let taken = outcome.map_err(|other| overlap(name, &other, interval))?;
@@ -222,15 +228,15 @@ impl<K: IntervalKey, P: MirroredProduct> Store<K, P> {
     fn produce_once(&self, slot: &Arc<Slot<K, P>>, origin: Origin) -> Result<Mirrored<P>> {
         let (store, interval) = (&*self.boundaries.name, &slot.interval);
         let what = || format!("version {interval:?} of {store:?}");
-        let turn = Turn::take(Arc::as_ptr(slot).addr(), &what, &*self.scheduler, origin);
+        let locked = InitLock::take(Arc::as_ptr(slot).addr(), &what, &*self.scheduler, origin);
         let displaced = lock(&slot.displaced).take();
         drop(displaced);
-        let _turn = turn?;
+        let _locked = locked?;
         if let Some(product) = slot.product.get() {
             return Ok(product.clone());
         }
         let product = Mirrored::new((self.produce)(&Demand { store, interval })?);
-        lock(&self.shelf).stats.produced += 1;
+        lock(&self.cache).stats.produced += 1;
         Ok(slot.product.get_or_init(|| product).clone())
     }
 }
@@ -272,7 +278,7 @@ mod tests {
             .build(|_| Ok(Nothing))?;
         let _held = store.at(&0)?;
         assert_eq!(store.at(&1).unwrap_err().kind(), ErrorKind::Timeout);
-        assert!(lock(&store.0.shelf).waiters.is_empty());
+        assert!(lock(&store.0.cache).waiters.is_empty());
         Ok(())
     }
 }

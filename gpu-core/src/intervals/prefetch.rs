@@ -3,10 +3,10 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 
-use super::shelf::Need;
+use super::cache::Urgency;
 use super::{IntervalKey, Store};
 use crate::backend::Origin;
-use crate::lock::lock;
+use crate::sync::lock;
 use crate::{Device, MirroredProduct, Result};
 
 /// The prefetches that are under way, each on a thread.
@@ -30,7 +30,7 @@ impl<K: IntervalKey, P: MirroredProduct> Store<K, P> {
         self: &Arc<Self>,
         key: &K,
         device: &Device,
-        need: Need,
+        urgency: Urgency,
         origin: Origin,
     ) -> Result<()> {
         let Some(under_way) = self.admit_prefetch(key, device) else {
@@ -39,9 +39,9 @@ impl<K: IntervalKey, P: MirroredProduct> Store<K, P> {
         let store = Arc::downgrade(self);
         let fetch = move || -> Option<()> {
             let (store, UnderWay { key, device, .. }) = (store.upgrade()?, &under_way);
-            let known = lock(&store.shelf).interval_at(key);
+            let known = lock(&store.cache).interval_at(key);
             let interval = known.or_else(|| store.boundaries.first_from(key).ok()?)?;
-            let version = store.obtain(&interval, need, origin).ok()?;
+            let version = store.obtain(&interval, urgency, origin).ok()?;
             version.mirrored().transfer_to(device, origin).ok()
         };
         let job = move || drop(catch_unwind(AssertUnwindSafe(fetch)));
@@ -51,9 +51,9 @@ impl<K: IntervalKey, P: MirroredProduct> Store<K, P> {
     /// A program may give the hint with every event. So a device has at most one prefetch of a
     /// version at a time, and no more in all than there can be versions.
     fn admit_prefetch(&self, key: &K, device: &Device) -> Option<UnderWay<K>> {
-        let shelf = lock(&self.shelf);
-        let (known, limit) = (shelf.interval_at(key), shelf.limit());
-        drop(shelf);
+        let cache = lock(&self.cache);
+        let (known, limit) = (cache.interval_at(key), cache.limit());
+        drop(cache);
         let is_same = |other: &K| other == key || known.iter().any(|it| it.contains(other));
         let mut all = lock(&self.prefetches);
         let mut others = all.iter().filter(|(_, other)| other == device);

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Waker;
 
-use super::shelf::Need;
+use super::cache::Urgency;
 use super::{Interval, IntervalKey, IntervalStore, Slot, Store};
 use crate::backend::Origin;
 use crate::error::error;
-use crate::lock::lock;
+use crate::sync::lock;
 use crate::{Mirrored, MirroredProduct, Result, Stream};
 
 /// One version of a product, which its [`IntervalStore`] cannot free while this or a clone lives.
@@ -23,7 +23,7 @@ pub struct Version<K: IntervalKey, P: MirroredProduct> {
     hold: Option<Arc<Holder<K, P>>>,
 }
 
-/// Keeps a version's place on the shelf. A `Version` and its clones share one.
+/// Keeps a version's place on the cache. A `Version` and its clones share one.
 pub(super) struct Holder<K: IntervalKey, P: MirroredProduct> {
     pub store: Arc<Store<K, P>>,
     pub start: K,
@@ -31,7 +31,7 @@ pub(super) struct Holder<K: IntervalKey, P: MirroredProduct> {
 
 impl<K: IntervalKey, P: MirroredProduct> Drop for Holder<K, P> {
     fn drop(&mut self) {
-        let (waiters, _failed) = lock(&self.store.shelf).release(&self.start);
+        let (waiters, _failed) = lock(&self.store.cache).release(&self.start);
         waiters.into_iter().for_each(Waker::wake);
     }
 }
@@ -72,13 +72,10 @@ impl<K: IntervalKey, P: MirroredProduct> Version<K, P> {
             && store.prefetch_next
             && let Some(next) = self.interval().end()
         {
-            let done = self
-                .slot
-                .looked_ahead
-                .get(stream.device().opened().ticket.0);
+            let done = self.slot.looked_ahead.get(stream.device().opened().id.0);
             if !done.load(Ordering::Relaxed) && !done.swap(true, Ordering::Relaxed) {
                 // With no thread to spare, the next version is produced when it is needed.
-                let _ = store.prefetch(next, stream.device(), Need::Next, Origin::caller());
+                let _ = store.prefetch(next, stream.device(), Urgency::Next, Origin::caller());
             }
         }
         Ok(copy)
@@ -146,7 +143,7 @@ impl<K: IntervalKey> Demand<'_, K> {
         }
         let mut version = other
             .0
-            .obtain(&theirs, Need::Dependency, Origin::caller())?;
+            .obtain(&theirs, Urgency::Dependency, Origin::caller())?;
         version.hold = None;
         Ok(version)
     }

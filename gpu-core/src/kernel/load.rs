@@ -9,7 +9,7 @@ use crate::backend::{
     Capability, DeviceKind, KernelCode, Module, NativeCode, NativeSource, ParameterKind,
 };
 use crate::error::error;
-use crate::table::Ticket;
+use crate::id::DenseId;
 use crate::{Device, ErrorKind, Result};
 
 /// A kernel on one device.
@@ -22,13 +22,13 @@ pub(crate) struct Loaded {
     /// Whether a launch has to add the kernel's scratch memory.
     pub takes_scratch: bool,
     /// Keeps this entry from being mistaken for a later device's.
-    _device: Arc<Ticket>,
+    _device: Arc<DenseId>,
 }
 
 impl Kernel {
     #[cold]
     pub(super) fn load_on(&self, device: &Device) -> Result<Loaded> {
-        device.engine.lock().check_device(device.index)?;
+        device.check()?;
         let Some(native) = &self.code().native else {
             return self.load_wgsl(self.code(), device);
         };
@@ -149,12 +149,12 @@ impl Kernel {
 fn load(code: &Arc<KernelCode>, geometry: Geometry, device: &Device) -> Result<Loaded> {
     // SAFETY: the code is a kernel's own, or its twin, which is WGSL alone.
     let module = device.reporting(unsafe { device.raw().load(code) })?;
-    crate::profile::loaded(&module, code);
+    crate::trace::loaded(&module, code);
     Ok(Loaded {
         module,
         geometry,
         demands: None,
         takes_scratch: false,
-        _device: device.opened().ticket.clone(),
+        _device: device.opened().id.clone(),
     })
 }

@@ -6,12 +6,12 @@ mod grid;
 mod load;
 mod native;
 mod signature;
-pub(crate) mod simulation;
 
 use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 
+pub use crate::backend::simulation::Simulation;
 pub use argument::{Argument, Arguments};
 pub use demands::LaunchArgs;
 use demands::Requirement;
@@ -20,11 +20,10 @@ pub use grid::Grid;
 use load::Loaded;
 pub use native::NativeKernel;
 use signature::Expected;
-pub use simulation::Simulation;
 
 use crate::backend::{Access, KernelCode, Parameter, ParameterKind};
-use crate::lock::lock;
-use crate::table::Table;
+use crate::id::Table;
+use crate::sync::lock;
 use crate::{Device, Error, ErrorKind, Result};
 
 /// A function that runs on a device. It belongs to no device, and is compiled for each on first use.
@@ -190,7 +189,7 @@ impl Kernel {
 
     #[inline(always)]
     pub(crate) fn loaded(&self, device: &Device) -> Result<&Loaded> {
-        let entry = self.0.loaded.get(device.opened().ticket.0);
+        let entry = self.0.loaded.get(device.opened().id.0);
         match entry.get() {
             Some(loaded) => Ok(loaded),
             None => self

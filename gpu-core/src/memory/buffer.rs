@@ -6,6 +6,7 @@ use bytemuck::Pod;
 
 use super::allocation::Allocation;
 use crate::backend::Origin;
+use crate::pool::Purpose;
 use crate::{DeviceMemory, Result, Stream};
 
 /// Elements in one device's memory. Any stream of that device can use them.
@@ -32,7 +33,7 @@ impl<T: Pod> Buffer<T> {
     #[track_caller]
     #[inline]
     pub(crate) fn new(stream: &Stream, len: usize) -> Result<Self> {
-        Allocation::of::<T>(stream.device(), Some(stream.0.lane), len, Origin::caller())
+        Allocation::on_device::<T>(stream, len, Purpose::Buffer, &Origin::caller())
             .map(Self::owning)
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
-use crate::threads;
+use crate::sync::threads;
 
 /// What a thread takes at a time.
 const PIECE: usize = 256 << 10;

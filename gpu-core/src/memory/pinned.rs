@@ -10,8 +10,8 @@ use bytemuck::Pod;
 use super::allocation::Allocation;
 use super::buffer::owned_memory;
 use super::slice::View;
+use crate::access::{HostAccessLock, lock_for_host, lock_for_host_async};
 use crate::backend::{Access, Origin};
-use crate::order::{Completion, Loan};
 use crate::{Device, PinnedMemory, Result, Slice, SliceMut};
 
 /// Elements in page-locked host memory, which copy at full speed and overlap with kernels. A kernel
@@ -40,7 +40,7 @@ owned_memory!(Pinned, PinnedMemory);
 impl<T: Pod> Pinned<T> {
     #[track_caller]
     pub(crate) fn zeroed(device: &Device, len: usize) -> Result<Self> {
-        let allocation = Allocation::of::<T>(device, None, len, Origin::caller())?;
+        let allocation = Allocation::pinned::<T>(device, len, &Origin::caller())?;
         // SAFETY: the pool hands out pinned memory only when all work that used it is complete.
         unsafe { allocation.view().host_mut::<u8>() }?.fill(0);
         Ok(Self::owning(allocation))
@@ -85,14 +85,14 @@ impl<'a, T: Pod> Slice<'a, T, PinnedMemory> {
         async move { self.lend(settle_async(self.view, Access::Read, origin).await?) }
     }
 
-    fn lend(self, loan: Loan<'a>) -> Result<PinnedRead<'a, T>> {
+    fn lend(self, lock: HostAccessLock<'a>) -> Result<PinnedRead<'a, T>> {
         // SAFETY: the writes are complete. The shared borrow keeps calls from queuing new ones, and
-        // the loan keeps replays from it.
+        // the lock keeps replays from it.
         let elements = unsafe { self.view.host() }?.into();
         Ok(PinnedRead(
-            Lent {
+            Locked {
                 elements,
-                _loan: loan,
+                _lock: lock,
             },
             PhantomData,
         ))
@@ -103,8 +103,8 @@ impl<'a, T: Pod> SliceMut<'a, T, PinnedMemory> {
     /// Like [`Pinned::write`], but waits only for work on these elements.
     #[track_caller]
     pub fn write(self) -> Result<PinnedWrite<'a, T>> {
-        let loan = settle(self.view, Access::Write, Origin::caller())?;
-        self.lend(loan)
+        let lock = settle(self.view, Access::Write, Origin::caller())?;
+        self.lend(lock)
     }
 
     /// Like [`write`](Self::write), but waits as a future.
@@ -112,19 +112,19 @@ impl<'a, T: Pod> SliceMut<'a, T, PinnedMemory> {
     pub fn write_async(self) -> impl Future<Output = Result<PinnedWrite<'a, T>>> {
         let origin = Origin::caller();
         async move {
-            let loan = settle_async(self.view, Access::Write, origin).await?;
-            self.lend(loan)
+            let lock = settle_async(self.view, Access::Write, origin).await?;
+            self.lend(lock)
         }
     }
 
-    fn lend(self, loan: Loan<'a>) -> Result<PinnedWrite<'a, T>> {
+    fn lend(self, lock: HostAccessLock<'a>) -> Result<PinnedWrite<'a, T>> {
         // SAFETY: all uses are complete. The mutable borrow keeps calls from queuing new ones, and
-        // the loan keeps replays from it.
+        // the lock keeps replays from it.
         let elements = unsafe { self.view.host_mut() }?.into();
         Ok(PinnedWrite(
-            Lent {
+            Locked {
                 elements,
-                _loan: loan,
+                _lock: lock,
             },
             PhantomData,
         ))
@@ -132,49 +132,44 @@ impl<'a, T: Pod> SliceMut<'a, T, PinnedMemory> {
 }
 
 /// Waits for the queued work that conflicts with this access by the host.
-pub(super) fn settle(view: View<'_>, access: Access, origin: Origin) -> Result<Loan<'_>> {
-    let engine = &view.allocation.device.engine;
-    loop {
-        let terms = engine.lend_to_guard(&view.using(access), origin)?;
-        for seen in &terms.conflicts {
-            engine.observe(seen, origin)?;
-        }
-        if let Some(loan) = terms.loan {
-            return Ok(loan);
-        }
-    }
+pub(super) fn settle(view: View<'_>, access: Access, origin: Origin) -> Result<HostAccessLock<'_>> {
+    lock_for_host(
+        view.allocation.device.runtime(),
+        view.access(access),
+        origin,
+    )
 }
 
-async fn settle_async(view: View<'_>, access: Access, origin: Origin) -> Result<Loan<'_>> {
-    let engine = &view.allocation.device.engine;
-    loop {
-        let terms = engine.lend_to_guard(&view.using(access), origin)?;
-        for seen in terms.conflicts {
-            Completion::new(engine.clone(), seen).await?;
-        }
-        if let Some(loan) = terms.loan {
-            return Ok(loan);
-        }
-    }
+async fn settle_async(
+    view: View<'_>,
+    access: Access,
+    origin: Origin,
+) -> Result<HostAccessLock<'_>> {
+    lock_for_host_async(
+        view.allocation.device.runtime(),
+        view.access(access),
+        origin,
+    )
+    .await
 }
 
-/// Elements that are the host's while the loan lasts. A reference would claim them for longer: until
+/// Elements that are the host's while the lock lasts. A reference would claim them for longer: until
 /// the end of a function that is given the guard and drops it.
-struct Lent<'a, T> {
+struct Locked<'a, T> {
     elements: NonNull<[T]>,
-    _loan: Loan<'a>,
+    _lock: HostAccessLock<'a>,
 }
 
 // SAFETY: each guard's marker gives it the bounds of the reference that this stands for.
-unsafe impl<T> Send for Lent<'_, T> {}
+unsafe impl<T> Send for Locked<'_, T> {}
 // SAFETY: as above.
-unsafe impl<T> Sync for Lent<'_, T> {}
+unsafe impl<T> Sync for Locked<'_, T> {}
 
 /// The elements of a [`Pinned`], for the host to read.
-pub struct PinnedRead<'a, T>(Lent<'a, T>, PhantomData<&'a [T]>);
+pub struct PinnedRead<'a, T>(Locked<'a, T>, PhantomData<&'a [T]>);
 
 /// The elements of a [`Pinned`], for the host to read and write.
-pub struct PinnedWrite<'a, T>(Lent<'a, T>, PhantomData<&'a mut [T]>);
+pub struct PinnedWrite<'a, T>(Locked<'a, T>, PhantomData<&'a mut [T]>);
 
 impl<T> Deref for PinnedRead<'_, T> {
     type Target = [T];

@@ -1,7 +1,6 @@
 //! The user's view of a memory pool.
 
-use super::cache::{PoolId, Space};
-use crate::backend::Origin;
+use crate::pool::{MemoryPool, Space};
 use crate::{Device, PoolStats};
 
 /// The cache of one device's memory, or of its pinned memory.
@@ -23,34 +22,27 @@ use crate::{Device, PoolStats};
 #[derive(Clone, Debug)]
 pub struct Pool {
     device: Device,
-    id: PoolId,
+    space: Space,
 }
 
 impl Pool {
     pub(crate) fn new(device: Device, space: Space) -> Self {
-        Self {
-            id: PoolId {
-                device: device.index,
-                space,
-            },
-            device,
-        }
+        Self { device, space }
+    }
+
+    fn inner(&self) -> &MemoryPool {
+        self.device.memory_pool(self.space)
     }
 
     /// The figures as they are now.
     pub fn stats(&self) -> PoolStats {
-        self.device.engine.lock().memory.cache(self.id).stats
+        self.inner().stats()
     }
 
     /// Gives the driver back the cached memory that no queued work uses, and returns how many bytes
     /// that was. CUDA waits for the device when memory is freed, so keep this out of hot loops.
     pub fn trim(&self) -> usize {
-        self.device.engine.trim(self.id)
-    }
-
-    /// Frees the cache, for memory that the backend needs for itself.
-    pub(crate) fn make_room(&self, origin: Origin) {
-        self.device.engine.make_room(self.id, origin);
+        self.inner().trim()
     }
 
     /// How many more bytes of buffers the limit has room for, if there is a limit.
@@ -64,7 +56,7 @@ impl Pool {
     /// An allocation that would pass the limit frees the cache first, and then fails with
     /// `OutOfMemory`. Live buffers are not affected.
     pub fn set_limit(&self, bytes: Option<usize>) {
-        self.device.engine.lock().memory.cache(self.id).stats.limit = bytes;
+        self.inner().set_limit(bytes);
         if bytes.is_some_and(|limit| self.stats().reserved > limit) {
             self.trim();
         }

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::allocation::{Allocation, extent};
-use super::cache::Space;
-use super::lease::{Lease, Terms};
 use super::pinned::settle;
 use super::slice::View;
 use crate::backend::{Access, Capability, Memory, Origin};
 use crate::error::error;
+use crate::pool::Space;
+use crate::sched::{ForeignOwner, ReturnStep};
 use crate::{Device, ErrorKind, Pinned, Refused, Result, SliceMut};
 
 impl Device {
@@ -40,28 +40,34 @@ impl Device {
         M: AsMut<[T]> + Send + 'static,
     {
         let origin = Origin::caller();
-        let (mut lease, mut owner) = Lease::lending(memory);
+        let (mut foreign, mut owner) = ForeignOwner::with_address(memory);
         let pinned = (|| {
-            extent::<T>(0, origin)?;
-            self.engine.lock().check_device(self.index)?;
-            // SAFETY: the owner stays at this address, untouched, until the lease ends. So this one
+            extent::<T>(0, &origin)?;
+            self.check()?;
+            // SAFETY: the owner stays at this address, untouched, until it is returned. So this one
             // borrow of it lasts until then.
             let elements = unsafe { owner.as_mut() }.as_mut();
-            let extent = extent::<T>(elements.len(), origin)?;
+            let extent = extent::<T>(elements.len(), &origin)?;
             let bytes = NonNull::from(bytemuck::cast_slice_mut::<T, u8>(elements));
-            // SAFETY: as above, and the lease keeps the terms.
+            // SAFETY: as above, and the return step is taken before the owner is used again.
             Ok((unsafe { self.pin(bytes) }?, extent))
         })();
         match pinned {
-            Ok(((memory, terms), extent)) => {
-                lease.terms = terms;
+            Ok(((memory, return_step), extent)) => {
+                foreign.return_step = return_step;
                 let address = memory.host_pointer().map_or(0, |start| start.addr().get());
-                let allocation =
-                    Allocation::lent(self, Space::Pinned, memory, address as u64, extent, lease);
+                let allocation = Allocation::foreign(
+                    self,
+                    Space::Pinned,
+                    memory,
+                    address as u64,
+                    extent,
+                    foreign,
+                );
                 Ok(Pinned::owning(allocation))
             }
-            // SAFETY: `lending` leaked this box. Nothing has been given the bytes, and a lease that
-            // is dropped leaves its owner alone.
+            // SAFETY: `with_address` leaked this box. Nothing has been given the bytes, and dropping a
+            // `ForeignOwner` leaves its value alone.
             Err(error) => Err(Refused::new(error, *unsafe {
                 Box::from_raw(owner.as_ptr())
             })),
@@ -70,22 +76,24 @@ impl Device {
 
     /// # Safety
     ///
-    /// `bytes` are initialised, and nothing else uses them until the terms have been met.
-    unsafe fn pin(&self, bytes: NonNull<[u8]>) -> Result<(Arc<dyn Memory>, Terms)> {
+    /// `bytes` are initialised, and nothing else uses them until the return step is taken.
+    unsafe fn pin(&self, bytes: NonNull<[u8]>) -> Result<(Arc<dyn Memory>, ReturnStep)> {
         if self.supports(Capability::HostRegistration) && !bytes.is_empty() {
             // SAFETY: this is what the caller promises.
             match self.reporting(unsafe { self.raw().register(bytes) }) {
                 Err(error) if error.kind() == ErrorKind::Unsupported => {}
                 outcome => {
-                    return outcome.map(|memory| (memory.clone(), Terms::Unregister(memory)));
+                    return outcome.map(|memory| (memory.clone(), ReturnStep::Unregister(memory)));
                 }
             }
         }
         let memory = self.reporting(self.raw().allocate_pinned(bytes.len().max(1)))?;
-        let start = super::allocation::host_pointer(self, &*memory)?;
+        let start = memory
+            .host_pointer()
+            .ok_or_else(|| error!(Other, "the backend gave pinned memory with no address"))?;
         // SAFETY: the new memory is at least as long, and nothing else knows of it.
         unsafe { start.copy_from_nonoverlapping(bytes.cast(), bytes.len()) };
-        Ok((memory.clone(), Terms::CopyBack(memory, bytes)))
+        Ok((memory.clone(), ReturnStep::CopyBack(memory, bytes)))
     }
 }
 
@@ -109,11 +117,13 @@ impl<T: Pod> Pinned<T> {
     #[track_caller]
     fn take_owner<M: Send + 'static>(&self) -> Result<M> {
         let allocation = self.view().allocation;
-        let engine = &allocation.device.engine;
-        let (bytes, lender) = {
-            let block = &engine.lock().memory[allocation.id];
-            (block.bytes, block.lease.as_ref().map(|lease| lease.lender))
-        };
+        let (block, bytes) = (
+            &allocation.block,
+            allocation.block.describe(|buffer| buffer.bytes),
+        );
+        let owner_type = block
+            .pool()
+            .with_owner(block, |owner| owner.map(|owner| owner.type_id));
         let mistyped = || {
             let name = type_name::<M>();
             error!(
@@ -121,7 +131,7 @@ impl<T: Pod> Pinned<T> {
                 "{allocation} did not come from registering a `{name}`"
             )
         };
-        if lender != Some(TypeId::of::<M>()) {
+        if owner_type != Some(TypeId::of::<M>()) {
             return Err(mistyped());
         }
         let whole = View {
@@ -131,7 +141,7 @@ impl<T: Pod> Pinned<T> {
         };
         // Work on the host holds the memory until it has run, even that of a part that is gone.
         drop(settle(whole, Access::Write, Origin::caller())?);
-        if engine.lock().memory[allocation.id].holders > 1 {
+        if block.holders() > 1 {
             return Err(error!(
                 InvalidArgument,
                 "{allocation} cannot be unregistered while a graph or another part of it is alive; drop those first"
@@ -139,9 +149,9 @@ impl<T: Pod> Pinned<T> {
         }
         // Another thread may have queued more with its part, and dropped that since.
         SliceMut::<u8, _>::new(whole).write()?;
-        let lease = allocation.swap_lease(Lease::new(()));
+        let owner = allocation.replace_owner(ForeignOwner::new(()));
         // SAFETY: all uses are complete, and the one handle is dropped next.
-        let owner = lease.and_then(|lease| unsafe { lease.end() }.downcast().ok());
+        let owner = owner.and_then(|owner| unsafe { owner.into_value() }.downcast().ok());
         owner.map(|owner| *owner).ok_or_else(mistyped)
     }
 }

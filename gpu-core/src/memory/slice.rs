@@ -7,9 +7,10 @@ use std::ops::{Bound, Range, RangeBounds};
 use bytemuck::Pod;
 
 use super::allocation::Allocation;
+use crate::access::BufferAccess;
 use crate::backend::{Access, Region};
 use crate::error::error;
-use crate::order::Use;
+use crate::track::ByteAccess;
 use crate::{Device, Result};
 
 /// Marks a slice of a [`Buffer`](crate::Buffer).
@@ -79,19 +80,27 @@ impl<'a> View<'a> {
     #[inline]
     pub fn region(self) -> Region<'a> {
         Region {
-            memory: &self.allocation.memory,
+            memory: &self.allocation.block.memory,
             offset: self.offset,
             len: self.len,
         }
     }
 
     #[inline]
-    pub fn using(self, access: Access) -> Use {
-        Use {
-            block: self.allocation.id,
-            range: self.offset..self.offset + self.len,
-            access,
+    pub fn access(self, access: Access) -> BufferAccess<'a> {
+        let extent = (self.offset..self.offset + self.len).into();
+        BufferAccess {
+            block: &self.allocation.block,
+            bytes: ByteAccess::new(extent, access),
         }
+    }
+
+    /// A write of every byte, by a call that reads none of them.
+    #[inline]
+    pub fn overwrite(self) -> BufferAccess<'a> {
+        let mut access = self.access(Access::Write);
+        access.bytes.overwrites = true;
+        access
     }
 
     pub fn share(self) -> SharedView {
@@ -102,16 +111,12 @@ impl<'a> View<'a> {
     }
 
     fn host_pointer<T>(self, access: Access) -> Result<*mut [T]> {
-        let start = self
+        let bytes = self
             .allocation
-            .host_pointer()?
-            .as_ptr()
-            .wrapping_add(self.offset);
-        self.allocation
-            .memory
-            .host_access(self.region().range(), access)?;
+            .block
+            .host_pointer(self.region().range(), access)?;
         Ok(std::ptr::slice_from_raw_parts_mut(
-            start.cast(),
+            bytes.as_ptr().cast(),
             self.len / size_of::<T>(),
         ))
     }

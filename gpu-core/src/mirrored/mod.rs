@@ -1,15 +1,15 @@
 //! Data that lives on the host and is needed on every device.
 
-mod turn;
+mod init_lock;
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use turn::Turn;
+pub(crate) use init_lock::InitLock;
 
 use crate::backend::Origin;
-use crate::table::Table;
+use crate::id::Table;
 use crate::{Device, Event, Result, Stream};
 
 /// Host data that knows how to put itself on a device. Wrap it in a [`Mirrored`].
@@ -54,7 +54,7 @@ struct Shared<P: MirroredProduct> {
 struct Replica<D> {
     value: D,
     ready: Event,
-    /// For each lane, the id of the last stream there that has waited for `ready`.
+    /// For each queue, the serial number of the last stream there that has waited for `ready`.
     ordered: Table<AtomicU64>,
 }
 
@@ -84,10 +84,14 @@ impl<P: MirroredProduct> Mirrored<P> {
     #[track_caller]
     #[inline]
     pub fn get(&self, stream: &Stream) -> Result<&P::OnDevice> {
-        let slot = self.0.replicas.get(stream.device().opened().ticket.0);
+        let slot = self.0.replicas.get(stream.device().opened().id.0);
         match slot.get() {
             Some(replica)
-                if replica.ordered.get(stream.0.lane.0).load(Ordering::Acquire) == stream.0.id =>
+                if replica
+                    .ordered
+                    .get(stream.queue().queue.id.0)
+                    .load(Ordering::Acquire)
+                    == stream.queue().serial =>
             {
                 Ok(&replica.value)
             }
@@ -102,8 +106,8 @@ impl<P: MirroredProduct> Mirrored<P> {
         stream.wait(&replica.ready)?;
         // A wait that is captured does nothing for the stream's work after the capture.
         if !stream.is_capturing() {
-            let ordered = replica.ordered.get(stream.0.lane.0);
-            ordered.store(stream.0.id, Ordering::Release);
+            let ordered = replica.ordered.get(stream.queue().queue.id.0);
+            ordered.store(stream.queue().serial, Ordering::Release);
         }
         Ok(&replica.value)
     }
@@ -114,14 +118,14 @@ impl<P: MirroredProduct> Mirrored<P> {
     }
 
     fn replica(&self, device: &Device, origin: Origin) -> Result<&Replica<P::OnDevice>> {
-        let slot = self.0.replicas.get(device.opened().ticket.0);
+        let slot = self.0.replicas.get(device.opened().id.0);
         if let Some(replica) = slot.get() {
             return Ok(replica);
         }
         let name = std::any::type_name::<P>();
         let what = || format!("the copy of `{name}` on {device}");
         let address = std::ptr::from_ref(slot).addr();
-        let _turn = Turn::take(address, &what, &*device.engine.scheduler, origin)?;
+        let _lock = InitLock::take(address, &what, device.runtime().scheduler(), origin)?;
         if let Some(replica) = slot.get() {
             return Ok(replica);
         }
@@ -131,7 +135,7 @@ impl<P: MirroredProduct> Mirrored<P> {
             ready: private.event(false, origin)?,
             ordered: Table::default(),
         });
-        device.engine.predate_captures(&replica.ready.seen);
+        device.family.captures.predate(&replica.ready.sync);
         Ok(slot.get_or_init(|| replica))
     }
 }

@@ -1,14 +1,13 @@
 //! Named regions of a program, for profilers.
 
 mod name;
-pub(crate) mod sinks;
 mod stack;
 
 use std::fmt::{self, Write};
 use std::marker::PhantomData;
 use std::sync::{Arc, OnceLock};
 
-use crate::backend::{self, RangeInfo};
+use crate::backend::{self, RangeInfo, range_sinks as sinks};
 use name::Name;
 
 /// A named region of the calling thread's work. It ends when dropped.

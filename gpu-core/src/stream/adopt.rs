@@ -1,18 +1,16 @@
 //! Streams and device memory that other code has made.
 
 use std::ffi::c_void;
-use std::sync::{Mutex, PoisonError};
 
 use bytemuck::Pod;
 
-use super::Inner;
+use crate::access::Submission;
 use crate::backend::{Access, Capability, Origin, Priority, StreamDescriptor};
 use crate::error::error;
 use crate::memory::allocation::{Allocation, extent};
-use crate::memory::cache::Space;
-use crate::memory::lease::Lease;
-use crate::order::{Request, Use};
-use crate::{Buffer, Device, Refused, Result, Stream, Waits};
+use crate::pool::Space;
+use crate::sched::ForeignOwner;
+use crate::{Buffer, Device, Refused, Result, Stream, Waits, submit};
 
 impl Device {
     /// A [`Stream`] whose work goes on a stream of other code. On CUDA `handle` is a `CUstream` of
@@ -40,7 +38,7 @@ impl Device {
     ) -> Result<Stream, Refused<O>> {
         let (owner, stream) = Refused::unless(owner, |_| {
             self.check_adoption("streams")?;
-            // SAFETY: the caller keeps the stream alive until the lease ends, after the last call of it.
+            // SAFETY: the caller keeps the stream alive until `owner` is dropped, after its last call.
             let raw = unsafe {
                 self.raw()
                     .adopt_stream(handle, &StreamDescriptor::new(name))
@@ -48,12 +46,12 @@ impl Device {
             let raw = self.reporting(raw)?.into();
             Stream::on(self, raw, name.into(), Priority::Normal)
         })?;
-        stream.0.lease.get_or_init(|| Mutex::new(Lease::new(owner)));
+        stream.queue().set_owner(ForeignOwner::new(owner));
         Ok(stream)
     }
 
     pub(crate) fn check_adoption(&self, what: &str) -> Result<()> {
-        self.engine.lock().check_device(self.index)?;
+        self.check()?;
         if self.supports(Capability::Adoption) {
             return Ok(());
         }
@@ -93,7 +91,10 @@ impl Stream {
         match unsafe { self.adopt_unowned(pointer, len) } {
             Ok(buffer) if len == 0 => Ok(buffer),
             Ok(buffer) => {
-                buffer.view().allocation.swap_lease(Lease::new(owner));
+                buffer
+                    .view()
+                    .allocation
+                    .replace_owner(ForeignOwner::new(owner));
                 Ok(buffer)
             }
             Err(error) => Err(Refused::new(error, owner)),
@@ -107,7 +108,7 @@ impl Stream {
     unsafe fn adopt_unowned<T: Pod>(&self, pointer: *mut T, len: usize) -> Result<Buffer<T>> {
         let (device, origin, address) = (self.device(), Origin::caller(), pointer.addr() as u64);
         device.check_adoption("memory")?;
-        let extent = extent::<T>(len, origin)?;
+        let extent = extent::<T>(len, &origin)?;
         if len == 0 {
             return self.empty(0);
         }
@@ -118,41 +119,36 @@ impl Stream {
                 std::any::type_name::<T>()
             ));
         }
-        // SAFETY: the caller keeps the memory allocated until the lease ends, after its last use.
+        // SAFETY: the caller keeps the memory allocated until the owner is dropped, after its last use.
         let memory =
             device.reporting(unsafe { device.raw().adopt_memory(address, extent.bytes) })?;
-        let lease = Lease::new(());
-        let allocation = Allocation::lent(device, Space::Device, memory, address, extent, lease);
-        let written = allocation.view().using(Access::Write);
-        self.note_foreign_work("foreign code", origin, &[written])?;
+        let allocation = Allocation::foreign(
+            device,
+            Space::Device,
+            memory,
+            address,
+            extent,
+            ForeignOwner::new(()),
+        );
+        note_foreign_work(self.submission(
+            "foreign code",
+            &origin,
+            &[allocation.view().access(Access::Write)],
+        ))?;
         Ok(Buffer::owning(allocation))
-    }
-
-    /// Gives a place in the stream to what other code has queued on it so far, which makes `uses`.
-    pub(crate) fn note_foreign_work(
-        &self,
-        what: &'static str,
-        origin: Origin,
-        uses: &[Use],
-    ) -> Result<()> {
-        let request = Request {
-            // The work is already queued, so there is nothing left to refuse.
-            waits: Waits::Inferred,
-            capturable: false,
-            ..self.request(what, origin, uses)
-        };
-        // SAFETY: there is no operation.
-        unsafe { self.submit(&request, &[]) }.map(drop)
     }
 }
 
-impl Inner {
-    pub(super) fn close_adopted(&self, lease: Mutex<Lease>) {
-        let engine = &self.device.engine;
-        let end = engine.lock().end_of(self.lane);
-        engine.close_lane(self.lane);
-        let lease = lease.into_inner().unwrap_or_else(PoisonError::into_inner);
-        // SAFETY: once its end is complete, a closed lane makes no more calls of its stream.
-        unsafe { engine.return_after([end][..].into(), lease) };
-    }
+/// Gives a place in the stream to what other code has queued on it so far.
+pub(crate) fn note_foreign_work(submission: Submission<'_>) -> Result<()> {
+    // The work is already queued, so there is no race left to refuse.
+    let submission = Submission {
+        waits: Waits::Inferred,
+        ..submission
+    };
+    // SAFETY: there is no operation.
+    let point = unsafe { submit::ops(&submission, &[]) }?;
+    point
+        .map(drop)
+        .ok_or_else(|| submit::uncapturable(submission.queue, submission.what, submission.origin))
 }

@@ -2,19 +2,27 @@
 
 use bytemuck::Pod;
 
-use crate::backend::{Access, Op, Origin, Region, Rows, StreamDescriptor};
+use crate::access::{BufferAccess, Fences};
+use crate::backend::{Access, Op, Origin, Region, Rows};
 use crate::error::error;
+use crate::id::Timepoint;
 use crate::memory::allocation::Allocation;
 use crate::memory::memcpy;
 use crate::memory::slice::View;
-use crate::order::{Point, Request, Use};
-use crate::{AsSlice, AsSliceMut, Device, Error, ErrorKind, Result, Stream};
+use crate::transfer::SideStream;
+use crate::{AsSlice, AsSliceMut, Result, Stream};
 
-/// A copy of this many bytes takes far longer than an event does.
-pub(super) const LONG_COPY: usize = 512 << 10;
+/// The fences around a copy of so many bytes. A long one takes far longer than an event does.
+pub(super) fn fences_for(bytes: usize) -> Fences {
+    if bytes >= 512 << 10 {
+        Fences::Around
+    } else {
+        Fences::None
+    }
+}
 
 /// How much of a copy through the host one device sends while the other takes in as much.
-const BRIDGE_TURN: usize = 8 << 20;
+const BRIDGE_BATCH: usize = 8 << 20;
 
 impl Stream {
     /// Copies `from` to `to`. Each is a [`Buffer`](crate::Buffer), a [`Pinned`](crate::Pinned) or a
@@ -39,15 +47,15 @@ impl Stream {
         if from.len == 0 {
             return self.skip();
         }
-        let uses = [from.using(Access::Read), to.using(Access::Write)];
+        let accesses = [from.access(Access::Read), to.overwrite()];
         let rows = Rows::contiguous(from.len);
         match route {
-            Route::Host => self.copy_on_host(from, to, rows, &uses, origin),
-            Route::Bridge => self.copy_through_host(from, to, rows, &uses, origin),
+            Route::Host => self.copy_on_host(from, to, rows, &accesses, origin),
+            Route::Bridge => self.copy_through_host(from, to, rows, &accesses, origin),
             Route::Local | Route::Peer => {
                 // SAFETY: the regions have equal, non-zero lengths, and this device reaches both.
                 // `to` was borrowed mutably, so they do not overlap.
-                unsafe { self.submit_copy("copy", origin, &uses, from, to) }.map(drop)
+                unsafe { self.submit_copy("copy", origin, &accesses, from, to) }.map(drop)
             }
         }
     }
@@ -85,18 +93,17 @@ impl Stream {
         &self,
         what: &'static str,
         origin: Origin,
-        uses: &[Use],
+        accesses: &[BufferAccess<'_>],
         from: View<'_>,
         to: View<'_>,
-    ) -> Result<Point> {
-        let request = Request {
-            long: from.len >= LONG_COPY,
-            ..self.request(what, origin, uses)
-        };
+    ) -> Result<Timepoint> {
+        let submission = self
+            .submission(what, &origin, accesses)
+            .with_fences(fences_for(from.len));
         // SAFETY: this is what the caller promises.
         unsafe {
             self.submit(
-                &request,
+                &submission,
                 &[Op::Copy {
                     from: from.region(),
                     to: to.region(),
@@ -111,15 +118,15 @@ impl Stream {
         from: View<'_>,
         to: View<'_>,
         rows: Rows,
-        uses: &[Use],
+        accesses: &[BufferAccess<'_>],
         origin: Origin,
     ) -> Result<()> {
         let (from, to) = (from.share(), to.share());
-        self.on_host_repeatably("copy", origin, uses, move |_| {
+        self.on_host_repeatably("copy", origin, accesses, move |_| {
             for row in 0..rows.count {
                 let from = from.view().part(row * rows.source_pitch, rows.width);
                 let to = to.view().part(row * rows.destination_pitch, rows.width);
-                // SAFETY: the gate's uses keep all other work and guards off these bytes until it
+                // SAFETY: the gate's accesses keep all other work and guards off these bytes until it
                 // ends, and a source never overlaps a destination that was borrowed mutably.
                 let (from, to) = unsafe { (from.host()?, to.host_mut()?) };
                 memcpy::copy(from, to);
@@ -134,34 +141,34 @@ impl Stream {
         from: View<'_>,
         to: View<'_>,
         rows: Rows,
-        uses: &[Use],
+        accesses: &[BufferAccess<'_>],
         origin: Origin,
     ) -> Result<()> {
         let bytes = rows.count * rows.width;
-        let turn = bytes.min(BRIDGE_TURN);
-        let halves = if bytes > turn { 2 } else { 1 };
+        let batch_bytes = bytes.min(BRIDGE_BATCH);
+        let halves = if bytes > batch_bytes { 2 } else { 1 };
         // It belongs to the device that writes it, so that losing that one keeps it from reuse.
-        let bridge = Allocation::staging(&from.allocation.device, halves * turn, origin)?;
+        let bridge = Allocation::staging(&from.allocation.device, halves * batch_bytes, &origin)?;
         let (from, to) = (from.share(), to.share());
-        self.on_host_repeatably("copy", origin, uses, move |_| {
+        self.on_host_repeatably("copy", origin, accesses, move |gate| {
             let (from, to, bridge) = (from.view(), to.view(), bridge.view());
             let (down, up) = (
-                SideStream::new(&from.allocation.device, origin)?,
-                SideStream::new(&to.allocation.device, origin)?,
+                SideStream::new(&gate.runtime, from.allocation.device.index, origin)?,
+                SideStream::new(&gate.runtime, to.allocation.device.index, origin)?,
             );
             // Long rows cross in pieces, and short ones many at a time.
-            let piece = rows.width.min(turn);
+            let piece = rows.width.min(batch_bytes);
             let mut pieces = (0..rows.count)
                 .flat_map(|row| (0..rows.width).step_by(piece).map(move |at| (row, at)));
             let mut landed: Vec<[Region<'_>; 3]> = Vec::new();
             for half in (0..halves).cycle() {
-                let batch: Vec<_> = (0..turn / piece)
+                let batch: Vec<_> = (0..batch_bytes / piece)
                     .zip(&mut pieces)
                     .map(|(slot, (row, at))| {
                         let len = piece.min(rows.width - at);
                         [
                             from.part(row * rows.source_pitch + at, len).region(),
-                            bridge.part(half * turn + slot * piece, len).region(),
+                            bridge.part(half * batch_bytes + slot * piece, len).region(),
                             to.part(row * rows.destination_pitch + at, len).region(),
                         ]
                     })
@@ -196,72 +203,6 @@ pub(super) enum Route {
     Peer,
     /// Both devices, through pinned memory.
     Bridge,
-}
-
-/// A backend stream outside the tracker, on which a host job copies while its lane stands still.
-pub(crate) struct SideStream<'a> {
-    device: &'a Device,
-    raw: Box<dyn crate::backend::Stream>,
-    origin: Origin,
-}
-
-impl<'a> SideStream<'a> {
-    pub fn new(device: &'a Device, origin: Origin) -> Result<Self> {
-        let raw = device.reporting(
-            device
-                .raw()
-                .stream(&StreamDescriptor::new("through the host")),
-        )?;
-        Ok(Self {
-            device,
-            raw,
-            origin,
-        })
-    }
-
-    /// Copies, and waits until that is complete.
-    ///
-    /// # Safety
-    ///
-    /// The regions make a valid [`Op::Copy`] for the device, and nothing else uses them meanwhile.
-    pub unsafe fn copy(&self, from: Region<'_>, to: Region<'_>) -> Result<()> {
-        // SAFETY: this is what the caller promises.
-        unsafe { self.copy_during([(from, to)].into_iter(), || Ok(())) }
-    }
-
-    /// Starts the copies, runs `meanwhile`, and waits for them.
-    ///
-    /// # Safety
-    ///
-    /// As for [`copy`](Self::copy), for each pair.
-    unsafe fn copy_during<'r>(
-        &self,
-        mut pairs: impl ExactSizeIterator<Item = (Region<'r>, Region<'r>)>,
-        meanwhile: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
-        if pairs.len() == 0 {
-            return meanwhile();
-        }
-        // SAFETY: the caller vouches for the regions, and they are borrowed until the copies have
-        // ended or the device is lost, whose pools then serve nobody.
-        let submitted = pairs.try_for_each(|(from, to)| unsafe {
-            let op = Op::Copy { from, to };
-            crate::profile::submit_aside(self.device, &*self.raw, &op, &self.origin)
-        });
-        let other = meanwhile();
-        // Those before a refused one are still running.
-        let ended = self.raw.record().and_then(|event| event.wait());
-        let ended = ended.map_err(|cause| match cause.is_fatal() {
-            true => cause,
-            false => Error::caused_by(
-                ErrorKind::DeviceLost,
-                "cannot learn when a copy ends",
-                cause,
-            ),
-        });
-        self.device.reporting(ended)?;
-        self.device.reporting(submitted).and(other)
-    }
 }
 
 pub(super) fn check_lengths(what: &str, from: usize, to: usize) -> Result<()> {

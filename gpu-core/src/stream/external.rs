@@ -5,12 +5,14 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
-use crate::backend::{self, Arg, Blocked, Capability, Origin, Region};
+use crate::access::Fences;
+use crate::backend::{self, ActivityKind, Arg, Blocked, Capability, Origin, Region};
 use crate::error::error;
+use crate::id::Timepoint;
 use crate::kernel::argument::{Data, Passed};
-use crate::lock::lock;
-use crate::order::{Gate, Passage, Point};
-use crate::{Arguments, Result, Stream};
+use crate::sched::{GateGuard, HostGate};
+use crate::sync::lock;
+use crate::{Arguments, Result, Stream, submit};
 
 impl Stream {
     /// Lets `queue` add work of its own to the stream, such as a call of cuBLAS.
@@ -38,20 +40,22 @@ impl Stream {
     ) -> Result<R> {
         let origin = Origin::caller();
         let passed = uses.passed();
-        let (passage, args) = self.stop_for(&passed, origin)?;
+        let (gate, args) = self.stop_for(&passed, origin)?;
         let (mut queue, mut outcome) = (Some(queue), None);
-        let measured = crate::profile::external(&passage, &origin);
-        let lent = passage.raw.external(&args, &origin, &mut |handle| {
+        let measured =
+            gate.runtime
+                .measure(gate.point, &*gate.raw, (ActivityKind::Foreign, 0), &origin);
+        let lent = gate.raw.external(&args, &origin, &mut |handle| {
             outcome = queue.take().map(|queue| {
                 queue(&External {
-                    raw: &*passage.raw,
+                    raw: &*gate.raw,
                     handle,
                     args: &args,
                 })
             });
         });
         drop(measured);
-        passage.finish(self.device().reporting(lent.clone()));
+        gate.finish(self.device().reporting(lent.clone()));
         lent.and(outcome.unwrap_or_else(|| {
             Err(error!(
                 Unsupported,
@@ -61,13 +65,13 @@ impl Stream {
         }))
     }
 
-    /// Queues a gate that makes the uses, and waits until the stream stands there.
+    /// Queues a gate that has the accesses, and waits until the stream stands there.
     fn stop_for<'a>(
         &self,
         passed: &[Passed<'a>],
         origin: Origin,
-    ) -> Result<(Passage, Vec<Arg<'a>>)> {
-        let (mut args, mut uses) = (Vec::new(), Vec::new());
+    ) -> Result<(GateGuard, Vec<Arg<'a>>)> {
+        let (mut args, mut accesses) = (Vec::new(), Vec::new());
         for passed in passed {
             let Data::Buffer(view, access) = passed.data else {
                 return Err(error!(
@@ -88,42 +92,40 @@ impl Stream {
                 ));
             }
             args.push(Arg::Buffer(view.region(), access));
-            uses.push(view.using(access));
+            accesses.push(view.access(access));
         }
-        let engine = &self.device().engine;
         let stop = Arc::new(Stop {
             origin,
             state: Mutex::new(StopState::Awaited(None)),
         });
-        let point =
-            engine.submit_gate(&self.request("external code", origin, &uses), false, |_| {
-                stop.clone()
-            })?;
+        let submission = self
+            .submission("external code", &origin, &accesses)
+            .with_fences(Fences::Before);
+        let point = submit::gate(&submission, |_| stop.clone())?;
 
         let waited = self.wait_until_reached(&stop, point);
         let state = std::mem::replace(&mut *lock(&stop.state), StopState::Left);
         waited?;
         match state {
-            StopState::Reached(passage) if passage.failure.is_none() => Ok((passage, args)),
+            StopState::Reached(gate) if gate.failure.is_none() => Ok((gate, args)),
             StopState::Reached(_passage) => {
-                let failure = engine.lock().check_point(point).err();
+                let failure = self.device().runtime().check(point).err();
                 Err(failure.unwrap_or_else(|| error!(Other, "the stream has failed")))
             }
             _ => Err(error!(Other, "the scheduler ended a wait early")),
         }
     }
 
-    fn wait_until_reached(&self, stop: &Stop, point: Point) -> Result<()> {
+    fn wait_until_reached(&self, stop: &Stop, point: Timepoint) -> Result<()> {
         if !matches!(*lock(&stop.state), StopState::Awaited(_)) {
             return Ok(());
         }
-        let engine = &self.device().engine;
-        // The lane's own clock may have a later wait of another thread in it by now.
-        let mark = engine.lock().mark_for(point);
-        mark.map_or(Ok(()), |mark| {
-            engine.check_not_holding(point, &mark.actual, stop.origin)
-        })?;
-        let explain = || engine.explain(point);
+        let runtime = self.device().runtime();
+        // The queue's own clock may have a later wait of another thread in it by now.
+        if let Some(fence) = runtime.fence_for(point) {
+            runtime.check_not_behind_host_function(point, &fence, stop.origin)?;
+        }
+        let explain = || runtime.explain(point);
         let mut is_reached = |waker: &Waker| match &mut *lock(&stop.state) {
             StopState::Awaited(slot) => {
                 *slot = Some(waker.clone());
@@ -132,7 +134,10 @@ impl Stream {
             _ => true,
         };
         let blocked = Blocked::new(stop.origin, &explain);
-        engine.scheduler.block(&blocked, &mut is_reached).map(drop)
+        runtime
+            .scheduler()
+            .block(&blocked, &mut is_reached)
+            .map(drop)
     }
 }
 
@@ -143,22 +148,22 @@ struct Stop {
 
 enum StopState {
     Awaited(Option<Waker>),
-    Reached(Passage),
+    Reached(GateGuard),
     Left,
 }
 
-impl Gate for Stop {
-    fn reached(self: Arc<Self>, passage: Passage) {
+impl HostGate for Stop {
+    fn reached(self: Arc<Self>, gate: GateGuard) {
         let mut state = lock(&self.state);
         if let StopState::Awaited(waker) = &mut *state {
             let waker = waker.take();
-            *state = StopState::Reached(passage);
+            *state = StopState::Reached(gate);
             drop(state);
             waker.into_iter().for_each(Waker::wake);
         }
     }
 
-    fn explain(&self) -> (String, Option<Point>) {
+    fn explain(&self) -> (String, Option<Timepoint>) {
         (
             format!("the external code at {}", self.origin.location),
             None,

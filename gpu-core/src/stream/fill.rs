@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 use smallvec::SmallVec;
 
-use crate::backend::{Access, Op, Origin};
+use crate::backend::{Op, Origin};
 use crate::memory::slice::View;
 use crate::{AsSliceMut, Buffer, DeviceMemory, Result, Stream};
 
@@ -74,12 +74,6 @@ impl Stream {
         }
         // SAFETY: all regions are non-empty parts of `to`, which is on this device and is the one
         // use. A pattern divides the offset and the length, and each copy reads below what it writes.
-        unsafe {
-            self.submit(
-                &self.request("fill", origin, &[to.using(Access::Write)]),
-                &ops,
-            )
-        }
-        .map(drop)
+        unsafe { self.submit(&self.submission("fill", &origin, &[to.overwrite()]), &ops) }.map(drop)
     }
 }

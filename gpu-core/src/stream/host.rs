@@ -1,4 +1,4 @@
-//! Work of the host that takes its turn in a stream.
+//! Work of the host that has a place in a stream's order.
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -6,12 +6,14 @@ use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 
+use crate::access::{BufferAccess, Fences, Submission};
 use crate::backend::{Access, Origin};
 use crate::error::{error, panic_text};
-use crate::graph::script::{Repeatable, Work};
-use crate::lock::lock;
-use crate::order::{Gate, Passage, Point, Request, Use};
-use crate::{AsSliceMut, PinnedMemory, Result, Stream};
+use crate::id::Timepoint;
+use crate::ir::{HostCall, Work};
+use crate::sched::{GateGuard, HostGate, Until};
+use crate::sync::lock;
+use crate::{AsSliceMut, PinnedMemory, Result, Stream, submit};
 
 impl Stream {
     /// Runs `function` on a thread of the library when the stream's earlier work is complete. Later
@@ -39,7 +41,7 @@ impl Stream {
         self.on_host(
             "host function",
             Origin::caller(),
-            &[view.using(Access::Write)],
+            &[view.access(Access::Write)],
             move |_| {
                 // SAFETY: the gate's use keeps all other work and guards off these bytes until it ends.
                 function(unsafe { shared.view().host_mut() }?)
@@ -56,9 +58,12 @@ impl Stream {
             origin,
             state: Mutex::new(LatchState::Ahead),
         });
-        self.device()
-            .engine
-            .submit_gate(&self.request("hold", origin, &[]), false, |_| latch.clone())?;
+        submit::gate(
+            &self
+                .submission("hold", &origin, &[])
+                .with_fences(Fences::Before),
+            |_| latch.clone(),
+        )?;
         Ok(Hold(latch))
     }
 
@@ -67,10 +72,10 @@ impl Stream {
         &self,
         what: &'static str,
         origin: Origin,
-        uses: &[Use],
-        job: impl FnOnce(&Passage) -> Result<()> + Send + 'static,
+        accesses: &[BufferAccess<'_>],
+        job: impl FnOnce(&GateGuard) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        self.queue_host_job(&self.request(what, origin, uses), Box::new(job))
+        queue_host_job(&self.submission(what, &origin, accesses), Box::new(job))
     }
 
     /// Like [`on_host`](Self::on_host), for a job that a graph can repeat.
@@ -78,66 +83,60 @@ impl Stream {
         &self,
         what: &'static str,
         origin: Origin,
-        uses: &[Use],
-        job: impl Fn(&Passage) -> Result<()> + Send + Sync + 'static,
+        accesses: &[BufferAccess<'_>],
+        job: impl Fn(&GateGuard) -> Result<()> + Send + Sync + 'static,
     ) -> Result<()> {
-        let request = self.request(what, origin, uses);
+        let submission = self.submission(what, &origin, accesses);
         if self.is_capturing() {
-            return self.capture_call(&request, &Work::Gated(Arc::new(RepeatedJob(job))));
+            return super::capture(
+                &self.device().family.captures,
+                &submission,
+                &Work::Host(Arc::new(RepeatedJob(job))),
+            );
         }
-        self.queue_host_job(&request, Box::new(job))
-    }
-
-    fn queue_host_job(&self, request: &Request<'_>, job: HostJob) -> Result<()> {
-        let (what, origin, job) = (request.what, request.origin, Mutex::new(Some(job)));
-        let gate = |before| {
-            Arc::new(OnHost {
-                what,
-                origin,
-                before,
-                job,
-            }) as _
-        };
-        self.device()
-            .engine
-            .submit_gate(request, true, gate)
-            .map(drop)
+        queue_host_job(&submission, Box::new(job))
     }
 }
 
-type HostJob = Box<dyn FnOnce(&Passage) -> Result<()> + Send>;
+fn queue_host_job(submission: &Submission<'_>, job: HostJob) -> Result<()> {
+    let (what, origin, job) = (submission.what, *submission.origin, Mutex::new(Some(job)));
+    submit::gate(&submission.with_fences(Fences::JustBefore), |_| {
+        Arc::new(OnHost { what, origin, job })
+    })
+    .map(drop)
+}
+
+type HostJob = Box<dyn FnOnce(&GateGuard) -> Result<()> + Send>;
 
 struct RepeatedJob<F>(F);
 
-impl<F: Fn(&Passage) -> Result<()> + Send + Sync + 'static> Repeatable for RepeatedJob<F> {
-    fn queue(self: Arc<Self>, stream: &Stream, request: &Request<'_>) -> Result<()> {
-        stream.queue_host_job(request, Box::new(move |passage| self.0(passage)))
+impl<F: Fn(&GateGuard) -> Result<()> + Send + Sync + 'static> HostCall for RepeatedJob<F> {
+    fn submit(self: Arc<Self>, submission: &Submission<'_>) -> Result<()> {
+        queue_host_job(submission, Box::new(move |gate| self.0(gate)))
     }
 }
 
 struct OnHost {
     what: &'static str,
     origin: Origin,
-    before: Point,
     job: Mutex<Option<HostJob>>,
 }
 
-impl Gate for OnHost {
-    fn reached(self: Arc<Self>, passage: Passage) {
+impl HostGate for OnHost {
+    fn reached(self: Arc<Self>, gate: GateGuard) {
         // Even a job that will not run goes to the thread: dropping it runs the user's code.
-        passage.finish_on_thread(self.what, move |passage| {
+        gate.finish_on_thread(self.what, move |gate| {
             let Some(job) = lock(&self.job).take() else {
                 return Ok(());
             };
-            let (engine, point) = (&passage.engine, passage.point);
-            let note =
-                |error: &_, panicked| engine.lock().host_function_failed(point, error, panicked);
+            let (runtime, point) = (&gate.runtime, gate.point);
+            let note = |error: &_, panicked| runtime.host_function_failed(point, error, panicked);
             let run = AssertUnwindSafe(|| {
-                engine.wait_for(self.before, self.origin)?;
-                let run = || job(passage).inspect_err(|error| note(error, false));
-                passage.failure.clone().map_or_else(run, Err)
+                runtime.wait(point.previous(), Until::Succeeded, self.origin)?;
+                let run = || job(gate).inspect_err(|error| note(error, false));
+                gate.failure.clone().map_or_else(run, Err)
             });
-            let outcome = engine.holding(point, || catch_unwind(run));
+            let outcome = runtime.run_host_function(point, || catch_unwind(run));
             outcome.unwrap_or_else(|panic| {
                 let (what, at, text) = (self.what, self.origin.location, panic_text(&*panic));
                 Err(error!(Other, "the {what} at {at} panicked: {text}"))
@@ -146,7 +145,7 @@ impl Gate for OnHost {
         });
     }
 
-    fn explain(&self) -> (String, Option<Point>) {
+    fn explain(&self) -> (String, Option<Timepoint>) {
         (
             format!("the {} at {}", self.what, self.origin.location),
             None,
@@ -165,19 +164,19 @@ struct Latch {
 
 enum LatchState {
     Ahead,
-    Reached(#[expect(dead_code, reason = "held only to be dropped")] Passage),
+    Reached(#[expect(dead_code, reason = "held only to be dropped")] GateGuard),
     Released,
 }
 
-impl Gate for Latch {
-    fn reached(self: Arc<Self>, passage: Passage) {
+impl HostGate for Latch {
+    fn reached(self: Arc<Self>, gate: GateGuard) {
         let mut state = lock(&self.state);
         if matches!(*state, LatchState::Ahead) {
-            *state = LatchState::Reached(passage);
+            *state = LatchState::Reached(gate);
         }
     }
 
-    fn explain(&self) -> (String, Option<Point>) {
+    fn explain(&self) -> (String, Option<Timepoint>) {
         (
             format!(
                 "the `hold` at {}, whose guard is still alive",

@@ -2,12 +2,13 @@
 
 use smallvec::SmallVec;
 
+use crate::access::Submission;
 use crate::backend::{Access, Arg, Launch, Op, Origin, Scratch};
 use crate::error::error;
 use crate::kernel::argument::{Data, Passed};
 use crate::memory::allocation::Allocation;
 use crate::memory::slice::View;
-use crate::order::{Request, Use};
+use crate::pool::Purpose;
 use crate::{Arguments, Error, Grid, Kernel, Result, Stream};
 
 impl Stream {
@@ -67,11 +68,9 @@ impl Stream {
         let device = self.device();
         let parameters = kernel.check_count(arguments.count())?;
         let limit = device.info().limits.binding_bytes;
-        let (mut args, mut uses) = (
-            arguments.list_of(Arg::Value(&[])),
-            arguments.list_of(Use::NONE),
-        );
-        let (args, uses, mut buffers, mut pinned) = (args.as_mut(), uses.as_mut(), 0, false);
+        let mut args = arguments.list_of(Arg::Value(&[]));
+        // The list is made when the first buffer is met, since it needs a value to be filled with.
+        let (args, mut accesses, mut buffers, mut pinned) = (args.as_mut(), None, 0, false);
         arguments.try_each(
             #[inline(always)]
             |at, passed| {
@@ -87,7 +86,10 @@ impl Stream {
                         {
                             return Err(self.cannot_bind(kernel, at, view));
                         }
-                        uses[buffers] = view.using(access);
+                        let this = view.access(access);
+                        accesses
+                            .get_or_insert_with(|| arguments.list_of(this))
+                            .as_mut()[buffers] = this;
                         buffers += 1;
                         Arg::Buffer(view.region(), access)
                     }
@@ -103,19 +105,22 @@ impl Stream {
             kernel.check_demands(demands, grid, &arguments.passed())?;
         }
         let launch = Launch::new(&loaded.module, groups, args);
-        let request = self.request(kernel.label(), origin, &uses[..buffers]);
+        let accesses = accesses
+            .as_mut()
+            .map_or(&[][..], |accesses| &accesses.as_mut()[..buffers]);
+        let submission = self.submission(kernel.label(), &origin, accesses);
         // SAFETY: the module and buffers are this device's, the grid is not empty, and each buffer
-        // is a use with the access that the kernel declares. What it may write was borrowed mutably,
+        // is an access with the access that the kernel declares. What it may write was borrowed mutably,
         // so it overlaps nothing else. The caller vouches for the kernel's bounds.
         unsafe {
             if loaded.takes_scratch {
                 let scratch = kernel.code().scratch();
-                return self.launch_with_scratch(&request, launch, scratch, &arguments.passed());
+                return self.launch_with_scratch(&submission, launch, scratch, &arguments.passed());
             }
             if pinned {
-                return self.launch_on_pinned(&request, launch, &arguments.passed());
+                return self.launch_on_pinned(&submission, launch, &arguments.passed());
             }
-            self.submit(&request, &[Op::Launch(launch)])
+            self.submit(&submission, &[Op::Launch(launch)])
         }
         .map(drop)
     }
@@ -128,43 +133,34 @@ impl Stream {
     #[inline(never)]
     unsafe fn launch_with_scratch(
         &self,
-        request: &Request<'_>,
+        submission: &Submission<'_>,
         launch: Launch<'_>,
         scratch: &[Scratch],
         passed: &[Passed<'_>],
     ) -> Result<()> {
-        let (engine, lane, capturing) = (&self.device().engine, self.0.lane, self.is_capturing());
-        let mut memory = SmallVec::<[_; 1]>::new();
-        for scratch in scratch {
-            let shared = capturing.then(|| engine.captured_scratch(lane, scratch.bytes, &memory));
-            let fresh =
-                || Allocation::of::<u8>(self.device(), Some(lane), scratch.bytes, request.origin);
-            memory.push(shared.flatten().map_or_else(fresh, Ok)?);
-        }
+        let memory = scratch.iter().map(|scratch| {
+            Allocation::on_device::<u8>(self, scratch.bytes, Purpose::Scratch, submission.origin)
+        });
+        let memory = memory.collect::<Result<SmallVec<[_; 1]>>>()?;
         let mut args = SmallVec::<[_; 16]>::from(launch.args);
-        let mut uses = SmallVec::<[_; 8]>::from(request.uses);
+        let mut accesses = SmallVec::<[_; 8]>::from(submission.accesses);
         for (memory, scratch) in memory.iter().zip(scratch) {
             let view = memory.view().part(0, scratch.bytes);
             args.push(Arg::Buffer(view.region(), Access::Write));
-            uses.push(view.using(Access::Write));
+            accesses.push(view.overwrite());
         }
         let launch = Launch::new(launch.module, launch.groups, &args);
-        let request = Request {
-            uses: &uses,
-            ..*request
+        let submission = Submission {
+            accesses: &accesses,
+            ..*submission
         };
-        // SAFETY: each new buffer is this device's, overlaps no other argument, and is a use.
+        // SAFETY: each new buffer is this device's, overlaps no other argument, and is an access.
         unsafe {
             if passed.iter().any(|passed| passed.pinned) {
-                self.launch_on_pinned(&request, launch, passed)?;
-            } else {
-                self.submit(&request, &[Op::Launch(launch)])?;
+                return self.launch_on_pinned(&submission, launch, passed);
             }
+            self.submit(&submission, &[Op::Launch(launch)]).map(drop)
         }
-        if capturing {
-            engine.share_scratch(lane, &memory);
-        }
-        Ok(())
     }
 
     /// Why `view`, which is on another device or is too long, cannot be the argument `at`.

@@ -1,9 +1,10 @@
 //! Launches whose arguments include pinned memory.
 
+use crate::access::Submission;
 use crate::backend::{Access, Arg, Capability, Launch, Op};
 use crate::kernel::argument::{Data, Passed};
 use crate::memory::allocation::Allocation;
-use crate::order::Request;
+use crate::pool::Purpose;
 use crate::{Result, Stream};
 
 impl Stream {
@@ -12,11 +13,11 @@ impl Stream {
     /// # Safety
     ///
     /// `launch` is valid for this stream but for its pinned arguments. Its arguments are `passed`, and
-    /// the request's uses cover them.
+    /// the submission's uses cover them.
     #[inline(never)]
     pub(super) unsafe fn launch_on_pinned(
         &self,
-        request: &Request<'_>,
+        submission: &Submission<'_>,
         launch: Launch<'_>,
         passed: &[Passed<'_>],
     ) -> Result<()> {
@@ -31,19 +32,19 @@ impl Stream {
         }
         if device.supports(Capability::MappedMemory) {
             // SAFETY: the device reaches all pinned memory of its backend.
-            return unsafe { self.submit(request, &[Op::Launch(launch)]) }.map(drop);
+            return unsafe { self.submit(submission, &[Op::Launch(launch)]) }.map(drop);
         }
 
         let copies = pinned.iter().map(|(_, view, _)| {
-            Allocation::of::<u8>(device, Some(self.0.lane), view.len, request.origin)
+            Allocation::on_device::<u8>(self, view.len, Purpose::Buffer, submission.origin)
         });
         let copies = copies.collect::<Result<Vec<_>>>()?;
-        let (mut args, mut uses) = (launch.args.to_vec(), request.uses.to_vec());
+        let (mut args, mut accesses) = (launch.args.to_vec(), submission.accesses.to_vec());
         let (mut before, mut after) = (Vec::new(), Vec::new());
         for (&(at, view, access), copy) in pinned.iter().zip(&copies) {
             let (host, local) = (view.region(), copy.view().region());
             args[at] = Arg::Buffer(local, access);
-            uses.push(copy.view().using(Access::Write));
+            accesses.push(copy.view().access(Access::Write));
             if view.len > 0 {
                 before.push(Op::Copy {
                     from: host,
@@ -56,12 +57,12 @@ impl Stream {
             }
         }
         let launch = Op::Launch(Launch::new(launch.module, launch.groups, &args));
-        let request = Request {
-            uses: &uses,
-            ..*request
+        let submission = Submission {
+            accesses: &accesses,
+            ..*submission
         };
         // SAFETY: each pinned argument has become a buffer of this device with the same length, which
-        // is a use. Only what the launch was to write is copied back.
-        unsafe { self.submit(&request, &[&before[..], &[launch], &after].concat()) }.map(drop)
+        // is an access. Only what the launch was to write is copied back.
+        unsafe { self.submit(&submission, &[&before[..], &[launch], &after].concat()) }.map(drop)
     }
 }

@@ -1,6 +1,6 @@
 //! Streams: their identity and their events. The other files add one kind of work each.
 
-mod adopt;
+pub(crate) mod adopt;
 mod copy;
 mod external;
 mod fill;
@@ -11,20 +11,22 @@ mod staging;
 mod strided;
 
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
-pub(crate) use copy::SideStream;
 pub use external::External;
 pub use host::Hold;
 pub use strided::Strided;
 
+use crate::access::{BufferAccess, Submission};
 use crate::backend::{self, Capability, Op, Origin, Priority, StreamDescriptor};
+use crate::capture::Captures;
 use crate::error::error;
-use crate::memory::lease::Lease;
+use crate::id::Timepoint;
+use crate::ir::Work;
 use crate::memory::slice::View;
-use crate::order::{LaneId, Point, Request, Seen, Use};
-use crate::{Device, Error, ErrorKind, Event, Result, Waits};
+use crate::pool::Space;
+use crate::sched::{Fence, QueueHandle, SyncPoint};
+use crate::{Device, Error, ErrorKind, Event, Result, Waits, submit};
 
 /// A queue of work on one device. Work takes effect in the order queued, and calls return before it
 /// has run.
@@ -41,34 +43,30 @@ use crate::{Device, Error, ErrorKind, Event, Result, Waits};
 /// # Ok::<(), gpu_core::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Stream(pub(crate) Arc<Inner>);
+pub struct Stream(Arc<Inner>);
 
-pub(crate) struct Inner {
-    pub device: Device,
-    pub lane: LaneId,
-    /// Never zero and never reused, unlike the lane.
-    pub id: u64,
-    pub raw: Arc<dyn backend::Stream>,
-    name: Arc<str>,
+struct Inner {
+    queue: Arc<QueueHandle>,
     priority: Priority,
     page: Mutex<Option<staging::Page>>,
-    /// The owner of an adopted stream.
-    lease: OnceLock<Mutex<Lease>>,
+    device: Device,
 }
 
 impl Stream {
     pub(crate) fn new(device: &Device, name: &str, priority: Priority) -> Result<Self> {
-        device.engine.lock().check_device(device.index)?;
-        let raw: Arc<dyn backend::Stream> = device
-            .reporting(device.raw().stream(&StreamDescriptor { name, priority }))?
-            .into();
-        Self::on(device, raw, name.into(), priority)
+        device.check()?;
+        let raw = device.reporting(device.raw().stream(&StreamDescriptor { name, priority }))?;
+        Self::on(device, raw.into(), name.into(), priority)
     }
 
     /// A stream like this one, for a capture. It gives the backend's stream no work.
     pub(crate) fn stand_in(&self) -> Result<Self> {
-        let (raw, name) = (self.0.raw.clone(), self.0.name.clone());
-        Self::on(self.device(), raw, name, self.priority())
+        Self::on(
+            self.device(),
+            self.queue().raw.clone(),
+            self.queue().name().clone(),
+            self.priority(),
+        )
     }
 
     fn on(
@@ -77,21 +75,24 @@ impl Stream {
         name: Arc<str>,
         priority: Priority,
     ) -> Result<Self> {
-        static MADE: AtomicU64 = AtomicU64::new(0);
-        let lane = device
-            .engine
-            .open_lane(device.index, name.clone(), raw.clone())?;
-        let id = MADE.fetch_add(1, Ordering::Relaxed) + 1;
-        Ok(Self(Arc::new(Inner {
-            device: device.clone(),
-            lane,
-            id,
-            raw,
+        let queue = Arc::new(QueueHandle::open(
+            device.runtime(),
+            device.index,
             name,
+            raw,
+            device.waits(),
+        )?);
+        Ok(Self(Arc::new(Inner {
+            queue,
             priority,
             page: Mutex::new(None),
-            lease: OnceLock::new(),
+            device: device.clone(),
         })))
+    }
+
+    #[inline(always)]
+    pub(crate) fn queue(&self) -> &Arc<QueueHandle> {
+        &self.0.queue
     }
 
     /// The stream's device.
@@ -102,7 +103,7 @@ impl Stream {
 
     /// The name that it was given.
     pub fn name(&self) -> &str {
-        &self.0.name
+        self.queue().name()
     }
 
     /// The priority that it was given.
@@ -140,11 +141,12 @@ impl Stream {
     #[track_caller]
     pub fn wait(&self, event: &Event) -> Result<()> {
         self.device().check_family(event.device(), "the event")?;
-        self.follow(&event.seen, Origin::caller())
-    }
-
-    pub(crate) fn follow(&self, event: &Seen, origin: Origin) -> Result<()> {
-        self.device().engine.wait_on_lane(self, event, origin)
+        wait(
+            &self.device().family.captures,
+            self.queue(),
+            &event.sync,
+            Origin::caller(),
+        )
     }
 
     /// Blocks until all that is queued so far is complete.
@@ -154,81 +156,64 @@ impl Stream {
     }
 
     pub(crate) fn event(&self, timed: bool, origin: Origin) -> Result<Event> {
-        let (engine, lane) = (&self.device().engine, self.0.lane);
-        if self.0.lease.get().is_some() && !self.is_capturing() {
-            self.note_foreign_work("foreign code", origin, &[])?;
-        }
-        let mut state = engine.take_turn(lane, origin)?;
-        state.check_lane(lane)?;
-        let (seen, timestamp) = match state.capture_event(lane, timed, origin)? {
-            Some(captured) => (captured, None),
-            None => {
-                let timestamp = timed.then(|| state.add_timestamp(lane));
-                let seen = state.seen_at_end(lane);
-                state.mark_for(seen.point);
-                (seen, timestamp)
-            }
-        };
-        engine.pump(state);
+        let (sync, timestamp) =
+            record(&self.device().family.captures, self.queue(), timed, origin)?;
         Ok(Event {
-            device: self.device().clone(),
-            seen,
+            sync,
             timestamp,
+            device: self.device().clone(),
         })
     }
 
-    #[inline]
-    pub(crate) fn request<'a>(
-        &self,
+    #[inline(always)]
+    pub(crate) fn submission<'a>(
+        &'a self,
         what: &'static str,
-        origin: Origin,
-        uses: &'a [Use],
-    ) -> Request<'a> {
-        Request {
-            lane: self.0.lane,
-            stream: self.0.id,
-            waits: self.waits(),
-            what,
-            origin,
-            uses,
-            long: false,
-            capturable: true,
+        origin: &'a Origin,
+        accesses: &'a [BufferAccess<'a>],
+    ) -> Submission<'a> {
+        Submission::new(self.queue(), what, origin, accesses)
+    }
+
+    /// Queues `ops` as one command, or records them if the stream is capturing.
+    ///
+    /// # Safety
+    ///
+    /// As for [`submit::ops`]. `submission` is this stream's.
+    #[inline(always)]
+    pub(crate) unsafe fn submit(
+        &self,
+        submission: &Submission<'_>,
+        ops: &[Op<'_>],
+    ) -> Result<Timepoint> {
+        // SAFETY: the caller's promise is the same.
+        unsafe {
+            prepare(self.device(), submission, ops)?;
+            submit::ops(submission, ops)?.map_or_else(|| self.capture_ops(submission, ops), Ok)
         }
     }
 
     /// # Safety
     ///
-    /// As for [`Engine::submit`](crate::order::Engine::submit).
-    #[inline(always)]
-    pub(crate) unsafe fn submit(&self, request: &Request<'_>, ops: &[Op<'_>]) -> Result<Point> {
-        let prepare = || {
-            // SAFETY: the caller vouches for the operations.
-            (ops.iter()).try_for_each(|op| unsafe { self.0.raw.prepare(op) })
-        };
-        prepare().or_else(|error| self.prepare_again(error, request, &prepare))?;
-        // SAFETY: the caller's promise is the same, and `raw` is the stream of the request's lane.
-        unsafe { self.device().engine.submit(&*self.0.raw, request, ops) }
-    }
-
-    /// Gives the backend the pool's cache if it lacked memory, and else refuses the call.
+    /// As for [`submit`](Self::submit).
     #[cold]
-    fn prepare_again(
-        &self,
-        error: Error,
-        request: &Request<'_>,
-        prepare: &dyn Fn() -> Result<()>,
-    ) -> Result<()> {
-        let device = self.device();
-        if error.kind() != ErrorKind::OutOfMemory {
-            return device.reporting(Err(error));
+    unsafe fn capture_ops(&self, submission: &Submission<'_>, ops: &[Op<'_>]) -> Result<Timepoint> {
+        let work = Work::Ops(ops.iter().map(Into::into).collect());
+        match self
+            .device()
+            .family
+            .captures
+            .record_call(submission, &work)?
+        {
+            Some(point) => Ok(point),
+            // SAFETY: the caller's promise is the same. Another thread has just ended the capture.
+            None => unsafe { self.submit(submission, ops) },
         }
-        device.pool().make_room(request.origin);
-        device.reporting(prepare())
     }
 
     /// The outcome of a call that has nothing to do.
     fn skip(&self) -> Result<()> {
-        self.device().engine.lock().check_lane(self.0.lane)
+        self.queue().check()
     }
 
     /// Checks that `view`, which is device memory, is on this stream's device.
@@ -249,13 +234,103 @@ impl Stream {
     }
 }
 
-impl Drop for Inner {
-    fn drop(&mut self) {
-        match self.lease.take() {
-            Some(lease) => self.close_adopted(lease),
-            None => self.device.engine.close_lane(self.lane),
+/// Lets the backend refuse `ops`, or obtain what they need, before anything is queued.
+///
+/// # Safety
+///
+/// As for [`submit::ops`].
+#[inline(always)]
+unsafe fn prepare(device: &Device, submission: &Submission<'_>, ops: &[Op<'_>]) -> Result<()> {
+    /// Gives the backend the pool's cache if it lacked memory.
+    #[cold]
+    fn again(
+        device: &Device,
+        error: Error,
+        origin: &Origin,
+        attempt: &dyn Fn() -> Result<()>,
+    ) -> Result<()> {
+        if error.kind() != ErrorKind::OutOfMemory {
+            return device.reporting(Err(error));
         }
+        device.memory_pool(Space::Device).make_room(*origin);
+        device.reporting(attempt())
     }
+    let queue = submission.queue;
+    // SAFETY: the caller vouches for the operations.
+    let prepare_one = |op| unsafe { queue.raw.prepare(op) };
+    let attempt = || ops.iter().try_for_each(prepare_one);
+    attempt().or_else(|error| {
+        again(
+            &device.sibling(queue.queue.device),
+            error,
+            submission.origin,
+            &attempt,
+        )
+    })
+}
+
+/// Queues `ops` on any stream of the backend of `device`, and refuses them if it is capturing.
+///
+/// # Safety
+///
+/// As for [`submit::ops`].
+pub(crate) unsafe fn submit_uncaptured(
+    device: &Device,
+    submission: &Submission<'_>,
+    ops: &[Op<'_>],
+) -> Result<()> {
+    // SAFETY: the caller's promise is the same.
+    let point = unsafe {
+        prepare(device, submission, ops)?;
+        submit::ops(submission, ops)?
+    };
+    point
+        .map(drop)
+        .ok_or_else(|| device.family.captures.refuse(submission))
+}
+
+/// Records a call on a stream that is capturing, and refuses it on any other.
+pub(crate) fn capture(captures: &Captures, submission: &Submission<'_>, work: &Work) -> Result<()> {
+    let recorded = captures.record_call(submission, work)?.map(drop);
+    recorded.ok_or_else(|| {
+        error!(
+            Capture,
+            "the capture on stream {:?} ended during the call at {}",
+            submission.queue.name(),
+            submission.origin.location
+        )
+    })
+}
+
+/// Records an event on `queue`, or in its capture. If it is `timed`, this also gives its timestamp.
+pub(crate) fn record(
+    captures: &Captures,
+    queue: &Arc<QueueHandle>,
+    timed: bool,
+    origin: Origin,
+) -> Result<(SyncPoint, Option<Arc<Fence>>)> {
+    queue.runtime.scheduler().checkpoint();
+    if let Some(captured) = captures.record_event(queue, timed, origin)? {
+        return Ok((captured, None));
+    }
+    if queue.is_adopted() {
+        adopt::note_foreign_work(Submission::new(queue, "foreign code", &origin, &[]))?;
+    }
+    queue.record(timed, origin)
+}
+
+/// Makes `queue` wait for `event`, or records that wait if either is in a capture.
+pub(crate) fn wait(
+    captures: &Captures,
+    queue: &Arc<QueueHandle>,
+    event: &SyncPoint,
+    origin: Origin,
+) -> Result<()> {
+    queue.runtime.scheduler().checkpoint();
+    if captures.record_wait(queue, event, origin)? {
+        return Ok(());
+    }
+    queue.wait(event, origin)
 }
 
 impl fmt::Debug for Stream {

@@ -9,13 +9,15 @@ use std::sync::{Arc, Mutex};
 use bytemuck::Pod;
 
 use super::copy::check_lengths;
+use crate::access::{BufferAccess, Reservation};
 use crate::backend::{Access, HOST_ALIGNMENT, Op, Origin};
 use crate::error::{Bytes, error};
-use crate::lock::lock;
+use crate::id::Timepoint;
 use crate::memory::allocation::Allocation;
 use crate::memory::memcpy;
 use crate::memory::slice::View;
-use crate::order::Point;
+use crate::sched::Until;
+use crate::sync::lock;
 use crate::{AsSlice, AsSliceMut, Buffer, DeviceMemory, ErrorKind, Pending, Result, Stream};
 
 /// How many chunks one transfer keeps in flight.
@@ -83,22 +85,38 @@ impl Stream {
         &self,
         from: impl AsSlice<Element = T, Memory = DeviceMemory>,
     ) -> Result<Pending<Vec<T>>> {
-        let (from, origin) = (from.as_slice(), Origin::caller());
-        self.check_local(&from.view, "download")?;
+        let (from, origin) = (from.as_slice().view, Origin::caller());
+        self.check_local(&from, "download")?;
+        let size = self.fitted(from.len.min(DOWNLOAD_BYTES));
+        self.download_through(
+            from,
+            Allocation::staging(self.device(), size, &origin)?,
+            origin,
+        )
+    }
+
+    /// Queues all of a download at once. Host jobs empty `chunk` between its copies.
+    fn download_through<T: Pod>(
+        &self,
+        from: View<'_>,
+        chunk: Allocation,
+        origin: Origin,
+    ) -> Result<Pending<Vec<T>>> {
         let no_room = |()| {
             error!(
                 OutOfMemory,
                 "the host has no room for a download of {}",
-                Bytes(from.view.len as u64)
+                Bytes(from.len as u64)
             )
         };
         let values = Arc::new(Mutex::new(Values(
-            bytemuck::try_zeroed_vec::<T>(from.len()).map_err(no_room)?,
+            bytemuck::try_zeroed_vec::<T>(from.len / size_of::<T>()).map_err(no_room)?,
         )));
-        let from = from.view;
-        let size = self.fitted(from.len.min(DOWNLOAD_BYTES));
-        let chunk = Arc::new(Allocation::staging(self.device(), size, origin)?);
-        let uses = [from.using(Access::Read), chunk.view().using(Access::Write)];
+        let (size, chunk) = (chunk.bytes, Arc::new(chunk));
+        let accesses = [
+            from.access(Access::Read),
+            chunk.view().access(Access::Write),
+        ];
         let empty_chunk = |at: usize, len: usize| {
             let (chunk, values) = (chunk.clone(), values.clone());
             move || {
@@ -112,19 +130,20 @@ impl Stream {
             }
         };
 
+        let _reservation = self.reserve_if(from.len > size, accesses[0], &origin)?;
         let mut last = None;
         for at in (0..from.len).step_by(size.max(1)) {
             let len = size.min(from.len - at);
             if let Some(empty) = last.replace(empty_chunk(at, len)) {
-                self.on_host("download", origin, &uses[1..], move |_| empty())?;
+                self.on_host("download", origin, &accesses[1..], move |_| empty())?;
             }
-            // SAFETY: the copy is between equal, non-empty parts of the two uses, from this device
+            // SAFETY: the copy is between equal, non-empty parts of the two accesses, from this device
             // to pinned memory.
             unsafe {
                 self.submit_copy(
                     "download",
                     origin,
-                    &uses,
+                    &accesses,
                     from.part(at, len),
                     chunk.view().part(0, len),
                 )
@@ -148,14 +167,15 @@ impl Stream {
             return self.skip();
         }
         // Each part claims all of `to`, so that a race refuses the call before any part is queued.
-        let target = to.using(Access::Write);
+        let target = to.overwrite();
         if data.len() as u64 <= self.device().info().limits.direct_write_bytes {
             let op = Op::Write {
                 data,
                 to: to.region(),
             };
-            // SAFETY: `to` is on this device, is as long as `data`, and is the one use.
-            return unsafe { self.submit(&self.request(what, origin, &[target]), &[op]) }.map(drop);
+            // SAFETY: `to` is on this device, is as long as `data`, and is the one access.
+            return unsafe { self.submit(&self.submission(what, &origin, &[target]), &[op]) }
+                .map(drop);
         }
 
         if data.len() <= SMALL_WRITE {
@@ -168,17 +188,19 @@ impl Stream {
         } else {
             self.chunk_bytes(data.len())
         };
+        let _reservation = self.reserve_if(data.len() > size, target, &origin)?;
         let mut in_flight = VecDeque::with_capacity(CHUNKS);
         for (at, data) in (0..).step_by(size).zip(data.chunks(size)) {
             let chunk = self.free_chunk(&mut in_flight, size, origin)?;
             let staged = chunk.view().part(0, data.len());
             // SAFETY: the chunk is this call's alone, and all work that used it is complete.
             memcpy::copy(data, unsafe { staged.host_mut() }?);
-            let uses = [staged.using(Access::Read), target.clone()];
-            // SAFETY: the copy is between equal, non-empty parts of the two uses, from pinned memory
+            let accesses = [staged.access(Access::Read), target];
+            // SAFETY: the copy is between equal, non-empty parts of the two accesses, from pinned memory
             // to this device.
-            let point =
-                unsafe { self.submit_copy(what, origin, &uses, staged, to.part(at, data.len())) }?;
+            let point = unsafe {
+                self.submit_copy(what, origin, &accesses, staged, to.part(at, data.len()))
+            }?;
             in_flight.push_back((point, chunk));
         }
         Ok(())
@@ -199,7 +221,7 @@ impl Stream {
         let mut page = match current {
             Some(page) => page,
             None => Page {
-                memory: Allocation::staging(self.device(), PAGE_BYTES, origin)?,
+                memory: Allocation::staging(self.device(), PAGE_BYTES, &origin)?,
                 used: 0,
             },
         };
@@ -207,16 +229,26 @@ impl Stream {
         page.used += data.len().next_multiple_of(HOST_ALIGNMENT);
         // SAFETY: the page is this thread's alone, and no work has been given these bytes of it.
         unsafe { staged.host_mut() }?.copy_from_slice(data);
-        let uses = [
-            page.memory.view().using(Access::Read),
-            to.using(Access::Write),
-        ];
-        // SAFETY: the copy is between equal, non-empty parts of the two uses, from pinned memory to
+        let accesses = [page.memory.view().access(Access::Read), to.overwrite()];
+        // SAFETY: the copy is between equal, non-empty parts of the two accesses, from pinned memory to
         // this device.
-        let queued = unsafe { self.submit_copy(what, origin, &uses, staged, to) };
+        let queued = unsafe { self.submit_copy(what, origin, &accesses, staged, to) };
         let replaced = lock(&self.0.page).replace(page);
         drop(replaced);
         queued.map(drop)
+    }
+
+    /// Keeps other threads' replays from coming between the copies of a transfer that is `in_parts`.
+    fn reserve_if<'a>(
+        &self,
+        in_parts: bool,
+        access: BufferAccess<'a>,
+        origin: &Origin,
+    ) -> Result<Reservation<'a>> {
+        match in_parts {
+            true => Reservation::for_call(self.device().runtime(), &[access], origin),
+            false => Ok(Reservation::default()),
+        }
     }
 
     /// Small enough that most of a transfer overlaps and that it fits under the pool's limit, and
@@ -238,27 +270,27 @@ impl Stream {
     /// A chunk that no work uses: a new one, or the oldest in flight once its copy is complete.
     fn free_chunk(
         &self,
-        in_flight: &mut VecDeque<(Point, Allocation)>,
+        in_flight: &mut VecDeque<(Timepoint, Allocation)>,
         size: usize,
         origin: Origin,
     ) -> Result<Allocation> {
-        let engine = &self.device().engine;
+        let runtime = self.device().runtime();
         let Some((oldest, chunk)) = in_flight.pop_front() else {
-            return Allocation::staging(self.device(), size, origin);
+            return Allocation::staging(self.device(), size, &origin);
         };
         // A held copy may be waiting for this very thread, so it is waited for only as a last resort.
-        let grow = in_flight.len() + 1 < CHUNKS || !engine.lock().is_issued(oldest);
+        let grow = in_flight.len() + 1 < CHUNKS || !runtime.is_submitted(oldest);
         if grow && let Some(new) = self.spare_chunk(size, origin)? {
             in_flight.push_front((oldest, chunk));
             return Ok(new);
         }
-        engine.wait_for(oldest, origin)?;
+        runtime.wait(oldest, Until::Succeeded, origin)?;
         Ok(chunk)
     }
 
     /// Another chunk for a transfer that can do without it.
     fn spare_chunk(&self, size: usize, origin: Origin) -> Result<Option<Allocation>> {
-        match Allocation::staging(self.device(), size, origin) {
+        match Allocation::staging(self.device(), size, &origin) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(None),
             outcome => outcome.map(Some),
         }
@@ -270,33 +302,46 @@ impl Stream {
             return self.event(false, origin)?.wait();
         }
         let size = self.chunk_bytes(to.len());
-        let mut chunks = vec![Allocation::staging(self.device(), size, origin)?];
+        let mut chunks = vec![Allocation::staging(self.device(), size, &origin)?];
         for _ in 1..CHUNKS.min(to.len().div_ceil(size)) {
             chunks.extend(self.spare_chunk(size, origin)?);
         }
 
+        let runtime = self.device().runtime();
+        let mut reservation =
+            self.reserve_if(to.len() > size, from.access(Access::Read), &origin)?;
         let mut in_flight = VecDeque::with_capacity(chunks.len());
-        let mut parts = (0..)
+        let mut parts = (0..from.len)
             .step_by(size)
-            .zip(to.chunks_mut(size))
-            .zip(chunks.iter().cycle());
+            .zip(chunks.iter().cycle())
+            .peekable();
         loop {
-            for ((at, to), chunk) in parts.by_ref().take(chunks.len() - in_flight.len()) {
-                let staged = chunk.view().part(0, to.len());
-                let uses = [from.using(Access::Read), staged.using(Access::Write)];
-                // SAFETY: the copy is between equal, non-empty parts of the two uses, from this
+            for (at, chunk) in parts.by_ref().take(chunks.len() - in_flight.len()) {
+                let staged = chunk.view().part(0, size.min(from.len - at));
+                let accesses = [from.access(Access::Read), staged.access(Access::Write)];
+                // SAFETY: the copy is between equal, non-empty parts of the two accesses, from this
                 // device to pinned memory that the host has finished with.
                 unsafe {
-                    self.submit_copy("read", origin, &uses, from.part(at, to.len()), staged)
+                    self.submit_copy("read", origin, &accesses, from.part(at, staged.len), staged)
                 }?;
-                in_flight.push_back((self.event(false, origin)?, staged, to));
+                in_flight.push_back((self.event(false, origin)?.sync, at, staged));
             }
-            let Some((copied, staged, to)) = in_flight.pop_front() else {
+            let Some((copied, at, staged)) = in_flight.pop_front() else {
                 return Ok(());
             };
-            self.device().engine.observe(&copied.seen, origin)?;
+            if parts.peek().is_none() {
+                reservation = Reservation::default();
+            } else if !reservation.is_empty() && !runtime.is_submitted(copied.point) {
+                // A thread that waits for the reservation may be the one that holds this copy back.
+                let rest =
+                    self.download_through(from.part(at, from.len - at), chunks[0].clone(), origin)?;
+                drop(reservation);
+                memcpy::copy(&rest.wait()?, &mut to[at..]);
+                return Ok(());
+            }
+            runtime.wait_and_observe(&copied, origin)?;
             // SAFETY: the chunk is this call's alone, and the copy into it is complete.
-            memcpy::copy(unsafe { staged.host() }?, to);
+            memcpy::copy(unsafe { staged.host() }?, &mut to[at..at + staged.len]);
         }
     }
 }

@@ -1,15 +1,16 @@
 //! Copies of rows that lie apart: a block of a matrix, a window of an image.
 
 use bytemuck::Pod;
+use smallvec::{SmallVec, smallvec};
 
-use super::copy::{LONG_COPY, Route};
+use super::copy::{Route, fences_for};
 use crate::backend::{Access, Capability, Op, Origin, Rows};
 use crate::error::error;
 use crate::memory::slice::View;
-use crate::order::{Request, Use};
+use crate::track::Extent;
 use crate::{AsSlice, AsSliceMut, Result, Stream};
 
-/// The tracker takes time and memory for each row.
+/// A backend may have to copy the rows one by one.
 const MOST_ROWS: usize = 1 << 20;
 
 /// The shape of a [`Stream::copy_2d`]. Widths and pitches count elements.
@@ -136,19 +137,20 @@ impl Stream {
             ));
         }
         let route = self.route(from, to)?;
-        let uses = uses_of(from, rows.source_pitch, &rows, Access::Read).chain(uses_of(
-            to,
-            rows.destination_pitch,
-            &rows,
-            Access::Write,
-        ));
-        let uses: Vec<_> = uses.collect();
+        let mut accesses = [from.access(Access::Read), to.overwrite()];
+        for (access, pitch) in accesses
+            .iter_mut()
+            .zip([rows.source_pitch, rows.destination_pitch])
+        {
+            access.bytes.extent =
+                Extent::rows(access.bytes.extent.start, rows.count, rows.width, pitch);
+        }
         let (from_region, to_region) = (from.region(), to.region());
-        let ops: Vec<_> = match route {
-            Route::Host => return self.copy_on_host(from, to, rows, &uses, origin),
-            Route::Bridge => return self.copy_through_host(from, to, rows, &uses, origin),
-            Route::Local if self.device().supports(Capability::StridedCopies) => {
-                vec![Op::CopyRows {
+        let ops: SmallVec<[_; 1]> = match route {
+            Route::Host => return self.copy_on_host(from, to, rows, &accesses, origin),
+            Route::Bridge => return self.copy_through_host(from, to, rows, &accesses, origin),
+            Route::Local | Route::Peer if self.device().supports(Capability::StridedCopies) => {
+                smallvec![Op::CopyRows {
                     from: from_region,
                     to: to_region,
                     rows: &rows,
@@ -159,21 +161,11 @@ impl Stream {
                 .map(|(from, to)| Op::Copy { from, to })
                 .collect(),
         };
-        let request = Request {
-            long: rows.count * rows.width >= LONG_COPY,
-            ..self.request("copy", origin, &uses)
-        };
-        // SAFETY: the rows are not empty, lie in both views and are the uses. This device reaches
+        let submission = self
+            .submission("copy", &origin, &accesses)
+            .with_fences(fences_for(rows.count * rows.width));
+        // SAFETY: the rows are not empty, lie in both views and are the accesses. This device reaches
         // both, and `to` was borrowed mutably, so they do not overlap.
-        unsafe { self.submit(&request, &ops) }.map(drop)
+        unsafe { self.submit(&submission, &ops) }.map(drop)
     }
-}
-
-fn uses_of(view: View<'_>, pitch: usize, rows: &Rows, access: Access) -> impl Iterator<Item = Use> {
-    let (count, len) = if pitch == rows.width {
-        (1, view.len)
-    } else {
-        (rows.count, rows.width)
-    };
-    (0..count).map(move |row| view.part(row * pitch, len).using(access))
 }

@@ -219,7 +219,7 @@ impl Recorder {
             ActivityKind::Collective => (SliceKind::Collective, "collective"),
             _ => (SliceKind::Other, "external code"),
         };
-        let lane = operation.position.map(|position| position.lane.1);
+        let lane = operation.position.map(|position| position.queue.1);
         let stream = (operation.device, lane, operation.stream.clone());
         let track = self.streams.get(&stream).copied().unwrap_or_else(|| {
             let track = self.add_track(&operation.stream, Some(operation.device));
@@ -280,7 +280,7 @@ impl Recorder {
         let after = |at: Position| positions.partition_point(|&(position, _)| position <= at);
         let slice = |index: usize, beside: Position| {
             let &(position, slice) = positions.get(index)?;
-            (position.lane == beside.lane).then_some(slice)
+            (position.queue == beside.queue).then_some(slice)
         };
         let resolve = |&(from, waiter): &(Position, Waiter)| {
             let (to, inferred) = match waiter {

@@ -1,0 +1,290 @@
+//! Finds the earlier work that a call conflicts with, and words the errors.
+
+use std::fmt::Write;
+use std::ops::Range;
+use std::panic::Location;
+
+use smallvec::SmallVec;
+
+use super::{BufferAccess, LockedBuffers, Submission};
+use crate::backend::Access;
+use crate::error::{Error, ErrorKind, error};
+use crate::id::{QueueId, Timepoint};
+use crate::pool::BufferState;
+use crate::sched::{LockedQueue, Runtime, Waits};
+use crate::track::Record;
+
+/// What comes before a call.
+pub(crate) trait Order {
+    /// Whether the program itself has put `point` before it.
+    fn is_declared(&self, runtime: &Runtime, point: Timepoint) -> bool;
+
+    /// Whether it follows `point` with no further wait.
+    fn follows(&self, runtime: &Runtime, point: Timepoint) -> bool;
+}
+
+impl Order for LockedQueue<'_> {
+    #[inline]
+    fn is_declared(&self, runtime: &Runtime, point: Timepoint) -> bool {
+        self.is_declared(runtime, point)
+    }
+
+    #[inline]
+    fn follows(&self, runtime: &Runtime, point: Timepoint) -> bool {
+        self.follows(runtime, point)
+    }
+}
+
+/// Work that a call must wait for.
+pub(crate) struct Dependency<'a> {
+    pub point: Timepoint,
+    /// The call's access and the line of the earlier one, unless that was by the block's last buffer.
+    pub conflict: Option<(BufferAccess<'a>, &'static Location<'static>)>,
+    /// Whether the work has failed. The call then only waits for it to stop, and does not fail.
+    pub has_failed: bool,
+}
+
+/// At most one for each queue.
+#[derive(Default)]
+pub(crate) struct Dependencies<'a>(pub SmallVec<[Dependency<'a>; 2]>);
+
+impl<'a> Dependencies<'a> {
+    fn add(&mut self, new: Dependency<'a>) {
+        match self
+            .0
+            .binary_search_by_key(&new.point.queue, |old| old.point.queue)
+        {
+            Ok(at) if self.0[at].point.seq < new.point.seq => self.0[at] = new,
+            Ok(_) => {}
+            Err(at) => self.0.insert(at, new),
+        }
+    }
+}
+
+/// Why a call is refused. It is found under locks, and put into words after they are released.
+pub(crate) struct Hazard<'a> {
+    access: BufferAccess<'a>,
+    earlier: Record,
+    kind: HazardKind,
+}
+
+enum HazardKind {
+    /// The earlier access has failed.
+    Failed,
+    /// Nothing orders the earlier access, of this kind, before this one. They share these bytes.
+    Race(Access, Range<usize>),
+    /// The earlier access is in a capture, and this one is not.
+    AfterCaptured,
+    /// This access is in a capture, and the earlier one was made outside it while it was open.
+    CapturedAfter,
+}
+
+impl<'a> LockedBuffers<'a> {
+    /// Adds to `dependencies` the waits that `accesses` need. It changes nothing.
+    #[inline]
+    pub fn examine(
+        &self,
+        runtime: &Runtime,
+        (accesses, waits): (&[BufferAccess<'a>], Waits),
+        (order, queue): (&impl Order, Option<QueueId>),
+        dependencies: &mut Dependencies<'a>,
+    ) -> Result<(), Box<Hazard<'a>>> {
+        let is_ordered = |point: Timepoint| {
+            Some(point.queue) == queue
+                || (!runtime.has_failed(point)
+                    && match waits {
+                        Waits::Inferred => order.follows(runtime, point),
+                        Waits::Explicit => order.is_declared(runtime, point),
+                    })
+        };
+        let (mut failed, mut race) = (None, None);
+        for &access in accesses {
+            let (state, bytes) = (self.state(access.block), &access.bytes);
+            Hazard::check_not_captured(state, access)?;
+            state.history.conflicts(
+                (&bytes.extent, bytes.access),
+                queue,
+                is_ordered,
+                |earlier, kind, common| {
+                    let (point, has_failed) = (earlier.point, runtime.has_failed(earlier.point));
+                    // Failed work spoils only the bytes that it was to write, and only until they are overwritten.
+                    let needs_result = kind == Access::Write && !bytes.overwrites;
+                    if has_failed && (needs_result || !runtime.can_be_seen_to_stop(point)) {
+                        failed = Some(Hazard::new(access, earlier, HazardKind::Failed));
+                    } else if !has_failed && waits == Waits::Explicit {
+                        race.get_or_insert_with(|| Hazard::race(access, earlier, kind, common));
+                    } else if !order.follows(runtime, point) {
+                        dependencies.add(Dependency {
+                            point,
+                            conflict: Some((access, earlier.location)),
+                            has_failed,
+                        });
+                    }
+                },
+            );
+            for point in state
+                .pending_uses
+                .iter()
+                .filter(|&point| !order.follows(runtime, point))
+            {
+                dependencies.add(Dependency {
+                    point,
+                    conflict: None,
+                    has_failed: runtime.has_failed(point),
+                });
+            }
+        }
+        failed.or(race).map_or(Ok(()), Err)
+    }
+}
+
+impl<'a> Hazard<'a> {
+    #[cold]
+    fn new(access: BufferAccess<'a>, earlier: &Record, kind: HazardKind) -> Box<Self> {
+        Box::new(Self {
+            access,
+            earlier: earlier.clone(),
+            kind,
+        })
+    }
+
+    pub fn race(
+        access: BufferAccess<'a>,
+        earlier: &Record,
+        kind: Access,
+        common: Range<usize>,
+    ) -> Box<Self> {
+        Self::new(access, earlier, HazardKind::Race(kind, common))
+    }
+
+    /// Refuses an access that runs now, if it conflicts with one that an open capture has recorded.
+    #[inline]
+    pub(super) fn check_not_captured(
+        state: &BufferState,
+        access: BufferAccess<'a>,
+    ) -> Result<(), Box<Self>> {
+        let mut found = None;
+        for (_, captured) in &state.captured {
+            captured.conflicts(
+                (&access.bytes.extent, access.bytes.access),
+                None,
+                |_| false,
+                |earlier, _, _| {
+                    found = Some(Self::new(access, earlier, HazardKind::AfterCaptured));
+                },
+            );
+        }
+        found.map_or(Ok(()), Err)
+    }
+
+    /// Refuses to capture an access that conflicts with real work, unless that `is_older` than the capture.
+    pub fn check_capturable(
+        state: &BufferState,
+        access: BufferAccess<'a>,
+        is_older: impl Fn(Timepoint) -> bool,
+    ) -> Result<(), Box<Self>> {
+        let mut found = None;
+        state.history.conflicts(
+            (&access.bytes.extent, access.bytes.access),
+            None,
+            is_older,
+            |earlier, _, _| {
+                found = Some(Self::new(access, earlier, HazardKind::CapturedAfter));
+            },
+        );
+        found.map_or(Ok(()), Err)
+    }
+
+    /// The error for `submission`. No lock of a buffer or a queue may be held.
+    #[cold]
+    pub fn into_error(self, submission: &Submission<'_>) -> Error {
+        let Submission {
+            queue,
+            what,
+            origin,
+            ..
+        } = submission;
+        match &self.kind {
+            HazardKind::Failed => (queue.runtime.check(self.earlier.point).err())
+                .unwrap_or_else(|| error!(Other, "the stream has failed")),
+            HazardKind::Race(kind, common) => self.race_report(submission, *kind, common),
+            HazardKind::AfterCaptured | HazardKind::CapturedAfter => {
+                self.capture_report(what, origin.location)
+            }
+        }
+    }
+
+    pub(super) fn capture_report(&self, what: &str, location: &Location<'_>) -> Error {
+        let (this, earlier) = (
+            format!("{what} at {location}"),
+            format!("{} at {}", self.earlier.what, self.earlier.location),
+        );
+        let (inside, outside) = match self.kind {
+            HazardKind::AfterCaptured => (earlier, this),
+            _ => (this, earlier),
+        };
+        error!(
+            Capture,
+            "work inside and outside a capture conflicts on {}\n  \
+             captured:     {inside}\n  \
+             not captured: {outside}\n\
+             only the first would be part of each replay\n\
+             help: make the second before or after the capture, or on a stream that has joined it",
+            self.access.block,
+        )
+    }
+
+    fn race_report(
+        &self,
+        submission: &Submission<'_>,
+        kind: Access,
+        common: &Range<usize>,
+    ) -> Error {
+        let Self {
+            access: BufferAccess { block, bytes },
+            earlier,
+            ..
+        } = self;
+        let (first, second) = (&earlier.stream.0, submission.queue.name());
+        let size = block.describe(|buffer| buffer.element_size);
+        let elements = common.start / size..common.end.div_ceil(size);
+        let mut text = format!("race on {block}, elements {elements:?}\n");
+
+        let rows = [
+            (
+                bytes.access,
+                submission.what,
+                format!("{second:?}"),
+                submission.origin.location,
+            ),
+            (kind, earlier.what, format!("{first:?}"), earlier.location),
+        ];
+        let what_width = submission.what.len().max(earlier.what.len());
+        let stream_width = rows[0].2.len().max(rows[1].2.len());
+        for (access, what, stream, at) in &rows {
+            let verb = if *access == Access::Write {
+                "written"
+            } else {
+                "read"
+            };
+            let (file, line) = (at.file(), at.line());
+            let _ = writeln!(
+                text,
+                "  {verb:7} by {what:what_width$}  on stream {stream:stream_width$}  at {file}:{line}"
+            );
+        }
+
+        let (before, after) = match (kind, bytes.access) {
+            (Access::Write, Access::Write) => ("first write", "second"),
+            (Access::Write, Access::Read) => ("write", "read"),
+            (Access::Read, _) => ("read", "write"),
+        };
+        let _ = write!(
+            text,
+            "nothing orders the {before} before the {after}\n\
+             help: record an event on {first:?} after line {} and wait for it on {second:?}",
+            earlier.location.line(),
+        );
+        Error::new(ErrorKind::Race, text)
+    }
+}

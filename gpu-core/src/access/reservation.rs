@@ -1,0 +1,167 @@
+//! Makes a call of several commands one call to other threads, and keeps replays and the guards of
+//! pinned memory apart.
+//!
+//! Most calls borrow their buffers, so the compiler keeps conflicting calls and guards away. A replay
+//! borrows nothing. Where a graph keeps a buffer, whoever needs its bytes for longer than one command
+//! therefore claims them in the buffer's state.
+
+use std::panic::Location;
+
+use smallvec::SmallVec;
+
+use super::{BufferAccess, LockedBuffers};
+use crate::backend::{Blocked, Origin};
+use crate::error::{Error, Result, error};
+use crate::pool::{Block, BufferState, Claim, Claimant};
+use crate::sched::Runtime;
+use crate::sync::thread_id;
+use crate::track::ByteAccess;
+
+/// Claims on some buffers, which end when this is dropped.
+#[derive(Default)]
+pub(crate) struct Reservation<'a> {
+    id: u64,
+    blocks: SmallVec<[&'a Block; 1]>,
+}
+
+impl<'a> Reservation<'a> {
+    /// Makes other threads' conflicting calls wait until this is dropped. So the caller must not wait
+    /// for held work meanwhile, which one of those threads may be holding.
+    ///
+    /// It is refused while a conflicting guard lives.
+    pub fn for_call(
+        runtime: &Runtime,
+        accesses: &[BufferAccess<'a>],
+        origin: &Origin,
+    ) -> Result<Self> {
+        loop {
+            let mut buffers = LockedBuffers::lock(runtime, accesses, None);
+            let guarded = accesses.iter().find_map(|access| {
+                let guard = conflicting(buffers.state(access.block), &access.bytes, |by| {
+                    by == Claimant::Host
+                })?;
+                Some((access.block, guard.location))
+            });
+            if let Some((block, guard)) = guarded {
+                drop(buffers);
+                return Err(guard_meets_replay(block, guard, origin.location));
+            }
+            let Some(reserved) = buffers.reserved_elsewhere(accesses) else {
+                return Ok(Self::claim(
+                    runtime,
+                    &mut buffers,
+                    accesses,
+                    Claimant::Call(thread_id()),
+                    origin,
+                ));
+            };
+            drop(buffers);
+            Self::wait_for(runtime, reserved, origin)?;
+        }
+    }
+
+    /// Claims those of the bytes that a graph keeps.
+    pub(super) fn claim(
+        runtime: &Runtime,
+        buffers: &mut LockedBuffers<'a>,
+        accesses: &[BufferAccess<'a>],
+        by: Claimant,
+        origin: &Origin,
+    ) -> Self {
+        let mut reservation = Self::default();
+        for access in accesses {
+            let state = buffers.state_mut(access.block);
+            match state.claims.last_mut() {
+                Some(claim) if claim.id == reservation.id => claim.bytes.push(access.bytes),
+                _ if state.graphs == 0 => {}
+                _ => {
+                    if reservation.blocks.is_empty() {
+                        reservation.id = runtime.next_id();
+                    }
+                    state.claims.push(Claim {
+                        id: reservation.id,
+                        by,
+                        location: origin.location,
+                        bytes: vec![access.bytes],
+                    });
+                    reservation.blocks.push(access.block);
+                }
+            }
+        }
+        reservation
+    }
+
+    /// Whether it claims nothing, since no graph keeps the buffers.
+    pub fn is_empty(&self) -> bool {
+        self.blocks.is_empty()
+    }
+
+    /// Blocks until no other thread's call claims bytes that `access` conflicts with.
+    #[cold]
+    pub fn wait_for(runtime: &Runtime, access: BufferAccess<'_>, origin: &Origin) -> Result<()> {
+        let explain = || format!("another thread's call on {}", access.block);
+        let freed = runtime
+            .scheduler()
+            .block(&Blocked::new(*origin, &explain), &mut |waker| {
+                let state = &mut *access.block.lock();
+                let is_free = conflicting(state, &access.bytes, is_another_thread).is_none();
+                state.claim_waiters.ready_or_add(is_free, waker)
+            });
+        freed.map(drop)
+    }
+}
+
+impl Drop for Reservation<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        for block in &self.blocks {
+            let mut state = block.lock();
+            state.claims.retain(|claim| claim.id != self.id);
+            let _wakeups = state.claim_waiters.take();
+            drop(state);
+        }
+    }
+}
+
+impl<'a> LockedBuffers<'a> {
+    /// One of `accesses` that must wait for another thread's call.
+    #[inline]
+    pub fn reserved_elsewhere(&self, accesses: &[BufferAccess<'a>]) -> Option<BufferAccess<'a>> {
+        let is_reserved = |access: &BufferAccess<'_>| {
+            conflicting(self.state(access.block), &access.bytes, is_another_thread).is_some()
+        };
+        accesses.iter().copied().find(is_reserved)
+    }
+}
+
+fn is_another_thread(by: Claimant) -> bool {
+    matches!(by, Claimant::Call(thread) if thread != thread_id())
+}
+
+#[inline]
+pub(super) fn conflicting<'s>(
+    state: &'s BufferState,
+    bytes: &ByteAccess,
+    by: impl Fn(Claimant) -> bool,
+) -> Option<&'s Claim> {
+    let mut claims = state.claims.iter();
+    claims.find(|claim| {
+        by(claim.by)
+            && claim
+                .bytes
+                .iter()
+                .any(|theirs| theirs.conflicts_with(bytes))
+    })
+}
+
+pub(super) fn guard_meets_replay(
+    block: &Block,
+    guard: &Location<'_>,
+    replay: &Location<'_>,
+) -> Error {
+    error!(
+        Capture,
+        "the replay at {replay} conflicts with the guard of {block} that is taken at {guard}\n\
+         help: drop the guard before the replay, and take it again afterwards"
+    )
+}

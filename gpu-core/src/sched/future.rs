@@ -1,0 +1,177 @@
+//! Waiting for work as a future.
+
+use std::collections::BTreeSet;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use super::progress::FenceWaiter;
+use super::{Runtime, SyncPoint, Until};
+use crate::error::Result;
+use crate::id::QueueId;
+use crate::sync::{defer, lock};
+
+/// Stands between the user's waker and whoever wakes it.
+///
+/// The user's waker may panic or call gpulane, so it must not run in the middle of a submit. And a
+/// backend cannot give a waker back, so it would keep the tasks of dropped futures alive.
+#[derive(Default)]
+struct Relay(Mutex<Option<Waker>>);
+
+impl Relay {
+    fn replace(&self, waker: Option<Waker>) -> Option<Waker> {
+        std::mem::replace(&mut lock(&self.0), waker)
+    }
+}
+
+impl Wake for Relay {
+    fn wake(self: Arc<Self>) {
+        if let Some(waker) = self.replace(None) {
+            defer(|| waker.wake());
+        }
+    }
+}
+
+/// A future that ends when a timepoint is complete.
+pub(crate) struct Completion {
+    event: SyncPoint,
+    until: Until,
+    waiter: FenceWaiter,
+    /// What the queue wakes.
+    from_queue: Option<Arc<Relay>>,
+    /// What the backend's event wakes. It has a waker exactly while the backend has yet to wake it.
+    from_backend: Option<Arc<Relay>>,
+    runtime: Arc<Runtime>,
+}
+
+impl Completion {
+    /// With [`Until::Succeeded`], the program observes `event` when the future ends.
+    pub fn new(runtime: &Arc<Runtime>, event: SyncPoint, until: Until) -> Self {
+        Self {
+            waiter: FenceWaiter::new(runtime.queue(event.point.queue)),
+            event,
+            until,
+            from_queue: None,
+            from_backend: None,
+            runtime: runtime.clone(),
+        }
+    }
+
+    fn is_done(&mut self, waker: &Waker) -> Result<bool> {
+        let (runtime, point) = (&self.runtime, self.event.point);
+        if runtime.is_done(point, self.until)? {
+            return Ok(true);
+        }
+        let fence = runtime.fence_for(point);
+        if let Some(fence) = &fence {
+            let relay = self.from_queue.get_or_insert_default();
+            relay.replace(Some(waker.clone()));
+            self.waiter.register(runtime, fence, &relay.clone().into());
+        }
+        let done = runtime.is_complete(point);
+        runtime.check_wait(point, self.until)?;
+        if let Some(event) = fence
+            .as_ref()
+            .and_then(|fence| fence.event())
+            .filter(|_| !done)
+        {
+            let relay = self.from_backend.get_or_insert_default();
+            let is_registered = relay.replace(Some(waker.clone())).is_some();
+            if !is_registered && !event.notify(&relay.clone().into()) {
+                self.from_backend = None;
+                runtime.watch(point.queue)?;
+            }
+        }
+        Ok(done)
+    }
+}
+
+impl Drop for Completion {
+    fn drop(&mut self) {
+        for relay in self.from_queue.iter().chain(&self.from_backend) {
+            relay.replace(None);
+        }
+    }
+}
+
+impl Future for Completion {
+    type Output = Result<()>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
+        if !self.is_done(context.waker())? {
+            return Poll::Pending;
+        }
+        if self.until == Until::Succeeded {
+            self.runtime.observe(&self.event);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+/// The one thread that polls for all the futures of a backend whose events wake nobody.
+#[derive(Default)]
+pub(super) struct Watcher {
+    /// The queues that futures have asked about since the thread last looked.
+    added: BTreeSet<QueueId>,
+    is_running: bool,
+}
+
+impl Runtime {
+    /// Has `queue` polled for as long as anyone waits for one of its recorded fences.
+    fn watch(self: &Arc<Self>, queue: QueueId) -> Result<()> {
+        let mut watcher = self.watcher.lock();
+        watcher.added.insert(queue);
+        if std::mem::replace(&mut watcher.is_running, true) {
+            return Ok(());
+        }
+        drop(watcher);
+        let runtime = self.clone();
+        let started = self
+            .scheduler()
+            .spawn("futures", Box::new(move || runtime.poll_for_futures()));
+        started.inspect_err(|_| {
+            // Other futures may have counted on this thread meanwhile.
+            let Watcher { added, .. } = std::mem::take(&mut *self.watcher.lock());
+            added.into_iter().for_each(|queue| self.wake_all(queue));
+        })
+    }
+
+    fn wake_all(&self, queue: QueueId) {
+        let _wakeups = self.queue(queue).lock().take_fence_waiters(..);
+    }
+
+    fn poll_for_futures(&self) {
+        const SHORTEST: Duration = Duration::from_micros(10);
+        const LONGEST: Duration = Duration::from_millis(1);
+        let (mut watched, mut pause) = (BTreeSet::new(), SHORTEST);
+        loop {
+            watched.retain(|&id| {
+                let queue = self.queue(id).lock();
+                !queue.fence_waiters.is_empty()
+                    && queue
+                        .fences
+                        .front()
+                        .is_some_and(|fence| fence.event().is_some())
+            });
+            let mut watcher = self.watcher.lock();
+            watched.append(&mut watcher.added);
+            if watched.is_empty() {
+                watcher.is_running = false;
+                return;
+            }
+            drop(watcher);
+
+            pause = LONGEST.min(pause + pause / 4);
+            for &id in &watched {
+                let next = self.queue(id).first_incomplete();
+                if self.try_poll(id).is_err() {
+                    self.wake_all(id);
+                } else if self.is_complete(next) {
+                    pause = SHORTEST;
+                }
+            }
+            let _ = self.sleep(pause, "the next poll for futures");
+        }
+    }
+}

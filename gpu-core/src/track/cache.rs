@@ -1,0 +1,141 @@
+//! A queue's cache of the accesses that it keeps repeating.
+//!
+//! Once a queue is ordered after all that conflicts with an access, it stays so until some other call
+//! touches those bytes. Until then the queue notes each repeat in its own cache, and never locks the
+//! buffer. The buffer lists the queues that have such entries. A call that conflicts with an entry
+//! evicts it and writes it back to the history, as a CPU does with another core's cache line.
+
+use std::panic::Location;
+use std::sync::Arc;
+
+use super::{ByteAccess, Extent, Record};
+use crate::backend::Access;
+use crate::id::{BlockId, QueueId, StreamName, Timepoint, VectorClock};
+
+/// The cache doubles to resolve a collision until it has this many slots for each entry.
+const MOST_SLOTS_PER_ENTRY: usize = 32;
+
+/// A buffer's note that `queue` has an entry for these bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CachedAccess {
+    pub queue: QueueId,
+    pub bytes: ByteAccess,
+}
+
+/// A direct-mapped table, whose size is zero or a power of two.
+#[derive(Default)]
+pub(crate) struct LastUserCache {
+    slots: Vec<Option<Box<Entry>>>,
+    len: usize,
+}
+
+struct Entry {
+    block: BlockId,
+    extent: Extent,
+    may_write: bool,
+    /// The last read and the last write since the entry was made.
+    last: [Option<Call>; 2],
+}
+
+#[derive(Clone, Copy)]
+struct Call {
+    seq: u64,
+    what: &'static str,
+    location: &'static Location<'static>,
+}
+
+impl LastUserCache {
+    /// Blocks have rising ids, so whole buffers rarely collide.
+    #[inline(always)]
+    fn slot(&self, block: BlockId, extent: &Extent) -> usize {
+        let spread = (extent.start as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+        (block.0 ^ spread) as usize & self.slots.len().wrapping_sub(1)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Whether the queue may make this access with no look at the buffer.
+    #[inline(always)]
+    pub fn hits(&self, block: BlockId, bytes: &ByteAccess) -> bool {
+        matches!(self.slots.get(self.slot(block, &bytes.extent)), Some(Some(entry))
+            if entry.block == block && entry.extent == bytes.extent && entry.may_write >= bytes.writes())
+    }
+
+    /// Notes an access that [`hits`](Self::hits), by the queue's command `seq`.
+    #[inline(always)]
+    pub fn note(
+        &mut self,
+        block: BlockId,
+        bytes: &ByteAccess,
+        (seq, what, location): (u64, &'static str, &'static Location<'static>),
+    ) {
+        let slot = self.slot(block, &bytes.extent);
+        if let Some(Some(entry)) = self.slots.get_mut(slot) {
+            entry.last[usize::from(bytes.writes())] = Some(Call {
+                seq,
+                what,
+                location,
+            });
+        }
+    }
+
+    /// Adds an entry, and says whether there was room for it.
+    pub fn insert(&mut self, block: BlockId, bytes: &ByteAccess) -> bool {
+        while !matches!(self.slots.get(self.slot(block, &bytes.extent)), Some(None)) {
+            if self.slots.len() > MOST_SLOTS_PER_ENTRY * self.len {
+                return false;
+            }
+            let doubled = (0..8.max(2 * self.slots.len())).map(|_| None).collect();
+            for entry in std::mem::replace(&mut self.slots, doubled)
+                .into_iter()
+                .flatten()
+            {
+                let slot = self.slot(entry.block, &entry.extent);
+                self.slots[slot] = Some(entry);
+            }
+        }
+        let (slot, extent) = (self.slot(block, &bytes.extent), bytes.extent);
+        self.slots[slot] = Some(Box::new(Entry {
+            block,
+            extent,
+            may_write: bytes.writes(),
+            last: [None; 2],
+        }));
+        self.len += 1;
+        true
+    }
+
+    /// Removes the entry that `cached` stands for, and gives what the history lacks, oldest first.
+    pub fn evict(
+        &mut self,
+        block: BlockId,
+        cached: &CachedAccess,
+        stream: &Arc<StreamName>,
+    ) -> [Option<(Access, Record)>; 2] {
+        let slot = self.slot(block, &cached.bytes.extent);
+        let [read, write] = self.slots[slot]
+            .take()
+            .map_or([None; 2], |entry| entry.last);
+        self.len -= 1;
+        let read = read.filter(|read| write.is_none_or(|write| write.seq < read.seq));
+        let record = |Call {
+                          seq,
+                          what,
+                          location,
+                      }| Record {
+            point: Timepoint {
+                queue: cached.queue,
+                seq,
+            },
+            what,
+            location,
+            stream: stream.clone(),
+            declared: VectorClock::default(),
+            checked: true,
+        };
+        [(Access::Write, write), (Access::Read, read)]
+            .map(|(access, call)| Some((access, record(call?))))
+    }
+}
