@@ -53,6 +53,7 @@ mod cost;
 mod fault;
 mod machine;
 mod mock;
+mod reentry;
 mod report;
 mod schedule;
 mod spans;

@@ -6,7 +6,6 @@ mod device;
 mod memory;
 mod stream;
 
-use std::cell::Cell;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
@@ -17,23 +16,8 @@ use gpu_core::internal::lock;
 use crate::Builder;
 use crate::clock::Clock;
 use crate::machine::Machine;
+use crate::reentry::InMachine;
 use crate::threads::{self, Threads};
-
-thread_local! {
-    /// Whether this thread has a machine locked. Only a kernel's closure can call in meanwhile.
-    static IN_MACHINE: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Refuses a call, or a wait, of a kernel's closure. Its own launch may be what holds the stream.
-pub(crate) fn check_outside_kernel() -> Result<()> {
-    if IN_MACHINE.get() {
-        return Err(error!(
-            InvalidArgument,
-            "a kernel's closure cannot use a simulated device\nhelp: do that in `Stream::host_fn`"
-        ));
-    }
-    Ok(())
-}
 
 /// All that one simulator's handles share.
 pub(crate) struct Simulator {
@@ -60,15 +44,7 @@ impl Simulator {
 
     /// Locks the machine for `action`.
     pub fn with<T>(&self, action: impl FnOnce(&mut Machine) -> Result<T>) -> Result<T> {
-        struct Inside;
-        impl Drop for Inside {
-            fn drop(&mut self) {
-                IN_MACHINE.set(false);
-            }
-        }
-        check_outside_kernel()?;
-        IN_MACHINE.set(true);
-        let inside = Inside;
+        let inside = InMachine::enter()?;
         let _turn = threads::keep_turn(&self.threads);
         let mut machine = lock(&self.machine);
         let outcome = action(&mut machine);

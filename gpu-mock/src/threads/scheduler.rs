@@ -12,8 +12,8 @@ use gpu_core::{Error, ErrorKind, Result};
 use super::Threads;
 use super::role::{self, Role};
 use super::turns::{Id, Status, Testimony};
-use crate::backend::check_outside_kernel;
 use crate::clock::{Time, nanoseconds};
+use crate::reentry::check_outside_kernel;
 use crate::report::Line;
 
 /// How much longer a member's timeout takes in real time when only members run. It ends a loop that
