@@ -143,7 +143,10 @@ fn in_the_interpreter(device: &Device) -> Result<()> {
     println!(
         "| Kernel | wgpu | Interpreter | Slower by | With race checks | Their cost |\n|---|---|---|---|---|---|"
     );
-    for work in workload::all(1024, 256) {
+    for work in workload::all(1024, 256)
+        .into_iter()
+        .chain([workload::COLLATZ])
+    {
         let (kernel, input) = (Kernel::wgsl(work.wgsl, "main")?, work.input());
         let program = gpu_wgsl::compile(work.wgsl, "main", &[]).map_err(Error::other)?;
         let (x, mut y) = (stream.upload(&input)?, stream.zeros(work.outputs)?);

@@ -1,4 +1,4 @@
-//! The six benchmark kernels, and the shape of their problems.
+//! The benchmark kernels, and the shape of their problems.
 
 /// Each kernel takes one uniform, an input and an output.
 pub struct Workload {
@@ -11,6 +11,17 @@ pub struct Workload {
     pub inputs: usize,
     pub outputs: usize,
 }
+
+/// Only for the interpreter, whose cost for each workgroup it shows.
+pub const COLLATZ: Workload = Workload {
+    name: "collatz",
+    wgsl: include_str!("collatz.wgsl"),
+    group_size: [1; 3],
+    groups: [65_535, 1, 1],
+    uniform: 65_535,
+    inputs: 1,
+    outputs: 65_535,
+};
 
 /// `side` is the side of the matrices; the other kernels get its square in elements.
 pub fn all(side: u32, product_side: u32) -> [Workload; 6] {

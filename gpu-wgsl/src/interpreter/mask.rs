@@ -26,6 +26,17 @@ impl Mask {
             .is_some_and(|word| word >> (lane % 64) & 1 == 1)
     }
 
+    /// Visits the members. Where they are scattered, this is quicker than [`Active::each`].
+    #[inline(always)]
+    pub fn each(&self, mut visit: impl FnMut(usize)) {
+        for (word, mut members) in self.0.into_iter().enumerate() {
+            while members != 0 {
+                visit(word * 64 + members.trailing_zeros() as usize);
+                members &= members - 1;
+            }
+        }
+    }
+
     /// Keeps the members that are in `kept`, and gives the others.
     pub fn keep(&mut self, kept: &Self) -> Self {
         let others = Self(std::array::from_fn(|word| self.0[word] & !kept.0[word]));
@@ -115,11 +126,25 @@ impl Active {
     /// Visits the members in order, until one fails.
     #[inline(always)]
     pub fn try_each<E>(&self, mut visit: impl FnMut(usize) -> Result<(), E>) -> Result<(), E> {
-        let dense = self.is_dense();
-        for lane in self.span.clone() {
-            if dense || self.mask.contains(lane) {
-                visit(lane)?;
+        // With one call of `visit`, it is inlined however long it is.
+        let (
+            dense,
+            Range {
+                start: mut lane,
+                end,
+            },
+        ) = (self.is_dense(), self.span.clone());
+        while lane < end {
+            if !dense {
+                let rest = self.mask.0[lane / 64] >> (lane % 64);
+                if rest == 0 {
+                    lane += 64 - lane % 64;
+                    continue;
+                }
+                lane += rest.trailing_zeros() as usize;
             }
+            visit(lane)?;
+            lane += 1;
         }
         Ok(())
     }

@@ -143,7 +143,7 @@ impl Registers {
         let (first, value) = (self.start(first), self.start(value));
         match offset.map(|offset| self.start(offset)) {
             None if active.is_dense() => self.copy(value, first, active.span.clone()),
-            None => active.each(|lane| self.words[first + lane] = self.words[value + lane]),
+            None => (active.mask).each(|lane| self.words[first + lane] = self.words[value + lane]),
             Some(offset) => active.each(|lane| {
                 let row = self.words[offset + lane] as usize;
                 self.words[first + row * self.lanes + lane] = self.words[value + lane];

@@ -11,6 +11,9 @@ use crate::interpreter::memory::{self, Offsets, Scalars};
 use crate::interpreter::poison::{Cause, Mark};
 use crate::interpreter::{Argument, Fault, Hazard};
 
+/// What a store puts in the record of written bytes.
+const WRITTEN: u64 = u64::from_le_bytes([1; 8]);
+
 /// A memory that is being stored to.
 struct Target<'a> {
     bytes: &'a mut [u8],
@@ -43,7 +46,7 @@ impl<'a> Target<'a> {
         }
         memory::put(self.bytes, offset, size, bits);
         if let Some(written) = &mut self.written {
-            memory::put(written, offset, size, u64::MAX / 0xFF);
+            memory::put(written, offset, size, WRITTEN);
         }
     }
 }
@@ -169,7 +172,12 @@ impl Machine<'_, '_, '_> {
         let Some(mut watch) =
             watch.and_then(|(races, own)| races.stores(own, self.site, address.space))
         else {
-            active.each(|lane| target.put(offsets.at(lane), SIZE, values.at(lane)));
+            // With no races to look for there is no journal either.
+            let Target { bytes, written, .. } = target;
+            active.each(move |lane| memory::put(bytes, offsets.at(lane), SIZE, values.at(lane)));
+            if let Some(written) = written {
+                active.each(move |lane| memory::put(written, offsets.at(lane), SIZE, WRITTEN));
+            }
             return Ok(());
         };
         let outcome = active.try_each(|lane| {
