@@ -137,6 +137,21 @@ impl From<std::io::Error> for Error {
     }
 }
 
+#[doc(hidden)]
+impl From<gpu_net::Error> for Error {
+    fn from(error: gpu_net::Error) -> Self {
+        let kind = match error.kind {
+            gpu_net::ErrorKind::InvalidArgument => ErrorKind::InvalidArgument,
+            gpu_net::ErrorKind::Unavailable => ErrorKind::Unavailable,
+            gpu_net::ErrorKind::Mismatch => ErrorKind::Mismatch,
+            gpu_net::ErrorKind::Timeout => ErrorKind::Timeout,
+            gpu_net::ErrorKind::PeerLost => ErrorKind::PeerLost,
+            gpu_net::ErrorKind::Other => ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}
+
 /// `Error::new` with a kind's bare name and a format string.
 macro_rules! error {
     ($kind:ident, $($text:tt)+) => {

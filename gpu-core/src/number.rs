@@ -38,7 +38,7 @@ impl<T: Scalar, const N: usize> Scalar for [T; N] {
 macro_rules! numbers {
     ($($variant:ident $ty:ident),*) => {
         /// A [`Number`] type, as a value.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
         #[non_exhaustive]
         pub enum NumberType {
             $(#[doc = concat!("`", stringify!($ty), "`")] $variant,)*

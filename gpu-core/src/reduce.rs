@@ -7,7 +7,7 @@ use crate::error::error;
 /// How a collective combines the ranks' elements. Integers wrap.
 ///
 /// It parses from its name in any letter case, and from NCCL's: `sum`, `ncclSum`, `avg`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Reduce {
     /// The sum.

@@ -12,7 +12,7 @@ pub(crate) const NAMED_RANKS: usize = 8;
 const SHOWN: usize = 4;
 
 /// A set of ranks, of which only the lowest are kept by name.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Ranks {
     /// Ascending.
     pub lowest: SmallVec<[usize; NAMED_RANKS]>,
@@ -62,7 +62,7 @@ impl fmt::Display for Ranks {
 }
 
 /// How far one rank has got.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Progress {
     /// The collective rounds that it has called.
     pub called: u64,

@@ -14,14 +14,14 @@ pub(crate) const GROUP_CALLS: usize = 4096;
 pub(crate) const TAG_BYTES: usize = 256;
 
 /// The type of a call's elements, as far as ranks can compare it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Element {
     pub number: Option<NumberType>,
     pub size: usize,
 }
 
 /// What ranks must agree on about one call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Shape {
     pub kind: CollectiveKind,
     /// `None` for a barrier, which runs as a reduction of one byte.
@@ -118,7 +118,7 @@ impl Pair {
 }
 
 /// Calls as a rank announces them to the others.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Signature {
     pub shapes: SmallVec<[Shape; 1]>,
     pub tag: Option<Arc<str>>,

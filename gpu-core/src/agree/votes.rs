@@ -13,14 +13,14 @@ use crate::error::error;
 pub(crate) const VOTE_GROUPS: usize = 4;
 
 /// Ranks that have made the same call.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct VoteGroup {
     pub signature: Signature,
     pub ranks: Ranks,
 }
 
 /// What some ranks have called as one collective round. Its size does not grow with their number.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Votes {
     pub groups: SmallVec<[VoteGroup; 1]>,
     pub ranks: usize,
@@ -97,7 +97,7 @@ impl Votes {
 }
 
 /// One end of a send.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum End {
     Sender,
     Receiver,

@@ -85,7 +85,7 @@ impl<'a> CollectiveCall<'a> {
 ///
 /// A kind's fields define its result, so they are final. Later releases add kinds, which they send
 /// only to a device that claims a capability for them, and put hints in [`CollectiveCall`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum CollectiveKind {
     /// Each rank sends a share and receives the reduction of all.

@@ -4,7 +4,7 @@
 mod group;
 mod local;
 mod operations;
-pub(crate) mod rendezvous;
+mod rendezvous;
 mod split;
 
 use std::fmt;

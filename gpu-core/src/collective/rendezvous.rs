@@ -1,98 +1,40 @@
-//! How the processes of a job find each other: each tells rank 0 its address, and gets all of them back.
+//! How the processes of a job find each other.
 
-use std::collections::BTreeMap;
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
-use std::io::{self, Write};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::str::FromStr;
-use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
-use crate::agree::report::Ranks;
-use crate::backend::CommunicatorOptions;
+use gpu_net::Mesh;
+
 use crate::comm::Communicator;
 use crate::comm::remote::Session;
-use crate::comm::remote::frame::{self, Reader, Writer};
-use crate::comm::remote::listener::{self, Hello, Listener, TOKEN_BYTES, Until};
-use crate::comm::remote::mesh::Mesh;
-use crate::comm::remote::message::MAX_RANKS;
-use crate::error::error;
 use crate::pool::Space;
-use crate::{Collective, Device, Error, ErrorKind, Result};
-
-/// The longest address, as text.
-const ADDRESS_BYTES: usize = 64;
+use crate::{Collective, CommunicatorOptions, Device, Error, Result};
 
 /// Where rank 0 listens, and the secret that lets a rank in.
 ///
 /// It prints and parses as `token@host:port`, so any channel can carry it, such as your own MPI.
 /// `Debug` leaves the token out.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Invitation {
-    address: String,
-    token: String,
-}
+pub struct Invitation(gpu_net::Invitation);
 
 impl Invitation {
     /// An invitation to `address`, which is `host:port`. The token has 1 to 256 bytes, and should be
     /// hard to guess and new for each job.
     pub fn new(address: &str, token: &str) -> Result<Self> {
-        let address = address.trim();
-        if !address
-            .rsplit_once(':')
-            .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
-        {
-            return Err(error!(
-                InvalidArgument,
-                "{address:?} is no address; write it as host:port, such as node1:29600"
-            ));
-        }
-        if !(1..=TOKEN_BYTES).contains(&token.len()) {
-            return Err(error!(
-                InvalidArgument,
-                "a job's token has 1 to {TOKEN_BYTES} bytes, and this one has {}",
-                token.len()
-            ));
-        }
-        Ok(Self {
-            address: address.to_owned(),
-            token: token.to_owned(),
-        })
-    }
-
-    fn resolve(&self) -> io::Result<SocketAddr> {
-        // All ranks must pick the same one of a name's addresses.
-        self.address
-            .to_socket_addrs()?
-            .min_by_key(SocketAddr::is_ipv6)
-            .ok_or_else(|| io::ErrorKind::NotFound.into())
-    }
-
-    /// Where to listen, for a process that is reached at `ip`.
-    fn interface(&self, ip: IpAddr) -> IpAddr {
-        // Debian maps a host's own name to loopback, where the other hosts would not find it.
-        let named = self.address.parse::<SocketAddr>().is_err()
-            && !self.address.to_ascii_lowercase().starts_with("localhost:");
-        match ip {
-            IpAddr::V4(ip) if named && ip.is_loopback() => Ipv4Addr::UNSPECIFIED.into(),
-            IpAddr::V6(ip) if named && ip.is_loopback() => Ipv6Addr::UNSPECIFIED.into(),
-            _ => ip,
-        }
+        Ok(Self(gpu_net::Invitation::new(address, token)?))
     }
 }
 
 impl fmt::Display for Invitation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}@{}", self.token, self.address)
+        self.0.fmt(f)
     }
 }
 
 impl fmt::Debug for Invitation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Invitation")
-            .field("address", &self.address)
-            .finish_non_exhaustive()
+        self.0.fmt(f)
     }
 }
 
@@ -100,17 +42,11 @@ impl FromStr for Invitation {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (token, address) = text.trim().rsplit_once('@').ok_or_else(|| {
-            error!(
-                InvalidArgument,
-                "an invitation has the form token@host:port"
-            )
-        })?;
-        Self::new(address, token)
+        Ok(Self(text.parse()?))
     }
 }
 
-/// Rank 0's open door, for a job whose ranks pass the [`Invitation`] around by themselves.
+/// Rank 0's listening socket, for a job whose ranks pass the [`Invitation`] around by themselves.
 ///
 /// ```no_run
 /// # use gpu_core::{Collective, CommunicatorOptions, Device, Meeting};
@@ -127,37 +63,17 @@ impl FromStr for Invitation {
 /// ```
 #[derive(Debug)]
 pub struct Meeting {
-    socket: TcpListener,
+    inner: gpu_net::Meeting,
     invitation: Invitation,
 }
 
 impl Meeting {
     /// Listens at `address`, which is `host:port`, with a new random token. Port 0 takes a free one.
     pub fn open(address: &str) -> Result<Self> {
-        // The standard library keys this hash from the system's source of secrets.
-        let secret = RandomState::new();
-        Self::at(&Invitation::new(
-            address,
-            &format!("{:016x}{:016x}", secret.hash_one(0), secret.hash_one(1)),
-        )?)
-    }
-
-    fn at(invitation: &Invitation) -> Result<Self> {
-        let bind = || {
-            let address = invitation.resolve()?;
-            let socket = TcpListener::bind((invitation.interface(address.ip()), address.port()))?;
-            Ok::<_, io::Error>((socket.local_addr()?.port(), socket))
-        };
-        let (port, socket) = bind().map_err(|cause| {
-            error!(Unavailable, "rank 0 cannot listen at {}: {cause}; give an address of its host, with a free port", invitation.address)
-        })?;
-        let host = invitation.address.rsplit_once(':').unwrap_or_default().0;
+        let inner = gpu_net::Meeting::open(address)?;
         Ok(Self {
-            socket,
-            invitation: Invitation {
-                address: format!("{host}:{port}"),
-                token: invitation.token.clone(),
-            },
+            invitation: Invitation(inner.invitation().clone()),
+            inner,
         })
     }
 
@@ -174,98 +90,17 @@ impl Meeting {
         size: usize,
         options: &CommunicatorOptions,
     ) -> Result<Collective> {
-        check_place(0, size, options)?;
-        let mesh = self.gather(size, options.timeout)?;
-        Collective::in_session(device, Session::new(mesh, 0, (0..size).collect()), options)
-    }
-
-    fn gather(self, size: usize, timeout: Duration) -> Result<Arc<Mesh>> {
-        let Self { socket, invitation } = self;
-        let own = TcpListener::bind((socket.local_addr()?.ip(), 0)).map_err(network)?;
-        let (arrive, arrivals) = mpsc::channel();
-        let _listener = Listener::start(socket, &invitation.token, move |hello, stream| {
-            let port = frame::read(
-                &mut Until(&stream, Instant::now() + Duration::from_secs(5)),
-                8,
-            )
-            .ok();
-            let port = port.and_then(|frame| u16::try_from(Reader(&frame).u64()?).ok());
-            if let Some((port, peer)) = port.zip(stream.peer_addr().ok()) {
-                let _ = arrive.send((hello, SocketAddr::new(peer.ip(), port), stream));
-            }
-        })
-        .map_err(network)?;
-
-        let start = Instant::now();
-        let mut addresses = BTreeMap::from([(0, own.local_addr()?)]);
-        let mut guests = Vec::new();
-        let mut outcome = Ok(());
-        while outcome.is_ok() && addresses.len() < size {
-            let Ok((Hello { rank, size: theirs }, address, stream)) =
-                arrivals.recv_timeout(timeout.saturating_sub(start.elapsed()))
-            else {
-                let missing: Ranks = (0..size)
-                    .filter(|rank| !addresses.contains_key(rank))
-                    .collect();
-                outcome = Err(error!(
-                    Timeout,
-                    "{missing} of {size} did not join within {timeout:.1?}; see that rank's output, or raise GPULANE_TIMEOUT"
-                ));
-                break;
-            };
-            guests.push(stream);
-            if theirs != size || rank >= size {
-                outcome = Err(error!(
-                    Mismatch,
-                    "rank {rank} joins a job of {theirs} ranks, but rank 0 has one of {size}"
-                ));
-            } else if addresses.insert(rank, address).is_some() {
-                outcome = Err(error!(
-                    Mismatch,
-                    "two processes join as rank {rank}; does another job have the same address and token?"
-                ));
-            }
-        }
-
-        let addresses: Vec<_> = addresses.into_values().collect();
-        let mut answer = Writer::new();
-        match &outcome {
-            Ok(()) => answer.u8(0).list(&addresses, |out, address| {
-                out.text(&address.to_string(), ADDRESS_BYTES);
-            }),
-            Err(error) => answer
-                .u8(if error.kind() == ErrorKind::Timeout {
-                    1
-                } else {
-                    2
-                })
-                .text(&error.to_string(), 4096),
-        };
-        let answer = answer.finish();
-        let mesh = outcome
-            .and_then(|()| Mesh::start(own, 0, addresses, &invitation.token).map_err(network));
-        for mut guest in guests {
-            // A rank that has died since is found out in the next step.
-            let _ = guest
-                .set_write_timeout(Some(Duration::from_secs(5)))
-                .and_then(|()| guest.write_all(&answer));
-        }
-        mesh
+        options.check()?;
+        Collective::of_job(
+            device,
+            self.inner.gather(size, options.timeout)?,
+            size,
+            options,
+        )
     }
 }
 
 impl Collective {
-    /// Blocks until all the session's ranks have called this too.
-    #[track_caller]
-    pub(super) fn in_session(
-        device: &Device,
-        session: Session,
-        options: &CommunicatorOptions,
-    ) -> Result<Self> {
-        let rank = Communicator::join(device.memory_pool(Space::Pinned).clone(), session, options)?;
-        Ok(Self::new(device.clone(), rank))
-    }
-
     /// Joins a job of `size` processes as `rank`, and blocks until all have. Rank 0 listens at the
     /// invitation's address. Under a launcher, `gpulane::world` works all this out.
     ///
@@ -280,105 +115,33 @@ impl Collective {
         invitation: &Invitation,
         options: &CommunicatorOptions,
     ) -> Result<Self> {
-        check_place(rank, size, options)?;
-        if rank == 0 {
-            return Meeting::at(invitation)?.start(device, size, options);
-        }
-        let mesh = visit(Hello { rank, size }, invitation, options.timeout)?;
+        options.check()?;
+        Self::of_job(
+            device,
+            gpu_net::join(rank, size, &invitation.0, options.timeout)?,
+            size,
+            options,
+        )
+    }
+
+    #[track_caller]
+    fn of_job(
+        device: &Device,
+        mesh: Arc<Mesh>,
+        size: usize,
+        options: &CommunicatorOptions,
+    ) -> Result<Self> {
         Self::in_session(device, Session::new(mesh, 0, (0..size).collect()), options)
     }
-}
 
-fn check_place(rank: usize, size: usize, options: &CommunicatorOptions) -> Result<()> {
-    if rank >= size || size > MAX_RANKS {
-        return Err(error!(
-            InvalidArgument,
-            "there is no rank {rank} of {size}: ranks count from 0, and a job has at most {MAX_RANKS}"
-        ));
+    /// Blocks until all the session's ranks have called this too.
+    #[track_caller]
+    pub(super) fn in_session(
+        device: &Device,
+        session: Session,
+        options: &CommunicatorOptions,
+    ) -> Result<Self> {
+        let rank = Communicator::join(device.memory_pool(Space::Pinned).clone(), session, options)?;
+        Ok(Self::new(device.clone(), rank))
     }
-    options.check()
-}
-
-fn network(cause: io::Error) -> Error {
-    Error::caused_by(
-        ErrorKind::Unavailable,
-        "cannot open a port for the other ranks",
-        cause,
-    )
-}
-
-fn visit(hello: Hello, invitation: &Invitation, timeout: Duration) -> Result<Arc<Mesh>> {
-    let Invitation { address, token } = invitation;
-    // Far enough for any job, and near enough to add to an `Instant`.
-    let (start, timeout) = (Instant::now(), timeout.min(Duration::from_secs(1 << 30)));
-    let mut stream: TcpStream = loop {
-        match invitation
-            .resolve()
-            .and_then(|address| listener::dial(address, token, hello))
-        {
-            Ok(stream) => break stream,
-            Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
-                return Err(error!(
-                    Mismatch,
-                    "rank 0 at {address} does not let rank {} in: {cause}; give all ranks the same one",
-                    hello.rank
-                ));
-            }
-            Err(cause) if start.elapsed() >= timeout => {
-                return Err(error!(
-                    Timeout,
-                    "rank 0 did not answer at {address} within {timeout:.1?}: {cause}; see that rank's output"
-                ));
-            }
-            Err(_) => std::thread::sleep(
-                (start.elapsed() / 4).clamp(Duration::from_millis(5), Duration::from_millis(500)),
-            ),
-        }
-    };
-    let (host, own_ip) = (stream.peer_addr()?.ip(), stream.local_addr()?.ip());
-    let own = TcpListener::bind((invitation.interface(own_ip), 0)).map_err(network)?;
-
-    // Rank 0's own deadline began before it answered, so its word of who is missing comes first.
-    let deadline = Instant::now() + timeout + Duration::from_secs(2);
-    let answer = stream
-        .write_all(&Writer::new().u64(own.local_addr()?.port().into()).finish())
-        .and_then(|()| {
-            frame::read(
-                &mut Until(&stream, deadline),
-                8192 + hello.size * (8 + ADDRESS_BYTES),
-            )
-        })
-        .map_err(|cause| match cause.kind() {
-            io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock => {
-                error!(Timeout, "rank 0 did not start the job within {timeout:.1?}")
-            }
-            _ => error!(
-                PeerLost,
-                "rank 0 has died or hung up while the ranks were joining: {cause}"
-            ),
-        })?;
-    let mut addresses = read_answer(&answer, hello.size)
-        .ok_or_else(|| error!(Other, "the answer from {address} is malformed"))??;
-    // Ranks on rank 0's host may know themselves only by loopback.
-    addresses
-        .iter_mut()
-        .filter(|theirs| theirs.ip().is_loopback() || theirs.ip().is_unspecified())
-        .for_each(|theirs| {
-            if !host.is_loopback() || theirs.ip().is_unspecified() {
-                theirs.set_ip(host);
-            }
-        });
-    Mesh::start(own, hello.rank, addresses, token).map_err(network)
-}
-
-pub(crate) fn read_answer(frame: &[u8], size: usize) -> Option<Result<Vec<SocketAddr>>> {
-    let mut input = Reader(frame);
-    let answer = match input.u8()? {
-        0 => Ok(input
-            .list(size, |input| input.text(ADDRESS_BYTES)?.parse().ok())
-            .filter(|all: &Vec<_>| all.len() == size)?),
-        1 => Err(Error::new(ErrorKind::Timeout, input.text(4096)?)),
-        _ => Err(Error::new(ErrorKind::Mismatch, input.text(4096)?)),
-    };
-    input.end(answer)
 }

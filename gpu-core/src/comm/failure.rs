@@ -15,11 +15,9 @@ impl Communicator {
         if state.failure.is_none() {
             state.blamed.extend(blamed);
             if self.session.is_some() {
-                let (kind, text, blamed) = (error.kind(), error.to_string(), blamed.to_vec());
-                state.outbox.push((
-                    Recipient::Neighbours,
-                    Message::Failed { kind, text, blamed },
-                ));
+                state
+                    .outbox
+                    .push((Recipient::Neighbours, Message::failed(&error, blamed)));
             }
         }
         // Local rounds that are running have all their ranks, so a later mismatch leaves them be.

@@ -19,7 +19,9 @@ use crate::transfer::SideStream;
 use crate::{Result, trace};
 
 /// Bytes between two ranks arrive in order within one of these.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub(crate) enum Topic {
     Joining,
     Collective,

@@ -1,47 +1,30 @@
-//! What must hold for any bytes that arrive on a socket. The fuzzer in `fuzz/` searches for bytes that
+//! What must hold for any bytes that another rank sends. The fuzzer in `fuzz/` searches for bytes that
 //! break it.
 
-use super::frame;
-use super::listener::{greeting, read_greeting};
-use super::message::{FRAME_BYTES, Message};
+use super::message::Message;
 use crate::agree::report;
 use crate::agree::signature::Pair;
 use crate::agree::votes::Agreement;
-use crate::collective::rendezvous::{Invitation, read_answer};
 
-const TOKEN: &str = "secret";
-
-/// Reads `bytes` as a connection's frames, each in every role that a frame can have. Gives how many
-/// were messages.
+/// Reads each of `messages` and acts on it. Gives how many were well formed.
 ///
 /// # Panics
 ///
 /// If it finds a fault.
-pub fn control_channel(mut bytes: &[u8]) -> usize {
-    let (mut agreement, mut messages) = (Agreement::default(), 0);
-    while let Ok(frame) = frame::read(&mut bytes, FRAME_BYTES) {
-        check_joining(&frame);
-        if let Some((session, message)) = Message::decode(&frame) {
-            let again = message.encode(session);
-            assert!(again.len() <= frame.len() + 4, "a message grew");
-            assert!(Message::decode(&again[4..]) == Some((session, message.clone())));
-            act_on(message, &mut agreement);
-            messages += 1;
-        }
-    }
+pub fn control_channel<'a>(messages: impl IntoIterator<Item = &'a [u8]>) -> usize {
+    let mut agreement = Agreement::default();
+    let check = |bytes: &[u8]| {
+        let message = Message::decode(bytes)?;
+        let again = message.encode();
+        assert!(again.len() <= bytes.len(), "a message grew");
+        assert!(Message::decode(&again).as_ref() == Some(&message));
+        Some(message)
+    };
     messages
-}
-
-fn check_joining(frame: &[u8]) {
-    if let Some((hello, admitted)) = read_greeting(frame, TOKEN) {
-        assert_eq!(admitted, greeting(TOKEN, hello)[4..] == *frame);
-    }
-    if let Some(Ok(addresses)) = read_answer(frame, 2) {
-        assert_eq!(addresses.len(), 2);
-    }
-    if let Ok(invitation) = String::from_utf8_lossy(frame).parse::<Invitation>() {
-        assert_eq!(invitation.to_string().parse().ok(), Some(invitation));
-    }
+        .into_iter()
+        .filter_map(check)
+        .map(|message| act_on(message, &mut agreement))
+        .count()
 }
 
 /// Takes a message as far as a rank does: into the comparison of calls, and into the words of a report.
@@ -66,20 +49,19 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
-    use super::super::listener::Hello;
     use super::super::message::tests::samples;
     use super::*;
 
     fn frames() -> Vec<Vec<u8>> {
-        let messages = samples().into_iter().map(|message| message.encode(1));
-        messages
-            .chain([greeting(TOKEN, Hello { rank: 1, size: 2 })])
-            .collect()
+        samples().iter().map(Message::encode).collect()
     }
 
     #[test]
     fn every_message_of_a_sound_connection_is_read() {
-        assert_eq!(control_channel(&frames().concat()), samples().len());
+        assert_eq!(
+            control_channel(frames().iter().map(Vec::as_slice)),
+            samples().len()
+        );
     }
 
     proptest! {
@@ -91,9 +73,9 @@ mod tests {
             damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..6),
         ) {
             for (at, byte) in damage {
-                *at.get_mut(&mut frame[4..]) = byte;
+                *at.get_mut(&mut frame) = byte;
             }
-            prop_assert!(control_channel(&frame) <= 1);
+            prop_assert!(control_channel([&frame[..]; 2]) != 1);
         }
     }
 }

@@ -3,7 +3,6 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::listener;
 use super::session::Session;
 use crate::agree::signature::Pair;
 use crate::backend::{
@@ -158,7 +157,7 @@ impl Joining<'_> {
     fn join_backend(&self, id: CommunicatorId) -> Result<Box<dyn backend::Collective>> {
         let joined = Arc::new(Mutex::new(None));
         let (communicator, slot) = (self.communicator.clone(), joined.clone());
-        listener::spawn(move || {
+        gpu_net::spawn(move || {
             let outcome = communicator.connect_backend(&id);
             *lock(&slot) = Some(outcome);
             Communicator::wake_sleepers(communicator.lock());

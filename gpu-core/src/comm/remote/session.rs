@@ -8,7 +8,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::mesh::Mesh;
+use gpu_net::Mesh;
+
 use super::message::{DATA_BYTES, Message};
 use crate::comm::staged::Topic;
 
@@ -75,7 +76,7 @@ impl Session {
     }
 
     pub fn rank(&self) -> usize {
-        self.ranks[&self.mesh.me]
+        self.ranks[&self.mesh.rank()]
     }
 
     pub(crate) fn rank_of(&self, process: usize) -> Option<usize> {
@@ -103,7 +104,7 @@ impl Session {
 
     pub fn send(&self, rank: usize, message: &Message) {
         self.mesh
-            .send(self.processes[rank], message.encode(self.id));
+            .send(self.processes[rank], self.id, &message.encode());
     }
 
     pub fn send_data(&self, rank: usize, topic: Topic, bytes: &[u8]) {

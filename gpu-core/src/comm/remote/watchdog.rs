@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::listener;
-use super::mesh::Subscriber;
+use gpu_net::Subscriber;
+
 use super::message::Message;
 use super::session::Recipient;
 use crate::agree::report::Progress;
@@ -49,7 +49,7 @@ impl State {
 impl Communicator {
     pub(crate) fn start_watchdog(self: &Arc<Self>) -> Result<()> {
         let this = self.clone();
-        Ok(listener::spawn(move || this.watch())?)
+        Ok(gpu_net::spawn(move || this.watch())?)
     }
 
     /// Sleeps until `done`, for at most `patience`.
@@ -215,7 +215,10 @@ impl Communicator {
 }
 
 impl Subscriber for Communicator {
-    fn receive(self: Arc<Self>, process: usize, message: Message) {
+    fn receive(self: Arc<Self>, process: usize, message: &[u8]) {
+        let Some(message) = Message::decode(message) else {
+            return self.disconnected(process);
+        };
         let Some(from) = self
             .session
             .as_ref()
@@ -241,8 +244,8 @@ impl Subscriber for Communicator {
             Message::Data(topic, bytes) => {
                 return self.deliver(Pair { from, to: me }, topic, &bytes);
             }
-            Message::Failed { kind, text, blamed } => {
-                return self.fail(Error::new(kind, text), &blamed);
+            Message::Failed { error, blamed } => {
+                return self.fail(error.into(), &blamed);
             }
             Message::Gone { rank, called } => return self.departed(rank, called),
             Message::Inquiry => {

@@ -7,11 +7,13 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::frame::{self, Reader, Writer};
-use crate::sync::lock;
+use serde::{Deserialize, Serialize};
+use subtle::ConstantTimeEq;
+
+use crate::{frame, lock};
 
 /// Names the protocol and its version.
-const MAGIC: &[u8] = b"gpulane/1";
+const MAGIC: &str = "gpulane/2";
 
 pub(crate) const TOKEN_BYTES: usize = 256;
 
@@ -22,13 +24,14 @@ const GREETING: Duration = Duration::from_secs(5);
 const GREETERS: usize = 256;
 
 /// Who is calling.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Hello {
     pub rank: usize,
     pub size: usize,
 }
 
-pub(crate) fn spawn(job: impl FnOnce() + Send + 'static) -> io::Result<()> {
+/// Runs `job` on a new thread, with the name that this crate's threads have.
+pub fn spawn(job: impl FnOnce() + Send + 'static) -> io::Result<()> {
     thread::Builder::new()
         .name("gpulane-net".into())
         .spawn(job)
@@ -76,38 +79,18 @@ fn greet(mut stream: &TcpStream, token: &str) -> Option<Hello> {
         .set_nodelay(true)
         .and_then(|()| stream.set_read_timeout(None))
         .ok()?;
-    stream
-        .write_all(&Writer::new().u8(knows_token.into()).finish())
-        .ok()?;
+    stream.write_all(&frame::encode(&knows_token, &[])).ok()?;
     knows_token.then_some(hello)
 }
 
 pub(crate) fn greeting(token: &str, hello: Hello) -> Vec<u8> {
-    Writer::new()
-        .bytes(MAGIC)
-        .bytes(token.as_bytes())
-        .usize(hello.rank)
-        .usize(hello.size)
-        .finish()
+    frame::encode(&(MAGIC, token, hello), &[])
 }
 
 /// Who is calling and whether they know `token`, unless `frame` is malformed.
 pub(crate) fn read_greeting(frame: &[u8], token: &str) -> Option<(Hello, bool)> {
-    let mut input = Reader(frame);
-    input.bytes(MAGIC.len()).filter(|magic| *magic == MAGIC)?;
-    let theirs = input.bytes(TOKEN_BYTES)?;
-    let hello = Hello {
-        rank: input.usize()?,
-        size: input.usize()?,
-    };
-    // This takes as long for a near miss as for a wide one.
-    let difference = theirs
-        .iter()
-        .zip(token.bytes())
-        .fold(theirs.len() ^ token.len(), |sum, (a, b)| {
-            sum | usize::from(a ^ b)
-        });
-    input.end((hello, difference == 0))
+    let (magic, theirs, hello): (&str, &[u8], Hello) = frame::decode(frame)?;
+    (magic == MAGIC).then(|| (hello, theirs.ct_eq(token.as_bytes()).into()))
 }
 
 /// Accepts callers until it is dropped.

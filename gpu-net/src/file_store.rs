@@ -8,10 +8,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use gpu_core::backend::setting;
-use gpu_core::{Error, ErrorKind, Invitation, Result};
-
-use super::Placement;
+use crate::{Error, ErrorKind, Invitation, Place, Result, Settings};
 
 /// What tells apart jobs that one launcher process runs, in turn or side by side.
 const JOB_VARIABLES: [&str; 7] = [
@@ -24,18 +21,21 @@ const JOB_VARIABLES: [&str; 7] = [
     "MASTER_PORT",
 ];
 
-pub(super) struct Notice(PathBuf);
+/// The file that holds one job's invitation.
+#[derive(Debug)]
+pub struct FileStore(PathBuf);
 
-/// Takes the notice down when dropped.
-pub(super) struct Posted {
+/// Removes the file when it is dropped.
+#[derive(Debug)]
+pub struct Published {
     path: PathBuf,
-    /// Its lock ends with the process, which tells a notice from one that a killed job has left behind.
+    /// Its lock ends with the process, which tells this file from one that a killed job has left behind.
     _locked: File,
 }
 
-impl Notice {
+impl FileStore {
     /// The place for the invitation to this process's next world.
-    pub fn next(place: &Placement) -> Result<Self> {
+    pub fn next(place: &Place, setting: Settings<'_>) -> Result<Self> {
         static WORLDS: AtomicU64 = AtomicU64::new(0);
         let launcher = place
             .launcher
@@ -53,22 +53,24 @@ impl Notice {
         Ok(Self(folder.join(format!("job-{:016x}", job.finish()))))
     }
 
-    pub fn post(self, invitation: &Invitation) -> Result<Posted> {
+    /// Writes the file, as rank 0.
+    pub fn publish(self, invitation: &Invitation) -> Result<Published> {
         let unfinished = self.0.with_extension("new");
         let written = File::create(&unfinished).and_then(|mut file| {
-            // Where files cannot be locked, every notice counts as live.
+            // Where files cannot be locked, every one counts as live.
             let _ = try_lock(&file, Lock::Exclusive);
             file.write_all(invitation.to_string().as_bytes())?;
             fs::rename(&unfinished, &self.0).map(|()| file)
         });
         written
             .map_err(|cause| unusable(&self.0.to_string_lossy(), cause))
-            .map(|file| Posted {
+            .map(|file| Published {
                 path: self.0,
                 _locked: file,
             })
     }
 
+    /// Waits for rank 0 to write the file, for at most `timeout`.
     pub fn read(self, timeout: Duration) -> Result<Invitation> {
         let start = Instant::now();
         loop {
@@ -97,7 +99,7 @@ impl Notice {
     }
 }
 
-impl Drop for Posted {
+impl Drop for Published {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
     }
@@ -197,16 +199,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_notice_that_a_killed_job_has_left_behind_is_passed_over() -> Result<()> {
+    fn a_file_that_a_killed_job_has_left_behind_is_passed_over() -> Result<()> {
         let folder = tempfile::tempdir()?;
-        let notice = || Notice(folder.path().join("job"));
-        fs::write(notice().0, "old@127.0.0.1:1")?;
-        let stale = notice().read(Duration::ZERO);
-        assert_eq!(stale.map_err(|error| error.kind()), Err(ErrorKind::Timeout));
+        let store = || FileStore(folder.path().join("job"));
+        fs::write(store().0, "old@127.0.0.1:1")?;
+        let stale = store().read(Duration::ZERO);
+        assert_eq!(stale.map_err(|error| error.kind), Err(ErrorKind::Timeout));
 
         let invitation = Invitation::new("127.0.0.1:2", "new")?;
-        let _posted = notice().post(&invitation)?;
-        assert_eq!(notice().read(Duration::ZERO)?, invitation);
+        let _published = store().publish(&invitation)?;
+        assert_eq!(store().read(Duration::ZERO)?, invitation);
         Ok(())
     }
 }

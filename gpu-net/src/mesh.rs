@@ -10,17 +10,19 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
-use super::frame;
-use super::listener::{self, Hello, Listener};
-use super::message::{FRAME_BYTES, Message};
-use crate::sync::lock;
+use crate::listener::{self, Hello, Listener};
+use crate::{frame, lock};
+
+/// The most bytes in one message.
+pub const MESSAGE_BYTES: usize = (1 << 20) + 1024;
 
 /// How many messages are kept for sessions that this process has not opened yet.
 const EARLY_MESSAGES: usize = 4096;
 
 /// Takes a session's messages, on the thread that read them.
-pub(crate) trait Subscriber: Send + Sync {
-    fn receive(self: Arc<Self>, process: usize, message: Message);
+pub trait Subscriber: Send + Sync {
+    /// The next message from `process`.
+    fn receive(self: Arc<Self>, process: usize, message: &[u8]);
 
     /// A connection with `process` has ended, or could not be made.
     fn disconnected(self: Arc<Self>, process: usize);
@@ -65,9 +67,10 @@ impl Outlet {
     }
 }
 
-pub(crate) struct Mesh {
-    /// This process's rank in the whole job.
-    pub me: usize,
+/// This process's connections to the others of its job. Messages belong to *sessions*, which the
+/// processes number alike. Those from one process arrive in the order sent.
+pub struct Mesh {
+    me: usize,
     token: String,
     addresses: Vec<SocketAddr>,
     outgoing: Mutex<BTreeMap<usize, Outlet>>,
@@ -79,13 +82,13 @@ pub(crate) struct Mesh {
 struct Sessions {
     /// A session that has ended stays here, so that its late messages are dropped.
     open: BTreeMap<u64, Weak<dyn Subscriber>>,
-    early: Vec<(u64, usize, Message)>,
+    early: Vec<(u64, usize, Vec<u8>)>,
     disconnected: BTreeSet<usize>,
 }
 
 impl Mesh {
     /// `socket` is what the others reach at `addresses[me]`.
-    pub fn start(
+    pub(crate) fn start(
         socket: TcpListener,
         me: usize,
         addresses: Vec<SocketAddr>,
@@ -110,8 +113,8 @@ impl Mesh {
         Ok(mesh)
     }
 
-    /// Sends `inbox` the messages of `session`, beginning with those that came early.
-    pub fn open(&self, session: u64, inbox: Arc<dyn Subscriber>) {
+    /// Sends `subscriber` the messages of `session`, beginning with those that came early.
+    pub fn open(&self, session: u64, subscriber: Arc<dyn Subscriber>) {
         loop {
             let mut sessions = lock(&self.sessions);
             let early: Vec<_> = sessions
@@ -119,21 +122,28 @@ impl Mesh {
                 .extract_if(.., |(theirs, ..)| *theirs == session)
                 .collect();
             if early.is_empty() {
-                sessions.open.insert(session, Arc::downgrade(&inbox));
+                sessions.open.insert(session, Arc::downgrade(&subscriber));
                 let disconnected = sessions.disconnected.clone();
                 drop(sessions);
                 return disconnected
                     .into_iter()
-                    .for_each(|process| inbox.clone().disconnected(process));
+                    .for_each(|process| subscriber.clone().disconnected(process));
             }
             drop(sessions);
             early
                 .into_iter()
-                .for_each(|(_, process, message)| inbox.clone().receive(process, message));
+                .for_each(|(_, process, message)| subscriber.clone().receive(process, &message));
         }
     }
 
-    pub fn send(self: &Arc<Self>, process: usize, frame: Vec<u8>) {
+    /// This process's rank in the whole job.
+    pub fn rank(&self) -> usize {
+        self.me
+    }
+
+    /// Sends `message`, of at most [`MESSAGE_BYTES`]. If that fails, the subscribers hear of it.
+    pub fn send(self: &Arc<Self>, process: usize, session: u64, message: &[u8]) {
+        let frame = frame::encode(&session, message);
         let mut outgoing = lock(&self.outgoing);
         let outlet = outgoing.entry(process).or_insert_with(|| {
             let ((to_thread, receiver), line) = (mpsc::channel(), Arc::default());
@@ -177,28 +187,33 @@ impl Mesh {
         let _ = all_flushed.recv_timeout(patience);
     }
 
-    fn dispatch(&self, process: usize, session: u64, message: Message) {
+    fn dispatch(&self, process: usize, session: u64, message: &[u8]) {
         let mut sessions = lock(&self.sessions);
-        if let Some(inbox) = sessions.open.get(&session).map(Weak::upgrade) {
+        if let Some(subscriber) = sessions.open.get(&session).map(Weak::upgrade) {
             drop(sessions);
-            inbox
+            subscriber
                 .into_iter()
-                .zip([message])
-                .for_each(|(inbox, message)| inbox.receive(process, message));
+                .for_each(|subscriber| subscriber.receive(process, message));
         } else if sessions.early.len() < EARLY_MESSAGES {
-            sessions.early.push((session, process, message));
+            sessions.early.push((session, process, message.to_vec()));
         }
     }
 
     fn disconnect(&self, process: usize) {
         let mut sessions = lock(&self.sessions);
         if sessions.disconnected.insert(process) {
-            let inboxes: Vec<_> = sessions.open.values().filter_map(Weak::upgrade).collect();
+            let subscribers: Vec<_> = sessions.open.values().filter_map(Weak::upgrade).collect();
             drop(sessions);
-            inboxes
+            subscribers
                 .into_iter()
-                .for_each(|inbox| inbox.disconnected(process));
+                .for_each(|subscriber| subscriber.disconnected(process));
         }
+    }
+}
+
+impl std::fmt::Debug for Mesh {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Mesh(rank {} of {})", self.me, self.addresses.len())
     }
 }
 
@@ -240,13 +255,12 @@ fn write(stream: TcpStream, outgoing: Receiver<Outgoing>, line: &Mutex<Line>) ->
 fn read(mesh: &Weak<Mesh>, process: usize, stream: TcpStream) {
     let mut stream = BufReader::new(stream);
     loop {
-        let message = frame::read(&mut stream, FRAME_BYTES)
-            .ok()
-            .and_then(|frame| Message::decode(&frame));
+        // A session's number takes at most 10 bytes.
+        let frame = frame::read(&mut stream, MESSAGE_BYTES + 10).unwrap_or_default();
         let Some(mesh) = mesh.upgrade() else { return };
-        match message {
-            Some((session, message)) => mesh.dispatch(process, session, message),
-            None => return mesh.disconnect(process),
+        match postcard::take_from_bytes(&frame) {
+            Ok((session, message)) => mesh.dispatch(process, session, message),
+            Err(_) => return mesh.disconnect(process),
         }
     }
 }

@@ -1,13 +1,13 @@
 //! What launchers tell a process, through its environment, of its place in the job.
 
-use gpu_core::backend::setting;
-use gpu_core::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, Settings};
 
 /// The names of one launcher's variables.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Launcher {
-    name: &'static str,
-    pub rank: &'static str,
+pub struct Launcher {
+    /// Its own name, such as `Open MPI`.
+    pub name: &'static str,
+    pub(crate) rank: &'static str,
     size: &'static str,
     local_rank: &'static str,
     hosts: Hosts,
@@ -63,8 +63,7 @@ const LAUNCHERS: &[Launcher] = &[
 
 /// A process's place in its job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Placement {
+pub struct Place {
     /// Its rank.
     pub rank: usize,
     /// How many processes the job has.
@@ -73,23 +72,13 @@ pub struct Placement {
     pub local_rank: usize,
     /// Whether the job has processes on other hosts.
     pub spans_hosts: bool,
-    pub(super) launcher: Option<&'static Launcher>,
+    /// Whose variables say so.
+    pub launcher: Option<&'static Launcher>,
 }
 
-impl Placement {
-    /// What the launcher's variables say, or rank 0 of 1 if there is no launcher. This contacts nobody.
-    ///
-    /// With no launcher, `GPULANE_RANK`, `GPULANE_SIZE` and `GPULANE_LOCAL_RANK` serve.
-    pub fn from_settings() -> Result<Self> {
-        Self::read(&setting)
-    }
-
-    /// The launcher's name, such as `Open MPI`.
-    pub fn launcher(&self) -> Option<&'static str> {
-        self.launcher.map(|launcher| launcher.name)
-    }
-
-    fn read(setting: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
+impl Place {
+    /// What the launcher's variables say, or rank 0 of 1 if there is no launcher.
+    pub fn read(setting: Settings<'_>) -> Result<Self> {
         let invalid = |message: String| Error::new(ErrorKind::InvalidArgument, message);
         let number = |name: &str| {
             let parse = |text: String| {
@@ -146,7 +135,7 @@ impl Placement {
 }
 
 /// The port after torchrun's, since its agent holds `MASTER_PORT` itself.
-pub(super) fn torch_address() -> Option<String> {
+pub fn torch_address(setting: Settings<'_>) -> Option<String> {
     let port = setting("MASTER_PORT")?
         .parse::<u16>()
         .ok()?
@@ -169,9 +158,9 @@ mod tests {
                 .split(' ')
                 .find_map(|pair| Some(pair.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
         };
-        Placement::read(&lookup).map(|place| {
+        Place::read(&lookup).map(|place| {
             (
-                place.launcher(),
+                place.launcher.map(|launcher| launcher.name),
                 place.rank,
                 place.size,
                 place.local_rank,
@@ -225,7 +214,7 @@ mod tests {
         ] {
             let error = read(variables).unwrap_err();
             assert!(
-                error.kind() == ErrorKind::InvalidArgument && error.to_string().contains(name),
+                error.kind == ErrorKind::InvalidArgument && error.to_string().contains(name),
                 "{error}"
             );
         }

@@ -1,8 +1,5 @@
 //! The communicator of all the processes that a launcher has started.
 
-mod launcher;
-mod noticeboard;
-
 use std::sync::Mutex;
 
 use gpu_core::backend::setting;
@@ -10,10 +7,56 @@ use gpu_core::internal::{WeakCollective, lock};
 use gpu_core::{
     Collective, CommunicatorOptions, Device, Error, ErrorKind, Invitation, Meeting, Result,
 };
-pub use launcher::Placement;
-use noticeboard::Notice;
+use gpu_net::{FileStore, Launcher, Place};
 
 use crate::Choice;
+
+/// A process's place in its job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Placement {
+    /// Its rank.
+    pub rank: usize,
+    /// How many processes the job has.
+    pub size: usize,
+    /// Its rank among those on its host.
+    pub local_rank: usize,
+    /// Whether the job has processes on other hosts.
+    pub spans_hosts: bool,
+    launcher: Option<&'static Launcher>,
+}
+
+impl Placement {
+    /// What the launcher's variables say, or rank 0 of 1 if there is no launcher. This contacts nobody.
+    ///
+    /// With no launcher, `GPULANE_RANK`, `GPULANE_SIZE` and `GPULANE_LOCAL_RANK` serve.
+    pub fn from_settings() -> Result<Self> {
+        Ok(Self::of(Place::read(&setting)?))
+    }
+
+    /// The launcher's name, such as `Open MPI`.
+    pub fn launcher(&self) -> Option<&'static str> {
+        self.launcher.map(|launcher| launcher.name)
+    }
+
+    fn of(
+        Place {
+            rank,
+            size,
+            local_rank,
+            spans_hosts,
+            launcher,
+        }: Place,
+    ) -> Self {
+        Self {
+            rank,
+            size,
+            local_rank,
+            spans_hosts,
+            launcher,
+        }
+    }
+}
 
 /// This process's rank among all that `mpirun`, `srun` or `torchrun` has started, or a world of one.
 ///
@@ -49,30 +92,36 @@ pub fn world() -> Result<Collective> {
 /// Like [`world`], on a device and with options of your choice. Each call makes a new communicator.
 #[track_caller]
 pub fn world_with(device: &Device, options: &CommunicatorOptions) -> Result<Collective> {
-    let place = Placement::from_settings()?;
-    let Placement { rank, size, .. } = place;
+    let place = Place::read(&setting)?;
+    let Place { rank, size, .. } = place;
     if size == 1 {
         return Ok(Collective::connect(std::slice::from_ref(device), options)?.remove(0));
     }
     if let Some(invitation) = given_invitation(&place)? {
         return Collective::join(device, rank, size, &invitation, options);
     }
-    let notice = Notice::next(&place)?;
+    let store = FileStore::next(&place, &setting)?;
     if rank > 0 {
-        return Collective::join(device, rank, size, &notice.read(options.timeout)?, options);
+        return Collective::join(
+            device,
+            rank,
+            size,
+            &store.read(options.timeout)?.to_string().parse()?,
+            options,
+        );
     }
     let meeting = Meeting::open("127.0.0.1:0")?;
-    let _posted = notice.post(meeting.invitation())?;
+    let _published = store.publish(&meeting.invitation().to_string().parse()?)?;
     meeting.start(device, size, options)
 }
 
 /// Where the settings say to meet. There is no need for any on one host.
-fn given_invitation(place: &Placement) -> Result<Option<Invitation>> {
+fn given_invitation(place: &Place) -> Result<Option<Invitation>> {
     let missing = |what: &str| Error::new(ErrorKind::InvalidArgument, what);
     let address = match setting("GPULANE_ADDRESS") {
         Some(address) => address,
         None if !place.spans_hosts => return Ok(None),
-        None => launcher::torch_address().ok_or_else(|| {
+        None => gpu_net::torch_address(&setting).ok_or_else(|| {
             missing("this job spans several hosts: set GPULANE_ADDRESS to a host:port on rank 0's host, and GPULANE_TOKEN to a secret, for every rank")
         })?,
     };
