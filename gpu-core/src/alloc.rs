@@ -39,10 +39,11 @@ impl<T> FreeLists<T> {
     #[inline]
     pub fn take_recent(&mut self, class: usize, wanted: impl Fn(&T) -> bool) -> Option<T> {
         let list = self.0.get_mut(&class)?;
-        match list.iter().rev().take(4 * SEARCH).position(wanted)? {
-            0 => list.pop_back(),
-            age => list.remove(list.len() - 1 - age),
+        if wanted(list.back()?) {
+            return list.pop_back();
         }
+        let age = list.iter().rev().take(4 * SEARCH).position(wanted)?;
+        list.remove(list.len() - 1 - age)
     }
 
     /// Takes the smallest fitting block that is `usable`, among the newest and the oldest.

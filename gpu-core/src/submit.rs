@@ -16,7 +16,7 @@ use crate::error::{Result, error};
 use crate::id::Timepoint;
 use crate::pool::BufferState;
 use crate::sched::{Fence, Flush, HeldSlot, HostGate, LockedQueue, QueueHandle, SubmitGuard};
-use crate::track::{CachedAccess, Record};
+use crate::track::{CachedAccess, RecordRef};
 
 /// How many cache entries one queue may have for one buffer. Each call that misses scans them.
 const CACHED_PER_QUEUE: usize = 4;
@@ -36,33 +36,31 @@ pub(crate) fn admit<'a>(submission: &Submission<'a>) -> Result<Admitted<'a>> {
     handle.runtime.scheduler().checkpoint();
     let mut queue = handle.queue.lock();
     // The commonest call repeats its stream's own accesses, and locks nothing but the queue.
-    let hits = |access: &BufferAccess<'_>| queue.cache.hits(access.block.id, &access.bytes);
     if submission.fences == Fences::None
         && queue.accepts_work()
         && !queue.is_held()
-        && submission.accesses.iter().all(hits)
+        && all_hit(&queue, submission.accesses)
     {
         let point = queue.next_work();
-        note_hits(&mut queue, submission, submission.accesses, point);
+        for access in submission.accesses {
+            queue
+                .cache
+                .note(access.block.id, &access.bytes, submission.call(point.seq));
+        }
         return Ok(Admitted::Now(SubmitGuard::new(handle, queue, point)));
     }
     admit_with_buffers(submission, queue)
 }
 
+/// `Iterator::all` would not be inlined into each launch, where the accesses are mostly constants.
 #[inline(always)]
-fn note_hits(
-    queue: &mut LockedQueue<'_>,
-    submission: &Submission<'_>,
-    hits: &[BufferAccess<'_>],
-    point: Timepoint,
-) {
-    for access in hits {
-        queue.cache.note(
-            access.block.id,
-            &access.bytes,
-            (point.seq, submission.what, submission.origin.location),
-        );
+fn all_hit(queue: &LockedQueue<'_>, accesses: &[BufferAccess<'_>]) -> bool {
+    for access in accesses {
+        if !queue.cache.hits(access.block.id, &access.bytes) {
+            return false;
+        }
     }
+    true
 }
 
 #[inline(never)]
@@ -73,15 +71,7 @@ fn admit_with_buffers<'a>(
     let handle = submission.queue;
     loop {
         if queue.accepts_work() {
-            let (mut hits, mut misses) = (Accesses::new(), Accesses::new());
-            for &access in submission.accesses {
-                match queue.cache.hits(access.block.id, &access.bytes) {
-                    true => hits.push(access),
-                    false => misses.push(access),
-                }
-            }
-            drop(queue);
-            if let Some(admitted) = try_admit(submission, &hits, &misses)? {
+            if let Some(admitted) = try_admit(submission, queue)? {
                 return Ok(admitted);
             }
         } else {
@@ -96,14 +86,12 @@ fn admit_with_buffers<'a>(
     }
 }
 
-type Accesses<'a> = SmallVec<[BufferAccess<'a>; 6]>;
-
-/// Admits a call whose accesses either hit the queue's cache or miss it. Gives `None` if another
+/// Locks and checks the buffers of the accesses that miss the queue's cache. Gives `None` if another
 /// thread has come in between, and the caller must start over.
+#[inline]
 fn try_admit<'a>(
     submission: &Submission<'a>,
-    hits: &[BufferAccess<'a>],
-    misses: &[BufferAccess<'a>],
+    queue: LockedQueue<'a>,
 ) -> Result<Option<Admitted<'a>>> {
     let Submission {
         queue: handle,
@@ -111,50 +99,57 @@ fn try_admit<'a>(
         ..
     } = *submission;
     let (runtime, id) = (&handle.runtime, handle.queue.id);
-    let is_unchanged = |queue: &LockedQueue<'_>| {
-        queue.accepts_work()
-            && hits
-                .iter()
-                .all(|hit| queue.cache.hits(hit.block.id, &hit.bytes))
-    };
     // These two call the backend when they are dropped, so they outlive the locks.
-    let (mut flush, mut fences) = (Flush::new(runtime), SmallVec::<[_; 2]>::new());
+    let (mut flush, mut dependencies) = (Flush::new(runtime), Dependencies::default());
+    let (mut hits, mut buffers) = (SmallVec::<[_; 8]>::new(), LockedBuffers::default());
+    for access in submission.accesses {
+        match queue.cache.hits(access.block.id, &access.bytes) {
+            true => hits.push(access),
+            false => buffers.push(access),
+        }
+    }
+    let evictions = queue.cache.evictions();
+    let is_unchanged = |queue: &LockedQueue<'_>| {
+        let still_hits = |hit: &&BufferAccess<'_>| queue.cache.hits(hit.block.id, &hit.bytes);
+        queue.accepts_work()
+            && (queue.cache.evictions() == evictions || hits.iter().all(still_hits))
+    };
+    drop(queue);
 
-    let mut buffers = LockedBuffers::lock(runtime, misses, Some(id));
-    if let Some(reserved) = buffers.reserved_elsewhere(misses) {
-        drop(buffers);
+    buffers.lock(runtime, Some(id));
+    if let Some(reserved) = buffers.reserved_elsewhere() {
+        buffers.unlock();
         return Reservation::wait_for(runtime, reserved, origin).map(|()| None);
     }
     let mut queue = handle.queue.lock();
     if !is_unchanged(&queue) {
         return Ok(None);
     }
-    let mut dependencies = Dependencies::default();
     if let Err(hazard) = buffers.examine(
         runtime,
-        (misses, submission.waits),
+        submission.waits,
         (&queue, Some(id)),
         &mut dependencies,
     ) {
-        drop((queue, buffers));
+        drop(queue);
+        buffers.unlock();
         return Err(hazard.into_error(submission));
     }
     if !dependencies.0.is_empty() {
         // No thread holds two queues' locks. The buffers stay locked, so the dependencies stay right.
         drop(queue);
-        for dependency in &dependencies.0 {
+        for dependency in &mut dependencies.0 {
             if dependency.has_failed {
                 runtime.let_failures_spread();
             }
-            let fence = flush.fence_for(dependency.point);
-            if let Some((access, _)) = dependency.conflict {
+            dependency.fence = flush.fence_for(dependency.point);
+            if let Some((block, _)) = dependency.conflict {
                 expect_more_waits(
-                    buffers.state_mut(access.block),
+                    buffers.state(block),
                     dependency.point,
-                    fence.as_deref(),
+                    dependency.fence.as_deref(),
                 );
             }
-            fences.push(fence);
         }
         queue = handle.queue.lock();
         if !is_unchanged(&queue) {
@@ -163,33 +158,37 @@ fn try_admit<'a>(
     }
 
     // Nothing refuses the call from here on.
-    let (was_held, mut waits) = (queue.is_held(), SmallVec::<[_; 2]>::new());
-    for (dependency, fence) in dependencies.0.iter().zip(&fences) {
+    let (was_held, mut waits) = (queue.is_held(), false);
+    for dependency in &mut dependencies.0 {
         let origin = Origin {
             inferred_after: dependency.conflict.map(|(_, location)| location),
             ..*origin
         };
-        let wait = fence
+        dependency.wait = dependency
+            .fence
             .as_ref()
             .and_then(|fence| handle.add_wait(&mut queue, dependency.point, fence, origin));
-        waits.extend(wait.map(|wait| (dependency, wait)));
+        waits |= dependency.wait.is_some();
     }
     if submission.fences != Fences::None {
         queue.fence_work();
     }
     if submission.fences == Fences::JustBefore {
-        fences.push(queue.fence_for(handle.queue.end().seq));
+        queue.fence_for(handle.queue.end().seq);
     }
     let is_next = !queue.is_held();
     let point = queue.next_work();
-    note_hits(&mut queue, submission, hits, point);
+    for access in &hits {
+        queue
+            .cache
+            .note(access.block.id, &access.bytes, submission.call(point.seq));
+    }
     let mut wants_fence = submission.fences == Fences::Around;
-    for access in misses {
-        let state = buffers.state_mut(access.block);
+    buffers.for_each(|access, state| {
         wants_fence |= record(submission, access, point, state, &mut queue);
         // Whoever reads a pipeline's buffer will be waited for in turn, before its next write.
-        wants_fence |= !was_held && !waits.is_empty() && state.eager_fences > 0;
-    }
+        wants_fence |= waits && !was_held && state.eager_fences > 0;
+    });
     if wants_fence {
         queue.fence_work();
     }
@@ -198,12 +197,15 @@ fn try_admit<'a>(
         return Ok(Some(Admitted::Now(SubmitGuard::new(handle, queue, point))));
     }
     let slot = HeldSlot::new(handle, queue, point);
-    drop(buffers);
-    for (dependency, wait) in waits
-        .into_iter()
-        .filter(|(dependency, _)| !dependency.has_failed)
+    buffers.unlock();
+    for dependency in dependencies
+        .0
+        .iter()
+        .filter(|dependency| !dependency.has_failed)
     {
-        runtime.inherit_failure(dependency.point, wait);
+        dependency
+            .wait
+            .inspect(|&wait| runtime.inherit_failure(dependency.point, wait));
     }
     drop(flush);
     Ok(Some(
@@ -233,26 +235,26 @@ fn record(
     queue: &mut LockedQueue<'_>,
 ) -> bool {
     let (runtime, BufferAccess { block, bytes }) = (&submission.queue.runtime, access);
-    let mut record = submission.record(point);
-    if block.has_guards() {
-        record.declared = queue.declared.clone();
+    let record = RecordRef {
+        declared: block.has_guards().then_some(&queue.declared),
+        ..submission.record(point)
+    };
+    // A block that comes back to the stream that dropped it is likely to do so again.
+    let is_recycled = state.history.is_empty()
+        && !state.pending_uses.is_empty()
+        && state.pending_uses.is_all_on(point.queue);
+    let is_cacheable = (state.record(runtime, bytes, &record) || is_recycled) && record.checked;
+    if !state.pending_uses.is_empty() {
+        state
+            .pending_uses
+            .retain(|point| !runtime.is_complete(point));
     }
-    let is_checked = record.checked;
-    let is_repeat = state.record(runtime, bytes, record);
-    state
-        .pending_uses
-        .retain(|point| !runtime.is_complete(point));
     // The host waits for reads of pinned memory too.
     if state.eager_fences > 0 && (bytes.writes() || block.is_pinned()) {
         state.eager_fences -= 1;
         return true;
     }
-    if is_repeat
-        && is_checked
-        && !block.has_guards()
-        && state.captured.is_empty()
-        && state.claims.is_empty()
-    {
+    if is_cacheable && !block.has_guards() && state.captured.is_empty() && state.claims.is_empty() {
         let own = || {
             state
                 .cached
@@ -284,11 +286,17 @@ pub(crate) unsafe fn ops(submission: &Submission<'_>, ops: &[Op<'_>]) -> Result<
     match admit(submission)? {
         Admitted::Now(guard) => {
             let point = guard.point();
-            // SAFETY: the caller vouches for the rest, and the guard keeps other threads off the stream.
-            let submit =
-                |raw: &_, op: &Op<'_>| unsafe { runtime.submit_op(point, raw, op, origin) };
             guard
-                .run(|raw| ops.iter().try_for_each(|op| submit(raw, op)))
+                .run(
+                    #[inline(always)]
+                    |raw| {
+                        for op in ops {
+                            // SAFETY: the caller vouches for the rest, and the guard keeps other threads off the stream.
+                            unsafe { runtime.submit_op(point, raw, op, origin) }?;
+                        }
+                        Ok(())
+                    },
+                )
                 .map(Some)
         }
         Admitted::Held(slot) => {
@@ -345,24 +353,26 @@ pub(crate) fn uncapturable(
 /// capturing or has failed. Such a queue still records its fences.
 pub(crate) fn note_unordered(submission: &Submission<'_>) {
     let QueueHandle { runtime, queue, .. } = &**submission.queue;
-    let mut buffers = LockedBuffers::lock(runtime, submission.accesses, Some(queue.id));
+    let mut buffers = LockedBuffers::default();
+    submission
+        .accesses
+        .iter()
+        .for_each(|access| buffers.push(access));
+    buffers.lock(runtime, Some(queue.id));
     let mut queue = queue.lock();
-    let fence = queue.add_numbered_fence(false);
-    for BufferAccess { block, bytes } in submission.accesses {
-        let state = buffers.state_mut(block);
-        match bytes.access {
-            Access::Read => drop(state.record(
-                runtime,
-                bytes,
-                Record {
-                    checked: false,
-                    ..submission.record(fence.point)
-                },
-            )),
-            // In the history, a write would take the place of accesses that it is not ordered after.
-            Access::Write => state.pending_uses.insert(fence.point),
-        }
-    }
+    let point = queue.add_numbered_fence(false).point;
+    buffers.for_each(|BufferAccess { bytes, .. }, state| match bytes.access {
+        Access::Read => drop(state.record(
+            runtime,
+            bytes,
+            &RecordRef {
+                checked: false,
+                ..submission.record(point)
+            },
+        )),
+        // In the history, a write would take the place of accesses that it is not ordered after.
+        Access::Write => state.pending_uses.insert(point),
+    });
     drop(buffers);
     Flush::new(runtime).run(queue);
 }

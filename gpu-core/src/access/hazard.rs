@@ -3,6 +3,7 @@
 use std::fmt::Write;
 use std::ops::Range;
 use std::panic::Location;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
@@ -10,8 +11,8 @@ use super::{BufferAccess, LockedBuffers, Submission};
 use crate::backend::Access;
 use crate::error::{Error, ErrorKind, error};
 use crate::id::{QueueId, Timepoint};
-use crate::pool::BufferState;
-use crate::sched::{LockedQueue, Runtime, Waits};
+use crate::pool::{Block, BufferState};
+use crate::sched::{Fence, LockedQueue, Runtime, Waits};
 use crate::track::Record;
 
 /// What comes before a call.
@@ -39,9 +40,12 @@ impl Order for LockedQueue<'_> {
 pub(crate) struct Dependency<'a> {
     pub point: Timepoint,
     /// The call's access and the line of the earlier one, unless that was by the block's last buffer.
-    pub conflict: Option<(BufferAccess<'a>, &'static Location<'static>)>,
+    pub conflict: Option<(&'a Block, &'static Location<'static>)>,
     /// Whether the work has failed. The call then only waits for it to stop, and does not fail.
     pub has_failed: bool,
+    /// A fence that covers the work, and the call's wait for that, once they have been made.
+    pub fence: Option<Arc<Fence>>,
+    pub wait: Option<Timepoint>,
 }
 
 /// At most one for each queue.
@@ -49,13 +53,26 @@ pub(crate) struct Dependency<'a> {
 pub(crate) struct Dependencies<'a>(pub SmallVec<[Dependency<'a>; 2]>);
 
 impl<'a> Dependencies<'a> {
-    fn add(&mut self, new: Dependency<'a>) {
+    fn add(
+        &mut self,
+        point: Timepoint,
+        conflict: Option<(&'a Block, &'static Location<'static>)>,
+        has_failed: bool,
+    ) {
+        let new = Dependency {
+            point,
+            conflict,
+            has_failed,
+            fence: None,
+            wait: None,
+        };
         match self
             .0
             .binary_search_by_key(&new.point.queue, |old| old.point.queue)
         {
             Ok(at) if self.0[at].point.seq < new.point.seq => self.0[at] = new,
             Ok(_) => {}
+            Err(at) if at == self.0.len() => self.0.push(new),
             Err(at) => self.0.insert(at, new),
         }
     }
@@ -79,13 +96,14 @@ enum HazardKind {
     CapturedAfter,
 }
 
-impl<'a> LockedBuffers<'a> {
-    /// Adds to `dependencies` the waits that `accesses` need. It changes nothing.
+impl<'a> LockedBuffers<'a, '_> {
+    /// Adds to `dependencies` the waits that the accesses need under the policy `waits`, on `queue` if
+    /// they are to be its next command. It changes nothing.
     #[inline]
     pub fn examine(
-        &self,
+        &mut self,
         runtime: &Runtime,
-        (accesses, waits): (&[BufferAccess<'a>], Waits),
+        waits: Waits,
         (order, queue): (&impl Order, Option<QueueId>),
         dependencies: &mut Dependencies<'a>,
     ) -> Result<(), Box<Hazard<'a>>> {
@@ -97,10 +115,12 @@ impl<'a> LockedBuffers<'a> {
                         Waits::Explicit => order.is_declared(runtime, point),
                     })
         };
-        let (mut failed, mut race) = (None, None);
-        for &access in accesses {
-            let (state, bytes) = (self.state(access.block), &access.bytes);
-            Hazard::check_not_captured(state, access)?;
+        let (mut captured, mut failed, mut race) = (None, None, None);
+        self.for_each(|access, state| {
+            let (block, bytes) = (&**access.block, &access.bytes);
+            if !state.captured.is_empty() && captured.is_none() {
+                captured = Hazard::with_captured(state, access);
+            }
             state.history.conflicts(
                 (&bytes.extent, bytes.access),
                 queue,
@@ -114,11 +134,7 @@ impl<'a> LockedBuffers<'a> {
                     } else if !has_failed && waits == Waits::Explicit {
                         race.get_or_insert_with(|| Hazard::race(access, earlier, kind, common));
                     } else if !order.follows(runtime, point) {
-                        dependencies.add(Dependency {
-                            point,
-                            conflict: Some((access, earlier.location)),
-                            has_failed,
-                        });
+                        dependencies.add(point, Some((block, earlier.location)), has_failed);
                     }
                 },
             );
@@ -127,29 +143,25 @@ impl<'a> LockedBuffers<'a> {
                 .iter()
                 .filter(|&point| !order.follows(runtime, point))
             {
-                dependencies.add(Dependency {
-                    point,
-                    conflict: None,
-                    has_failed: runtime.has_failed(point),
-                });
+                dependencies.add(point, None, runtime.has_failed(point));
             }
-        }
-        failed.or(race).map_or(Ok(()), Err)
+        });
+        captured.or(failed).or(race).map_or(Ok(()), Err)
     }
 }
 
 impl<'a> Hazard<'a> {
     #[cold]
-    fn new(access: BufferAccess<'a>, earlier: &Record, kind: HazardKind) -> Box<Self> {
+    fn new(access: &BufferAccess<'a>, earlier: &Record, kind: HazardKind) -> Box<Self> {
         Box::new(Self {
-            access,
+            access: *access,
             earlier: earlier.clone(),
             kind,
         })
     }
 
     pub fn race(
-        access: BufferAccess<'a>,
+        access: &BufferAccess<'a>,
         earlier: &Record,
         kind: Access,
         common: Range<usize>,
@@ -157,12 +169,12 @@ impl<'a> Hazard<'a> {
         Self::new(access, earlier, HazardKind::Race(kind, common))
     }
 
-    /// Refuses an access that runs now, if it conflicts with one that an open capture has recorded.
+    /// The conflict of an access that runs now with one that an open capture has recorded, if any.
     #[inline]
-    pub(super) fn check_not_captured(
+    pub(super) fn with_captured(
         state: &BufferState,
-        access: BufferAccess<'a>,
-    ) -> Result<(), Box<Self>> {
+        access: &BufferAccess<'a>,
+    ) -> Option<Box<Self>> {
         let mut found = None;
         for (_, captured) in &state.captured {
             captured.conflicts(
@@ -174,15 +186,15 @@ impl<'a> Hazard<'a> {
                 },
             );
         }
-        found.map_or(Ok(()), Err)
+        found
     }
 
-    /// Refuses to capture an access that conflicts with real work, unless that `is_older` than the capture.
-    pub fn check_capturable(
+    /// The conflict of an access that is being captured with real work, unless that `is_older` than the capture.
+    pub fn with_uncaptured(
         state: &BufferState,
-        access: BufferAccess<'a>,
+        access: &BufferAccess<'a>,
         is_older: impl Fn(Timepoint) -> bool,
-    ) -> Result<(), Box<Self>> {
+    ) -> Option<Box<Self>> {
         let mut found = None;
         state.history.conflicts(
             (&access.bytes.extent, access.bytes.access),
@@ -192,7 +204,7 @@ impl<'a> Hazard<'a> {
                 found = Some(Self::new(access, earlier, HazardKind::CapturedAfter));
             },
         );
-        found.map_or(Ok(()), Err)
+        found
     }
 
     /// The error for `submission`. No lock of a buffer or a queue may be held.

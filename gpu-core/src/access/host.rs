@@ -65,9 +65,9 @@ fn attempt<'a>(
 ) -> Result<Attempt<'a>> {
     let BufferAccess { block, bytes } = access;
     let (mut flush, mut fences) = (Flush::new(runtime), SmallVec::<[_; 2]>::new());
-    let mut buffers = LockedBuffers::lock(runtime, &[access], None);
-    let state = buffers.state_mut(block);
-    if let Err(hazard) = Hazard::check_not_captured(state, access) {
+    let mut buffers = LockedBuffers::new(runtime, std::slice::from_ref(&access));
+    let state = buffers.state(block);
+    if let Some(hazard) = Hazard::with_captured(state, &access) {
         drop(buffers);
         return Err(hazard.capture_report("guard", origin.location));
     }
@@ -120,6 +120,6 @@ fn attempt<'a>(
         drop(buffers);
         return Err(guard_meets_replay(block, origin.location, replay));
     }
-    let lock = Reservation::claim(runtime, &mut buffers, &[access], Claimant::Host, origin);
+    let lock = Reservation::claim(runtime, &mut buffers, Claimant::Host, origin);
     Ok((waits, Some(lock)))
 }

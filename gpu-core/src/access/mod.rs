@@ -12,11 +12,11 @@ pub(crate) use reservation::Reservation;
 use smallvec::SmallVec;
 
 use crate::backend::Origin;
-use crate::id::{QueueId, Timepoint, VectorClock};
+use crate::id::{QueueId, Timepoint};
 use crate::pool::{Block, BufferState};
 use crate::sched::{QueueHandle, Runtime, Waits};
 use crate::sync::MutexGuard;
-use crate::track::{ByteAccess, Record};
+use crate::track::{ByteAccess, Call, RecordRef};
 
 /// How many cache entries a buffer may have in all. At that number all are evicted, which also
 /// clears out those of dropped streams.
@@ -82,64 +82,115 @@ impl<'a> Submission<'a> {
         Self { fences, ..self }
     }
 
-    /// The record of its accesses, if it becomes the command at `point`.
-    #[inline]
-    pub fn record(&self, point: Timepoint) -> Record {
-        Record {
-            point,
+    /// The call, as the command number `seq`.
+    #[inline(always)]
+    pub fn call(&self, seq: u64) -> Call {
+        Call {
+            seq,
             what: self.what,
             location: self.origin.location,
-            stream: self.queue.shared_name().clone(),
-            declared: VectorClock::default(),
+        }
+    }
+
+    /// The record of its accesses, if it becomes the command at `point`.
+    #[inline]
+    pub fn record(&self, point: Timepoint) -> RecordRef<'a> {
+        RecordRef {
+            call: self.call(point.seq),
+            queue: point.queue,
+            stream: self.queue.shared_name(),
+            declared: None,
             checked: self.waits == self.queue.waits,
         }
     }
 }
 
-/// The buffers of some accesses, locked, with histories that are up to date for those accesses.
-pub(crate) struct LockedBuffers<'a>(SmallVec<[(&'a Block, MutexGuard<'a, BufferState>); 4]>);
+/// Some accesses, each with its buffer locked and its history up to date for it.
+#[derive(Default)]
+pub(crate) struct LockedBuffers<'a, 'b> {
+    /// Sorted by block. The first access to each block has its lock.
+    entries: SmallVec<[(&'b BufferAccess<'a>, Option<MutexGuard<'a, BufferState>>); 4]>,
+}
 
-impl<'a> LockedBuffers<'a> {
+impl<'a, 'b> LockedBuffers<'a, 'b> {
+    /// Locks the buffers of `accesses`.
+    pub fn new(runtime: &Runtime, accesses: &'b [BufferAccess<'a>]) -> Self {
+        let mut buffers = Self::default();
+        accesses.iter().for_each(|access| buffers.push(access));
+        buffers.lock(runtime, None);
+        buffers
+    }
+
+    /// Adds an access, before [`lock`](Self::lock).
+    #[inline]
+    pub fn push(&mut self, access: &'b BufferAccess<'a>) {
+        self.entries.push((access, None));
+    }
+
     /// `queue` is the one that will make the accesses, if any. Its own cache entries are written back
     /// even for a read, so that the history gets its reads in order.
     #[inline]
-    pub fn lock(runtime: &Runtime, accesses: &[BufferAccess<'a>], queue: Option<QueueId>) -> Self {
-        let mut blocks =
-            SmallVec::<[&Block; 8]>::from_iter(accesses.iter().map(|access| &**access.block));
-        if blocks.len() > 1 {
-            blocks.sort_unstable_by_key(|block| block.id);
-            blocks.dedup_by_key(|block| block.id);
+    pub fn lock(&mut self, runtime: &Runtime, queue: Option<QueueId>) {
+        let entries = &mut self.entries[..];
+        if !entries.is_sorted_by_key(|(access, _)| access.block.id) {
+            entries.sort_by_key(|(access, _)| access.block.id);
         }
-        let mut locked = Self(SmallVec::new());
-        blocks
-            .iter()
-            .for_each(|&block| locked.0.push((block, block.lock())));
-        for BufferAccess { block, bytes } in accesses {
-            let state = locked.state_mut(block);
+        let mut last = None;
+        for (access, guard) in entries {
+            if last.replace(access.block.id) != Some(access.block.id) {
+                *guard = Some(access.block.lock());
+            }
+        }
+        self.for_each(|BufferAccess { block, bytes }, state| {
             let is_full = state.cached.len() >= MOST_CACHED;
             state.write_back(runtime, block.id, |cached| {
-                is_full
-                    || cached.bytes.conflicts_with(bytes)
-                    || (Some(cached.queue) == queue && cached.bytes.extent.overlaps(&bytes.extent))
+                let matters =
+                    cached.bytes.writes() || bytes.writes() || Some(cached.queue) == queue;
+                is_full || (matters && cached.bytes.extent.overlaps(&bytes.extent))
             });
+        });
+    }
+
+    /// Visits each access with the state of its buffer. Those of one buffer come in the order added.
+    #[inline(always)]
+    pub fn for_each(&mut self, mut visit: impl FnMut(&'b BufferAccess<'a>, &mut BufferState)) {
+        let mut current = None;
+        for (access, guard) in &mut self.entries[..] {
+            if let Some(state) = guard.as_deref_mut() {
+                current = Some(state);
+            }
+            current.iter_mut().for_each(|state| visit(access, state));
         }
-        locked
     }
 
-    #[inline]
-    fn index(&self, block: &Block) -> usize {
-        self.0.partition_point(|(locked, _)| locked.id < block.id)
+    /// The first value that `find` gives for an access and the state of its buffer.
+    #[inline(always)]
+    pub fn find<T>(
+        &mut self,
+        mut find: impl FnMut(&'b BufferAccess<'a>, &mut BufferState) -> Option<T>,
+    ) -> Option<T> {
+        let mut found = None;
+        self.for_each(|access, state| {
+            if found.is_none() {
+                found = find(access, state);
+            }
+        });
+        found
     }
 
-    /// The state of a block that is among the locked ones.
+    /// The state of `block`, which is among the locked ones.
     #[inline]
-    pub fn state(&self, block: &Block) -> &BufferState {
-        &self.0[self.index(block)].1
+    pub fn state(&mut self, block: &Block) -> &mut BufferState {
+        let first = self
+            .entries
+            .partition_point(|(access, _)| access.block.id < block.id);
+        self.entries[first]
+            .1
+            .as_deref_mut()
+            .expect("the first access to a block has its lock")
     }
 
-    #[inline]
-    pub fn state_mut(&mut self, block: &Block) -> &mut BufferState {
-        let at = self.index(block);
-        &mut self.0[at].1
+    pub fn unlock(&mut self) {
+        self.entries.clear();
     }
 }

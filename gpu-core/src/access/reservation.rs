@@ -35,22 +35,21 @@ impl<'a> Reservation<'a> {
         origin: &Origin,
     ) -> Result<Self> {
         loop {
-            let mut buffers = LockedBuffers::lock(runtime, accesses, None);
-            let guarded = accesses.iter().find_map(|access| {
-                let guard = conflicting(buffers.state(access.block), &access.bytes, |by| {
-                    by == Claimant::Host
-                })?;
-                Some((access.block, guard.location))
+            let mut buffers = LockedBuffers::new(runtime, accesses);
+            let guarded = buffers.find(|access, state| {
+                Some((
+                    access.block,
+                    conflicting(state, &access.bytes, |by| by == Claimant::Host)?.location,
+                ))
             });
             if let Some((block, guard)) = guarded {
                 drop(buffers);
                 return Err(guard_meets_replay(block, guard, origin.location));
             }
-            let Some(reserved) = buffers.reserved_elsewhere(accesses) else {
+            let Some(reserved) = buffers.reserved_elsewhere() else {
                 return Ok(Self::claim(
                     runtime,
                     &mut buffers,
-                    accesses,
                     Claimant::Call(thread_id()),
                     origin,
                 ));
@@ -63,31 +62,27 @@ impl<'a> Reservation<'a> {
     /// Claims those of the bytes that a graph keeps.
     pub(super) fn claim(
         runtime: &Runtime,
-        buffers: &mut LockedBuffers<'a>,
-        accesses: &[BufferAccess<'a>],
+        buffers: &mut LockedBuffers<'a, '_>,
         by: Claimant,
         origin: &Origin,
     ) -> Self {
         let mut reservation = Self::default();
-        for access in accesses {
-            let state = buffers.state_mut(access.block);
-            match state.claims.last_mut() {
-                Some(claim) if claim.id == reservation.id => claim.bytes.push(access.bytes),
-                _ if state.graphs == 0 => {}
-                _ => {
-                    if reservation.blocks.is_empty() {
-                        reservation.id = runtime.next_id();
-                    }
-                    state.claims.push(Claim {
-                        id: reservation.id,
-                        by,
-                        location: origin.location,
-                        bytes: vec![access.bytes],
-                    });
-                    reservation.blocks.push(access.block);
+        buffers.for_each(|access, state| match state.claims.last_mut() {
+            Some(claim) if claim.id == reservation.id => claim.bytes.push(access.bytes),
+            _ if state.graphs == 0 => {}
+            _ => {
+                if reservation.blocks.is_empty() {
+                    reservation.id = runtime.next_id();
                 }
+                state.claims.push(Claim {
+                    id: reservation.id,
+                    by,
+                    location: origin.location,
+                    bytes: vec![access.bytes],
+                });
+                reservation.blocks.push(access.block);
             }
-        }
+        });
         reservation
     }
 
@@ -98,7 +93,7 @@ impl<'a> Reservation<'a> {
 
     /// Blocks until no other thread's call claims bytes that `access` conflicts with.
     #[cold]
-    pub fn wait_for(runtime: &Runtime, access: BufferAccess<'_>, origin: &Origin) -> Result<()> {
+    pub fn wait_for(runtime: &Runtime, access: &BufferAccess<'_>, origin: &Origin) -> Result<()> {
         let explain = || format!("another thread's call on {}", access.block);
         let freed = runtime
             .scheduler()
@@ -123,14 +118,13 @@ impl Drop for Reservation<'_> {
     }
 }
 
-impl<'a> LockedBuffers<'a> {
-    /// One of `accesses` that must wait for another thread's call.
+impl<'a, 'b> LockedBuffers<'a, 'b> {
+    /// An access that must wait for another thread's call.
     #[inline]
-    pub fn reserved_elsewhere(&self, accesses: &[BufferAccess<'a>]) -> Option<BufferAccess<'a>> {
-        let is_reserved = |access: &BufferAccess<'_>| {
-            conflicting(self.state(access.block), &access.bytes, is_another_thread).is_some()
-        };
-        accesses.iter().copied().find(is_reserved)
+    pub fn reserved_elsewhere(&mut self) -> Option<&'b BufferAccess<'a>> {
+        self.find(|access, state| {
+            conflicting(state, &access.bytes, is_another_thread).map(|_| access)
+        })
     }
 }
 

@@ -160,13 +160,11 @@ impl Captures {
         let Some((at, _)) = find(&open, member) else {
             return Ok(());
         };
-        let buffers = LockedBuffers::lock(&member.runtime, submission.accesses, None);
         let is_older = |point| open[at].older.covers(point);
-        let checked = (submission.accesses.iter()).try_for_each(|&access| {
-            Hazard::check_capturable(buffers.state(access.block), access, is_older)
-        });
-        drop((buffers, open));
-        checked.map_err(|hazard| hazard.into_error(submission))
+        let hazard = LockedBuffers::new(&member.runtime, submission.accesses)
+            .find(|access, state| Hazard::with_uncaptured(state, access, is_older));
+        drop(open);
+        hazard.map_or(Ok(()), |hazard| Err(hazard.into_error(submission)))
     }
 
     /// Records an event, if `queue` is capturing.

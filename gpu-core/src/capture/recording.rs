@@ -155,15 +155,15 @@ impl Recording {
         let Submission {
             queue, accesses, ..
         } = *submission;
-        let mut buffers = LockedBuffers::lock(&queue.runtime, accesses, None);
-        let unordered = self.examine(branch, submission, &buffers)?;
+        let mut buffers = LockedBuffers::new(&queue.runtime, accesses);
+        let unordered = self.examine(branch, submission, &mut buffers)?;
 
         // A native graph has only its own device's operations, and a replay infers the waits between partitions.
         let leaves_device = |access: &BufferAccess<'_>| {
             !access.block.is_pinned() && access.block.device != queue.queue.device
         };
         let stands_alone = matches!(work, Work::Host(_)) || accesses.iter().any(leaves_device);
-        if stands_alone || unordered.iter().next().is_some() {
+        if stands_alone || !unordered.is_empty() {
             self.end_partition(branch);
         }
         for point in unordered.iter() {
@@ -173,7 +173,7 @@ impl Recording {
         }
         let point = self.next_point(branch);
         for BufferAccess { block, bytes } in accesses {
-            let captured = &mut buffers.state_mut(block).captured;
+            let captured = &mut buffers.state(block).captured;
             let at = captured
                 .iter()
                 .position(|(id, _)| *id == self.id)
@@ -184,7 +184,7 @@ impl Recording {
             captured[at].1.add(
                 &bytes.extent,
                 bytes.access,
-                submission.record(point),
+                &submission.record(point),
                 &|_, _| false,
             );
         }
@@ -220,13 +220,14 @@ impl Recording {
         &self,
         branch: QueueId,
         submission: &Submission<'a>,
-        buffers: &LockedBuffers<'a>,
+        buffers: &mut LockedBuffers<'a, '_>,
     ) -> Result<Frontier, Box<Hazard<'a>>> {
         let is_declared = |point| self.is_declared(point, branch);
         let (mut unordered, mut race) = (Frontier::default(), None);
-        for &access in submission.accesses {
+        for access in submission.accesses {
             let state = buffers.state(access.block);
-            Hazard::check_capturable(state, access, |point| self.older.covers(point))?;
+            Hazard::with_uncaptured(state, access, |point| self.older.covers(point))
+                .map_or(Ok(()), Err)?;
             for (_, history) in state.captured.iter().filter(|(id, _)| *id == self.id) {
                 history.conflicts(
                     (&access.bytes.extent, access.bytes.access),

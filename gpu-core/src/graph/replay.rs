@@ -175,10 +175,10 @@ impl<'a> Replay<'a> {
                 .captures
                 .check_capturable(self.main.queue(), &submission);
         }
-        let buffers = LockedBuffers::lock(&queue.runtime, &accesses, None);
+        let mut buffers = LockedBuffers::new(&queue.runtime, &accesses);
         let found = buffers.examine(
             &queue.runtime,
-            (&accesses, queue.waits),
+            queue.waits,
             (order, None),
             &mut Dependencies::default(),
         );

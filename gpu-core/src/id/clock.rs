@@ -2,14 +2,14 @@
 //!
 //! When 10,000 streams wait for one stream that has waited for them all, flat clocks would take
 //! 10,000² entries. So a clock is a persistent radix tree over queue ids, and a join copies only
-//! the nodes that differ. Up to 16 queues fit in one node.
+//! the nodes that differ. Up to 8 queues fit in one node.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::{QueueId, Timepoint};
 
-const BITS: u32 = 4;
+const BITS: u32 = 3;
 const WIDTH: usize = 1 << BITS;
 
 /// For each queue, the last command that is ordered before some moment. Cloning is O(1).
@@ -77,6 +77,18 @@ impl VectorClock {
             (None, None) => Node::empty(0, version),
             (Some(ours), None) => ours,
             (None, Some(theirs)) => theirs.clone(),
+            (Some(mut ours), Some(theirs)) if ours.height == 0 && theirs.height == 0 => {
+                // One leaf is as cheap to copy as to share, and the insertion below changes it anyway.
+                if let (Entries::Leaf(ours), Entries::Leaf(theirs)) = (
+                    &mut Node::make_mut(&mut ours, version).entries,
+                    &theirs.entries,
+                ) {
+                    ours.iter_mut()
+                        .zip(theirs)
+                        .for_each(|(ours, theirs)| *ours = (*ours).max(*theirs));
+                }
+                ours
+            }
             (Some(ours), Some(theirs)) => {
                 let raised = Node::raised(theirs.clone(), ours.height, Version::default());
                 Node::merged(
@@ -130,6 +142,7 @@ impl Node {
     }
 
     /// The same clock under a root of at least `height`.
+    #[inline]
     fn raised(mut root: Arc<Self>, height: u32, version: Version) -> Arc<Self> {
         while root.height < height {
             let (above, mut children) = (root.height + 1, <[_; WIDTH]>::default());
@@ -139,12 +152,16 @@ impl Node {
         root
     }
 
-    fn insert(node: &mut Arc<Self>, point: Timepoint, version: Version) {
-        let Some(owned) = Arc::get_mut(node) else {
-            *node = Self::new(node.height, version, node.entries.clone());
-            return Self::insert(node, point, version);
-        };
+    /// The node, copied first if it is shared, for the join `version` to change.
+    #[inline]
+    fn make_mut(node: &mut Arc<Self>, version: Version) -> &mut Self {
+        let owned = Arc::make_mut(node);
         (owned.version, owned.visited) = (version, AtomicBool::new(false));
+        owned
+    }
+
+    fn insert(node: &mut Arc<Self>, point: Timepoint, version: Version) {
+        let owned = Self::make_mut(node, version);
         let slot = owned.slot(point.queue);
         match &mut owned.entries {
             Entries::Leaf(seqs) => seqs[slot] = seqs[slot].max(point.seq),
@@ -204,6 +221,16 @@ impl Node {
     }
 }
 
+impl Clone for Node {
+    fn clone(&self) -> Self {
+        Self {
+            visited: AtomicBool::new(false),
+            entries: self.entries.clone(),
+            ..*self
+        }
+    }
+}
+
 impl Entries {
     /// Whether both have the same numbers, or the very same children.
     fn is(&self, other: &Self) -> bool {
@@ -224,7 +251,7 @@ mod tests {
     use super::*;
 
     /// Ids that need trees of one, two and three levels.
-    const QUEUES: [usize; 6] = [0, 3, 15, 16, 200, 300];
+    const QUEUES: [usize; 6] = [0, 3, 7, 8, 60, 300];
 
     fn point(stream: usize, seq: u64) -> Timepoint {
         Timepoint {

@@ -58,19 +58,28 @@ impl Timepoint {
 }
 
 /// The latest timepoint of each of some queues, sorted by queue.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub(crate) struct Frontier(SmallVec<[Timepoint; 2]>);
 
 impl Frontier {
     #[inline]
     pub fn insert(&mut self, point: Timepoint) {
-        match self
-            .0
-            .binary_search_by_key(&point.queue, |other| other.queue)
-        {
-            Ok(at) => self.0[at].seq = self.0[at].seq.max(point.seq),
-            Err(at) => self.0.insert(at, point),
+        let at = self.0.partition_point(|other| other.queue < point.queue);
+        match self.0.get_mut(at) {
+            Some(other) if other.queue == point.queue => other.seq = other.seq.max(point.seq),
+            Some(_) => self.0.insert(at, point),
+            None => self.0.push(point),
         }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline]
+    pub fn is_all_on(&self, queue: QueueId) -> bool {
+        self.iter().all(|point| point.queue == queue)
     }
 
     #[inline]
@@ -85,6 +94,13 @@ impl Frontier {
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Timepoint> + '_ {
         self.0.iter().copied()
+    }
+}
+
+impl Clone for Frontier {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self(SmallVec::from_slice(&self.0))
     }
 }
 

@@ -13,7 +13,7 @@ use crate::id::{BlockId, CaptureId, Frontier, Timepoint};
 use crate::sched::Runtime;
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use crate::sync::{Mutex, MutexGuard, Rank, WaitList};
-use crate::track::{ByteAccess, CachedAccess, History, Record};
+use crate::track::{ByteAccess, CachedAccess, History, RecordRef};
 
 /// One allocation of the backend. It serves one buffer at a time, and is cached in between.
 pub(crate) struct Block {
@@ -147,15 +147,36 @@ impl Block {
     /// Ends the buffer's history. Gives the block's pending uses, unless they are unchanged.
     #[inline]
     pub(super) fn retire(&self, runtime: &Runtime) -> Option<Frontier> {
-        if !self.is_touched.load(Ordering::Relaxed) {
-            return None;
-        }
+        self.is_touched
+            .load(Ordering::Relaxed)
+            .then(|| self.retire_touched(runtime))
+    }
+
+    fn retire_touched(&self, runtime: &Runtime) -> Frontier {
         let state = &mut *self.state.lock();
-        self.is_touched.store(false, Ordering::Relaxed);
-        state.write_back(runtime, self.id, |_| true);
         state.history.drain_into(&mut state.pending_uses);
         (state.has_crossed, state.allocated_in) = (false, None);
-        Some(state.pending_uses.clone())
+        match state.cached[..] {
+            // The stream that made all the uses follows them all. Its entry can therefore serve the next
+            // buffer too, which spares a loop's temporaries the slow path.
+            [cached] if !self.is_pinned() && state.pending_uses.is_all_on(cached.queue) => {
+                let queue = runtime.queue(cached.queue);
+                if let Some(seq) = queue.lock().cache.take_last(self.id, &cached) {
+                    state.pending_uses.insert(queue.at(seq));
+                }
+            }
+            _ => {
+                self.is_touched.store(false, Ordering::Relaxed);
+                state.write_back(runtime, self.id, |_| true);
+                state.history.drain_into(&mut state.pending_uses);
+            }
+        }
+        state.pending_uses.clone()
+    }
+
+    /// Takes a retired block out of the queues' caches, before it is freed.
+    pub(super) fn evict(&self, runtime: &Runtime) {
+        self.state.lock().write_back(runtime, self.id, |_| true);
     }
 
     pub fn pool(&self) -> Arc<MemoryPool> {
@@ -222,24 +243,39 @@ impl BufferState {
         wanted: impl Fn(&CachedAccess) -> bool,
     ) {
         while let Some(at) = self.cached.iter().position(&wanted) {
-            let cached = self.cached.swap_remove(at);
-            let mut locked = runtime.queue(cached.queue).lock();
-            let queue = &mut *locked;
-            let accesses = queue.cache.evict(block, &cached, &queue.name);
-            drop(locked);
-            for (access, record) in accesses.into_iter().flatten() {
-                self.record(
-                    runtime,
-                    &ByteAccess::new(cached.bytes.extent, access),
-                    record,
-                );
-            }
+            self.write_back_entry(runtime, block, at);
+        }
+    }
+
+    fn write_back_entry(&mut self, runtime: &Runtime, block: BlockId, at: usize) {
+        let cached = self.cached.swap_remove(at);
+        let mut queue = runtime.queue(cached.queue).lock();
+        let (calls, stream) = (queue.cache.evict(block, &cached), queue.name.clone());
+        drop(queue);
+        for (access, call) in calls.into_iter().flatten() {
+            let record = RecordRef {
+                call,
+                queue: cached.queue,
+                stream: &stream,
+                declared: None,
+                checked: true,
+            };
+            self.record(
+                runtime,
+                &ByteAccess::new(cached.bytes.extent, access),
+                &record,
+            );
         }
     }
 
     /// Adds an access to the history. Says whether it repeats its queue's last one.
     #[inline]
-    pub fn record(&mut self, runtime: &Runtime, bytes: &ByteAccess, record: Record) -> bool {
+    pub fn record(
+        &mut self,
+        runtime: &Runtime,
+        bytes: &ByteAccess,
+        record: &RecordRef<'_>,
+    ) -> bool {
         let is_settled = |point: Timepoint, access| {
             runtime.open_captures.load(Ordering::Acquire) == 0
                 && match runtime.has_failed(point) {

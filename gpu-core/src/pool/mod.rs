@@ -298,6 +298,7 @@ impl MemoryPool {
             entry.pending_uses = Frontier::default();
             state.vacant.push(block.slot);
             drop(state);
+            block.evict(&self.runtime);
             // SAFETY: the last holder has gone, and these are each queue's last uses.
             return unsafe { self.runtime.return_after(uses, *owner) };
         }

@@ -166,7 +166,8 @@ impl MemoryPool {
         state.freeing += 1;
         drop(state);
 
-        drop(idle);
+        idle.into_iter()
+            .for_each(|free| free.block.evict(&self.runtime));
         let mut state = self.state.lock();
         (state.freeing, state.frees) = (state.freeing - 1, state.frees + 1);
         let _wakeups = state.free_waiters.take();

@@ -40,8 +40,9 @@ impl<'a> Flush<'a> {
             .queue(point.queue)
             .lock()
             .fence_for(point.seq)?;
-        self.queues
-            .extend((!fence.is_reached()).then_some(point.queue));
+        if !fence.is_reached() {
+            self.queues.push(point.queue);
+        }
         Some(fence)
     }
 
@@ -58,7 +59,9 @@ impl<'a> Flush<'a> {
     pub(super) fn resume(&mut self, queue: LockedQueue<'a>) {
         let _section = CriticalSection::enter();
         self.release(queue);
-        self.run_pending();
+        if !self.queues.is_empty() {
+            self.run_pending();
+        }
     }
 
     fn run_pending(&mut self) {
@@ -143,7 +146,9 @@ impl<'a> Flush<'a> {
                 .ok()
         });
         fence.event.get_or_init(|| event);
-        self.queues.extend(fence.dependents.lock().drain(..));
+        for dependent in std::mem::take(&mut *fence.dependents.lock()) {
+            self.queues.push(dependent);
+        }
 
         let mut locked = queue.lock();
         let wakeups = locked.take_fence_waiters(fence.point.seq..=fence.point.seq);

@@ -80,11 +80,15 @@ impl Runtime {
             return;
         }
         let mut locked = queue.lock();
-        let done = locked
-            .fences
-            .partition_point(|fence| fence.point.seq <= point.seq);
         // Dropping these destroys the backend's events, so they outlive the lock.
-        let _retired: SmallVec<[_; 16]> = locked.fences.drain(..done).collect();
+        let mut retired = SmallVec::<[_; 16]>::new();
+        while locked
+            .fences
+            .front()
+            .is_some_and(|fence| fence.point.seq <= point.seq)
+        {
+            retired.push(locked.fences.pop_front());
+        }
         locked.fences_after_poll = locked.fences_after_poll.min(locked.fences.len());
         let _wakeups = locked.take_fence_waiters(..=point.seq);
         drop(locked);
@@ -129,6 +133,7 @@ impl Runtime {
     }
 
     /// The error that ends a wait for `point`, if there is one.
+    #[inline]
     pub(super) fn check_wait(&self, point: Timepoint, until: Until) -> Result<()> {
         match until {
             Until::Stopped if self.can_be_seen_to_stop(point) => Ok(()),

@@ -5,8 +5,6 @@ use std::ops::{Deref, DerefMut, RangeBounds};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
-use smallvec::SmallVec;
-
 use super::failure::Failure;
 use super::{HostGate, Runtime};
 use crate::backend::{self, Origin, OwnedOp};
@@ -38,7 +36,7 @@ impl Fence {
 }
 
 pub(super) enum Command {
-    Submit(SmallVec<[OwnedOp; 1]>, Origin),
+    Submit(Box<[OwnedOp]>, Origin),
     Record {
         fence: Arc<Fence>,
         timed: bool,
@@ -223,6 +221,7 @@ impl LockedQueue<'_> {
     }
 
     /// Holds `command` under the latest number. The caller sees to it that the queue is flushed.
+    #[inline]
     pub(super) fn hold(&mut self, command: Command) {
         let seq = self.queue.end().seq;
         self.held.push_back((seq, command));
@@ -269,6 +268,7 @@ impl LockedQueue<'_> {
     }
 
     /// Makes sure of a fence between the work so far and the next command.
+    #[inline]
     pub fn fence_work(&mut self) {
         let is_fenced = self
             .fences
@@ -280,6 +280,7 @@ impl LockedQueue<'_> {
     }
 
     /// Takes the next held command if its number is below `limit` and nothing keeps it back.
+    #[inline]
     pub(super) fn pop_ready(&mut self, limit: u64) -> Option<(Timepoint, Command)> {
         let (seq, command) = self.held.front().filter(|_| self.gate.is_none())?;
         if *seq >= limit {

@@ -5,12 +5,9 @@
 //! buffer. The buffer lists the queues that have such entries. A call that conflicts with an entry
 //! evicts it and writes it back to the history, as a CPU does with another core's cache line.
 
-use std::panic::Location;
-use std::sync::Arc;
-
-use super::{ByteAccess, Extent, Record};
+use super::{ByteAccess, Call, Extent};
 use crate::backend::Access;
-use crate::id::{BlockId, QueueId, StreamName, Timepoint, VectorClock};
+use crate::id::{BlockId, QueueId};
 
 /// The cache doubles to resolve a collision until it has this many slots for each entry.
 const MOST_SLOTS_PER_ENTRY: usize = 32;
@@ -27,6 +24,7 @@ pub(crate) struct CachedAccess {
 pub(crate) struct LastUserCache {
     slots: Vec<Option<Box<Entry>>>,
     len: usize,
+    evictions: u64,
 }
 
 struct Entry {
@@ -37,19 +35,17 @@ struct Entry {
     last: [Option<Call>; 2],
 }
 
-#[derive(Clone, Copy)]
-struct Call {
-    seq: u64,
-    what: &'static str,
-    location: &'static Location<'static>,
-}
-
 impl LastUserCache {
     /// Blocks have rising ids, so whole buffers rarely collide.
     #[inline(always)]
     fn slot(&self, block: BlockId, extent: &Extent) -> usize {
         let spread = (extent.start as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
         (block.0 ^ spread) as usize & self.slots.len().wrapping_sub(1)
+    }
+
+    /// How many entries have ever been evicted. While this stays the same, a hit stays a hit.
+    pub fn evictions(&self) -> u64 {
+        self.evictions
     }
 
     pub fn is_empty(&self) -> bool {
@@ -63,21 +59,12 @@ impl LastUserCache {
             if entry.block == block && entry.extent == bytes.extent && entry.may_write >= bytes.writes())
     }
 
-    /// Notes an access that [`hits`](Self::hits), by the queue's command `seq`.
+    /// Notes an access that [`hits`](Self::hits).
     #[inline(always)]
-    pub fn note(
-        &mut self,
-        block: BlockId,
-        bytes: &ByteAccess,
-        (seq, what, location): (u64, &'static str, &'static Location<'static>),
-    ) {
+    pub fn note(&mut self, block: BlockId, bytes: &ByteAccess, call: Call) {
         let slot = self.slot(block, &bytes.extent);
         if let Some(Some(entry)) = self.slots.get_mut(slot) {
-            entry.last[usize::from(bytes.writes())] = Some(Call {
-                seq,
-                what,
-                location,
-            });
+            entry.last[usize::from(bytes.writes())] = Some(call);
         }
     }
 
@@ -107,35 +94,24 @@ impl LastUserCache {
         true
     }
 
+    /// Clears the notes of the entry that `cached` stands for, and gives the number of the last.
+    pub fn take_last(&mut self, block: BlockId, cached: &CachedAccess) -> Option<u64> {
+        let slot = self.slot(block, &cached.bytes.extent);
+        let [read, write] = std::mem::take(&mut self.slots[slot].as_mut()?.last);
+        read.map(|call| call.seq).max(write.map(|call| call.seq))
+    }
+
     /// Removes the entry that `cached` stands for, and gives what the history lacks, oldest first.
-    pub fn evict(
-        &mut self,
-        block: BlockId,
-        cached: &CachedAccess,
-        stream: &Arc<StreamName>,
-    ) -> [Option<(Access, Record)>; 2] {
+    pub fn evict(&mut self, block: BlockId, cached: &CachedAccess) -> [Option<(Access, Call)>; 2] {
         let slot = self.slot(block, &cached.bytes.extent);
         let [read, write] = self.slots[slot]
             .take()
             .map_or([None; 2], |entry| entry.last);
-        self.len -= 1;
+        (self.len, self.evictions) = (self.len - 1, self.evictions + 1);
         let read = read.filter(|read| write.is_none_or(|write| write.seq < read.seq));
-        let record = |Call {
-                          seq,
-                          what,
-                          location,
-                      }| Record {
-            point: Timepoint {
-                queue: cached.queue,
-                seq,
-            },
-            what,
-            location,
-            stream: stream.clone(),
-            declared: VectorClock::default(),
-            checked: true,
-        };
-        [(Access::Write, write), (Access::Read, read)]
-            .map(|(access, call)| Some((access, record(call?))))
+        [
+            write.map(|call| (Access::Write, call)),
+            read.map(|call| (Access::Read, call)),
+        ]
     }
 }

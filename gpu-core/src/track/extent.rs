@@ -3,7 +3,7 @@
 use std::num::NonZero;
 use std::ops::Range;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Eq)]
 pub(crate) struct Extent {
     /// The first byte.
     pub start: usize,
@@ -18,6 +18,18 @@ struct Stride {
     width: NonZero<usize>,
     /// More than `width`.
     pitch: usize,
+}
+
+/// Each launch compares its buffers' extents, so this must be inlined.
+impl PartialEq for Extent {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        let same_rows = match &other.stride {
+            None => self.stride.is_none(),
+            Some(_) => self.stride == other.stride,
+        };
+        self.start == other.start && self.end == other.end && same_rows
+    }
 }
 
 impl From<Range<usize>> for Extent {
@@ -98,11 +110,14 @@ impl Extent {
             .flat_map(move |row| dense.rows_in(row))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn overlaps(&self, other: &Self) -> bool {
-        self.start.max(other.start) < self.end.min(other.end)
-            && ((self.is_contiguous() && other.is_contiguous())
-                || self.intersection(other).next().is_some())
+        self.start.max(other.start) < self.end.min(other.end) && self.rows_overlap(other)
+    }
+
+    #[inline(never)]
+    fn rows_overlap(&self, other: &Self) -> bool {
+        (self.is_contiguous() && other.is_contiguous()) || self.intersection(other).next().is_some()
     }
 
     /// Whether the rows of one always fall in the gaps of the other, as two columns of a matrix do.

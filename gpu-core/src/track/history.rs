@@ -1,12 +1,12 @@
 //! The last write of each byte of one buffer, and each queue's last read of it since.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
 use super::range_map::RangeMap;
-use super::{Extent, Record};
+use super::{Extent, Record, RecordRef};
 use crate::backend::Access;
 use crate::id::{Frontier, QueueId, Timepoint};
 
@@ -50,7 +50,8 @@ struct Uniform {
 struct Split {
     hull: Range<usize>,
     writes: RangeMap,
-    reads: BTreeMap<QueueId, RangeMap>,
+    /// Sorted by queue.
+    reads: Vec<(QueueId, RangeMap)>,
     /// Covers all of `writes`, which often spares a read from looking at each.
     writers: Frontier,
 }
@@ -66,8 +67,8 @@ impl History {
     /// Visits each earlier access that this one conflicts with, its kind, and some bytes in common.
     ///
     /// It skips those that are `ordered` before this one, which must then hold for the earlier ones
-    /// of their queues too. With the `queue` that asks, a read also skips the bytes that the queue has
-    /// already read, as it was ordered after their writes then.
+    /// of their queues too. With the `queue` that asks, it may also skip that queue's own reads, and for
+    /// a read the bytes that the queue has read already, as it was ordered after their writes then.
     #[inline]
     pub fn conflicts(
         &self,
@@ -79,35 +80,37 @@ impl History {
         if extent.is_empty() {
             return;
         }
-        let mut candidate = |record: &Record, kind, theirs: Extent, later_from: usize| {
-            if !ordered(record.point)
-                && let Some(common) = self.first_live_bytes(extent, &theirs, later_from)
-            {
+        if !self.log.is_empty() || !extent.is_contiguous() {
+            return self.strided_conflicts((extent, access), queue, &ordered, &mut visit);
+        }
+        self.base
+            .conflicts(extent.hull(), access, queue, ordered, visit);
+    }
+
+    fn strided_conflicts(
+        &self,
+        (extent, access): (&Extent, Access),
+        queue: Option<QueueId>,
+        ordered: &dyn Fn(Timepoint) -> bool,
+        visit: &mut dyn FnMut(&Record, Access, Range<usize>),
+    ) {
+        let mut visit_if_live = |record: &Record, kind, theirs: Extent, later_from: usize| {
+            if let Some(common) = self.first_live_bytes(extent, &theirs, later_from) {
                 visit(record, kind, common);
             }
         };
-        match &self.base {
-            Base::Uniform(Uniform {
-                range,
-                write,
-                reads,
-            }) => {
-                let reads = reads.iter().filter(|_| access == Access::Write);
-                write
-                    .iter()
-                    .for_each(|write| candidate(write, Access::Write, range.clone().into(), 0));
-                reads.for_each(|read| candidate(read, Access::Read, range.clone().into(), 0));
-            }
-            Base::Split(split) if access == Access::Read && split.writers.iter().all(&ordered) => {}
-            Base::Split(split) => {
-                split.conflicts(extent.hull(), access, queue, &mut |record, kind, range| {
-                    candidate(record, kind, range.into(), 0)
-                })
-            }
-        }
+        self.base.conflicts(
+            extent.hull(),
+            access,
+            queue,
+            ordered,
+            |record, kind, range| visit_if_live(record, kind, range.into(), 0),
+        );
         for (at, logged) in self.log.iter().enumerate() {
-            if access == Access::Write || logged.access == Access::Write {
-                candidate(&logged.record, logged.access, logged.extent, at + 1);
+            if (access == Access::Write || logged.access == Access::Write)
+                && !ordered(logged.record.point)
+            {
+                visit_if_live(&logged.record, logged.access, logged.extent, at + 1);
             }
         }
     }
@@ -153,47 +156,39 @@ impl History {
         &mut self,
         extent: &Extent,
         access: Access,
-        record: Record,
+        record: &RecordRef<'_>,
         settled: &dyn Fn(Timepoint, Access) -> bool,
     ) -> bool {
         if extent.is_empty() {
             return false;
         }
-        let queue = record.point.queue;
-        let replaced = if self.log.is_empty() && extent.is_contiguous() {
+        let is_repeat = if self.log.is_empty() && extent.is_contiguous() {
             self.base.add(extent.hull(), access, record)
         } else {
             self.append(
                 Logged {
                     extent: *extent,
                     access,
-                    record,
+                    record: record.to_record(),
                 },
                 settled,
             )
         };
-        if replaced.is_none() {
-            match self.credit.checked_sub(1) {
-                Some(credit) => self.credit = credit,
-                None => self.credit = self.base.compact(settled) + SLACK,
-            }
+        if !is_repeat {
+            self.credit = self
+                .credit
+                .checked_sub(1)
+                .unwrap_or_else(|| self.base.compact(settled) + SLACK);
         }
-        replaced.is_some_and(|old| old.point.queue == queue)
+        is_repeat
     }
 
-    fn append(
-        &mut self,
-        new: Logged,
-        settled: &dyn Fn(Timepoint, Access) -> bool,
-    ) -> Option<Record> {
-        let same = |old: &Logged| {
-            (old.extent, old.access, old.record.point.queue)
-                == (new.extent, new.access, new.record.point.queue)
-        };
+    fn append(&mut self, new: Logged, settled: &dyn Fn(Timepoint, Access) -> bool) -> bool {
+        let key = |logged: &Logged| (logged.extent, logged.access, logged.record.point.queue);
         let replaced = self
             .log
             .iter()
-            .position(same)
+            .position(|old| key(old) == key(&new))
             .and_then(|at| self.log.remove(at));
         if new.access == Access::Write {
             self.log.retain(|old| !new.extent.contains(&old.extent));
@@ -217,16 +212,28 @@ impl History {
                 continue;
             }
             for row in extent.rows_in(extent.hull()) {
-                self.base.add(row, access, record.clone());
+                self.base.add(row, access, &record.as_ref());
             }
             self.credit = self.credit.saturating_sub(extent.row_count());
         }
-        replaced.map(|old| old.record)
+        replaced.is_some()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        matches!(&self.base, Base::Uniform(uniform) if uniform.range.is_empty())
+            && self.log.is_empty()
     }
 
     /// Forgets all accesses, and adds the last of each queue to `last`.
     #[inline]
     pub fn drain_into(&mut self, last: &mut Frontier) {
+        if !self.is_empty() {
+            self.drain_records_into(last);
+        }
+    }
+
+    fn drain_records_into(&mut self, last: &mut Frontier) {
         let mut add = |record: &Record| last.insert(record.point);
         match &self.base {
             Base::Uniform(uniform) => uniform
@@ -236,69 +243,89 @@ impl History {
                 .for_each(&mut add),
             Base::Split(split) => split.maps().flat_map(RangeMap::records).for_each(&mut add),
         }
-        self.log.iter().for_each(|logged| add(&logged.record));
-        *self = Self {
-            credit: SLACK,
-            ..Self::default()
-        };
+        self.log.drain(..).for_each(|logged| add(&logged.record));
+        (self.base, self.credit) = (Base::default(), SLACK);
     }
 }
 
 impl Base {
-    /// Gives back the record of the same kind that had exactly this range.
     #[inline]
-    fn add(&mut self, range: Range<usize>, access: Access, record: Record) -> Option<Record> {
-        match self {
-            Self::Uniform(uniform) if uniform.range == range || uniform.range.is_empty() => {
-                uniform.range = range;
-                uniform.add(access, record)
+    fn conflicts(
+        &self,
+        range: Range<usize>,
+        access: Access,
+        queue: Option<QueueId>,
+        ordered: impl Fn(Timepoint) -> bool,
+        mut visit: impl FnMut(&Record, Access, Range<usize>),
+    ) {
+        let mut visit_unordered = |record: &Record, kind, common| {
+            if !ordered(record.point) {
+                visit(record, kind, common);
             }
-            _ => self.add_other_range(range, access, record),
+        };
+        match self {
+            Self::Uniform(uniform) => {
+                let common = range.start.max(uniform.range.start)..range.end.min(uniform.range.end);
+                if !common.is_empty() {
+                    uniform
+                        .write
+                        .iter()
+                        .for_each(|write| visit_unordered(write, Access::Write, common.clone()));
+                    if access == Access::Write {
+                        uniform
+                            .reads
+                            .iter()
+                            .for_each(|read| visit_unordered(read, Access::Read, common.clone()));
+                    }
+                }
+            }
+            Self::Split(split) => {
+                // One queue often makes all the writes, and then none needs a look.
+                if !split.writers.iter().all(&ordered) {
+                    let reader = queue.filter(|_| access == Access::Read);
+                    split.visit_writes(range.clone(), reader, &mut |write, common| {
+                        visit_unordered(write, Access::Write, common)
+                    });
+                }
+                if access == Access::Write {
+                    for (_, reads) in split
+                        .reads
+                        .iter()
+                        .filter(|(reader, _)| Some(*reader) != queue)
+                    {
+                        reads
+                            .overlapping(range.clone())
+                            .for_each(|(read, common)| visit_unordered(read, Access::Read, common));
+                    }
+                }
+            }
         }
     }
 
-    fn add_other_range(
-        &mut self,
-        range: Range<usize>,
-        access: Access,
-        record: Record,
-    ) -> Option<Record> {
-        let hull = match self {
-            Self::Uniform(uniform) => &uniform.range,
-            Self::Split(split) => &split.hull,
+    /// Says whether it takes the place of a record of the same queue and kind, with exactly this range.
+    #[inline]
+    fn add(&mut self, range: Range<usize>, access: Access, record: &RecordRef<'_>) -> bool {
+        let covers = |hull: &Range<usize>| {
+            access == Access::Write && range.start <= hull.start && hull.end <= range.end
         };
-        if access == Access::Write && range.start <= hull.start && hull.end <= range.end {
-            let old = std::mem::replace(
-                self,
-                Self::Uniform(Uniform {
-                    range: range.clone(),
-                    write: Some(record),
-                    reads: SmallVec::new(),
-                }),
-            );
-            let Self::Split(old) = old else { return None };
-            let mut writes = old.writes.overlapping(range.clone());
-            return writes
-                .next()
-                .filter(|(_, theirs)| *theirs == range)
-                .map(|(record, _)| record.clone());
-        }
         match self {
-            Self::Split(split) => split.add(range, access, record),
-            Self::Uniform(uniform) => {
-                let (old, mut split) = (std::mem::take(uniform), Box::<Split>::default());
-                split.hull = old.range.clone();
-                let writes = old.write.into_iter().map(|write| (Access::Write, write));
-                for (access, record) in
-                    writes.chain(old.reads.into_iter().map(|read| (Access::Read, read)))
-                {
-                    split.add(old.range.clone(), access, record);
-                }
+            Self::Uniform(uniform) if uniform.range == range => return uniform.add(access, record),
+            Self::Split(split) if !covers(&split.hull) => return split.add(range, access, record),
+            Self::Uniform(uniform) if !uniform.range.is_empty() && !covers(&uniform.range) => {
+                let mut split = uniform.split();
                 split.add(range, access, record);
                 *self = Self::Split(split);
-                None
+            }
+            _ => {
+                let mut uniform = Uniform {
+                    range,
+                    ..Uniform::default()
+                };
+                uniform.add(access, record);
+                *self = Self::Uniform(uniform);
             }
         }
+        false
     }
 
     /// Drops the settled records, and says how many are left.
@@ -315,7 +342,7 @@ impl Base {
                     .writes
                     .retain(|write| !settled(write.point, Access::Write));
                 split.writers = split.writes.records().map(|write| write.point).collect();
-                split.reads.retain(|_, reads| {
+                split.reads.retain_mut(|(_, reads)| {
                     reads.retain(|read| !settled(read.point, Access::Read));
                     reads.len() > 0
                 });
@@ -327,76 +354,97 @@ impl Base {
 
 impl Uniform {
     #[inline]
-    fn add(&mut self, access: Access, record: Record) -> Option<Record> {
+    fn add(&mut self, access: Access, record: &RecordRef<'_>) -> bool {
         if access == Access::Write {
             self.reads.clear();
-            return self.write.replace(record);
+            match &mut self.write {
+                Some(old) => return record.replace(old),
+                None => self.write = Some(record.to_record()),
+            }
+            return false;
         }
         match self
             .reads
-            .binary_search_by_key(&record.point.queue, |read| read.point.queue)
+            .binary_search_by_key(&record.queue, |read| read.point.queue)
         {
-            Ok(at) => return Some(std::mem::replace(&mut self.reads[at], record)),
-            Err(at) => self.reads.insert(at, record),
+            Ok(at) => return record.replace(&mut self.reads[at]),
+            Err(at) => self.reads.insert(at, record.to_record()),
         }
-        None
+        false
+    }
+
+    #[cold]
+    fn split(&self) -> Box<Split> {
+        let mut split = Box::new(Split {
+            hull: self.range.clone(),
+            ..Split::default()
+        });
+        let writes = self.write.iter().map(|write| (Access::Write, write));
+        for (access, record) in writes.chain(self.reads.iter().map(|read| (Access::Read, read))) {
+            split.add(self.range.clone(), access, &record.as_ref());
+        }
+        split
     }
 }
 
 impl Split {
     fn maps(&self) -> impl Iterator<Item = &RangeMap> {
-        self.reads.values().chain([&self.writes])
+        self.reads
+            .iter()
+            .map(|(_, reads)| reads)
+            .chain([&self.writes])
     }
 
-    fn conflicts(
+    fn reads_of(&self, queue: QueueId) -> Result<usize, usize> {
+        self.reads
+            .binary_search_by_key(&queue, |(reader, _)| *reader)
+    }
+
+    /// Visits the writes in `range`, but for the bytes that `reader` has read since. Without that,
+    /// reading the prefix of a table after each new row would take quadratic time.
+    fn visit_writes(
         &self,
         mut range: Range<usize>,
-        access: Access,
-        queue: Option<QueueId>,
-        visit: &mut dyn FnMut(&Record, Access, Range<usize>),
+        reader: Option<QueueId>,
+        visit: &mut dyn FnMut(&Record, Range<usize>),
     ) {
-        let mut visit_all = |map: &RangeMap, kind, range: Range<usize>| {
+        let mut visit_all = |range: Range<usize>| {
             if !range.is_empty() {
-                map.overlapping(range)
-                    .for_each(|(record, common)| visit(record, kind, common));
+                self.writes
+                    .overlapping(range)
+                    .for_each(|(write, common)| visit(write, common));
             }
         };
-        if access == Access::Write {
-            visit_all(&self.writes, Access::Write, range.clone());
-            return self
-                .reads
-                .values()
-                .for_each(|reads| visit_all(reads, Access::Read, range.clone()));
-        }
-        // Without this, reading the prefix of a table after each new row would take quadratic time.
-        if let Some(own) = queue.and_then(|queue| self.reads.get(&queue)) {
-            for (_, known) in own
+        if let Some(Ok(at)) = reader.map(|reader| self.reads_of(reader)) {
+            for (_, known) in self.reads[at]
+                .1
                 .overlapping(range.clone())
                 .filter(|(read, _)| read.checked)
             {
-                visit_all(&self.writes, Access::Write, known.end..range.end);
+                visit_all(known.end..range.end);
                 range.end = known.start;
             }
         }
-        visit_all(&self.writes, Access::Write, range);
+        visit_all(range);
     }
 
-    fn add(&mut self, range: Range<usize>, access: Access, record: Record) -> Option<Record> {
+    fn add(&mut self, range: Range<usize>, access: Access, record: &RecordRef<'_>) -> bool {
         self.hull = self.hull.start.min(range.start)..self.hull.end.max(range.end);
         if access == Access::Read {
-            return self
-                .reads
-                .entry(record.point.queue)
-                .or_default()
-                .insert(&range, record);
-        }
-        if !self.reads.is_empty() {
-            self.reads.retain(|_, reads| {
-                reads.remove(&range);
-                reads.len() > 0
+            let at = self.reads_of(record.queue).unwrap_or_else(|at| {
+                self.reads.insert(at, (record.queue, RangeMap::default()));
+                at
             });
+            return self.reads[at].1.insert(&range, record);
         }
-        self.writers.insert(record.point);
+        self.reads.retain_mut(|(_, reads)| {
+            reads.remove(&range);
+            reads.len() > 0
+        });
+        self.writers.insert(Timepoint {
+            queue: record.queue,
+            seq: record.call.seq,
+        });
         self.writes.insert(&range, record)
     }
 }
@@ -467,7 +515,7 @@ mod tests {
                 if let Some(up_to) = settle {
                     (settled, history.credit) = (settled.max(up_to.min(seq - 1)), 0);
                 }
-                history.add(&extent, access, record(queue, seq), &|point, _| point.seq <= settled);
+                history.add(&extent, access, &record(queue, seq).as_ref(), &|point, _| point.seq <= settled);
                 for &byte in &bytes {
                     model[byte].retain(|&(other, _, wrote)| !writes && (wrote || other != queue));
                     model[byte].push((queue, seq, writes));
@@ -484,7 +532,7 @@ mod tests {
             history.add(
                 &(row..row + 1).into(),
                 Access::Write,
-                record(0, row as u64 + 1),
+                &record(0, row as u64 + 1).as_ref(),
                 &|_, _| false,
             );
             let ordered =
@@ -496,9 +544,12 @@ mod tests {
                 |_, _, _| (),
             );
             assert!((1..=2).contains(&looks.get()));
-            history.add(&prefix, Access::Read, record(1, row as u64 + 1), &|_, _| {
-                false
-            });
+            history.add(
+                &prefix,
+                Access::Read,
+                &record(1, row as u64 + 1).as_ref(),
+                &|_, _| false,
+            );
         }
         assert_eq!(records(&mut history), 1001);
     }
@@ -509,12 +560,17 @@ mod tests {
         history.add(
             &(0..2_000_000).into(),
             Access::Write,
-            record(0, 1),
+            &record(0, 1).as_ref(),
             &|_, _| false,
         );
         for seq in 2..100 {
             let column = Extent::rows(seq % 2, 1_000_000, 1, 2);
-            history.add(&column, Access::Write, record(0, seq as u64), &|_, _| false);
+            history.add(
+                &column,
+                Access::Write,
+                &record(0, seq as u64).as_ref(),
+                &|_, _| false,
+            );
         }
         assert_eq!(records(&mut history), 3);
     }
@@ -527,7 +583,7 @@ mod tests {
             history.add(
                 &(byte..byte + 1).into(),
                 Access::Write,
-                record(0, byte as u64 + 1),
+                &record(0, byte as u64 + 1).as_ref(),
                 &settled,
             );
             assert!(records(&mut history) <= 2 * 11 + SLACK);

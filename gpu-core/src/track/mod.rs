@@ -17,7 +17,7 @@ pub(crate) use history::History;
 pub(crate) use merge::merged;
 
 use crate::backend::Access;
-use crate::id::{StreamName, Timepoint, VectorClock};
+use crate::id::{QueueId, StreamName, Timepoint, VectorClock};
 
 /// Some bytes of a buffer, and what a call does with them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,4 +62,80 @@ pub(crate) struct Record {
     pub declared: VectorClock,
     /// Whether the call passed its stream's own policy. A replay's parts and foreign work do not.
     pub checked: bool,
+}
+
+/// A command of some queue, and the source line that queued it.
+#[derive(Clone, Copy)]
+pub(crate) struct Call {
+    pub seq: u64,
+    pub what: &'static str,
+    pub location: &'static Location<'static>,
+}
+
+/// A [`Record`] that is yet to be made. Most take the place of one of the same stream, and then
+/// count no `Arc`.
+pub(crate) struct RecordRef<'a> {
+    pub call: Call,
+    pub queue: QueueId,
+    pub stream: &'a Arc<StreamName>,
+    pub declared: Option<&'a VectorClock>,
+    pub checked: bool,
+}
+
+impl RecordRef<'_> {
+    #[inline]
+    fn to_record(&self) -> Record {
+        let Call {
+            seq,
+            what,
+            location,
+        } = self.call;
+        let declared = self.declared.cloned().unwrap_or_default();
+        Record {
+            point: Timepoint {
+                queue: self.queue,
+                seq,
+            },
+            what,
+            location,
+            stream: self.stream.clone(),
+            declared,
+            checked: self.checked,
+        }
+    }
+
+    /// Takes the place of `old`, and says whether that was of the same queue.
+    #[inline]
+    fn replace(&self, old: &mut Record) -> bool {
+        // While a record names a stream, no other stream has its queue.
+        let is_same = old.point.queue == self.queue;
+        if is_same && self.declared.is_none() {
+            (old.point.seq, old.what, old.location, old.checked) = (
+                self.call.seq,
+                self.call.what,
+                self.call.location,
+                self.checked,
+            );
+        } else {
+            *old = self.to_record();
+        }
+        is_same
+    }
+}
+
+impl Record {
+    fn as_ref(&self) -> RecordRef<'_> {
+        let call = Call {
+            seq: self.point.seq,
+            what: self.what,
+            location: self.location,
+        };
+        RecordRef {
+            call,
+            queue: self.point.queue,
+            stream: &self.stream,
+            declared: Some(&self.declared),
+            checked: self.checked,
+        }
+    }
 }

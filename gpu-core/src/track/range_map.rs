@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::Record;
+use super::{Record, RecordRef};
 
 /// Ranges that do not overlap, by start, each with its end and its record.
 #[derive(Debug, Default)]
@@ -45,16 +45,17 @@ impl RangeMap {
         }
     }
 
-    /// Gives back the record that had exactly this range, if one did.
-    pub fn insert(&mut self, range: &Range<usize>, record: Record) -> Option<Record> {
+    /// Says whether it takes the place of a record of the same queue, with exactly this range.
+    #[inline]
+    pub fn insert(&mut self, range: &Range<usize>, record: &RecordRef<'_>) -> bool {
         if let Some((end, old)) = self.0.get_mut(&range.start)
             && *end == range.end
         {
-            return Some(std::mem::replace(old, record));
+            return record.replace(old);
         }
         self.remove(range);
-        self.0.insert(range.start, (range.end, record));
-        None
+        self.0.insert(range.start, (range.end, record.to_record()));
+        false
     }
 
     pub fn retain(&mut self, keep: impl Fn(&Record) -> bool) {
