@@ -109,8 +109,10 @@ impl<'a> Submission<'a> {
 #[derive(Default)]
 pub(crate) struct LockedBuffers<'a, 'b> {
     /// Sorted by block. The first access to each block has its lock.
-    entries: SmallVec<[(&'b BufferAccess<'a>, Option<MutexGuard<'a, BufferState>>); 4]>,
+    entries: SmallVec<[Entry<'a, 'b>; 4]>,
 }
+
+type Entry<'a, 'b> = (&'b BufferAccess<'a>, Option<MutexGuard<'a, BufferState>>);
 
 impl<'a, 'b> LockedBuffers<'a, 'b> {
     /// Locks the buffers of `accesses`.
