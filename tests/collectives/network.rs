@@ -19,6 +19,7 @@ pub fn tests() -> Vec<Trial> {
         ranks_that_disagree_on_the_size_are_refused,
         a_mismatch_deep_in_the_tree_reaches_every_rank,
         two_ranks_keep_talking_after_the_root_has_left,
+        an_exchange_with_no_group_times_out_as_it_would_on_nccl,
         a_port_is_free_again_once_the_ranks_have_met,
         an_invitation_parses_as_it_prints_and_hides_its_token,
     ]
@@ -185,6 +186,20 @@ fn two_ranks_keep_talking_after_the_root_has_left() -> Result<()> {
         Ok(())
     })?;
     outcomes.into_iter().collect()
+}
+
+fn an_exchange_with_no_group_times_out_as_it_would_on_nccl() -> Result<()> {
+    let exchange = |world: Collective| {
+        let (stream, peer) = (world.device().stream("main")?, 1 - world.rank());
+        let (x, mut y) = (stream.upload(&[1u32])?, stream.zeros::<u32>(1)?);
+        world.send(&stream, &x, peer)?;
+        world.receive(&stream, &mut y, peer)?;
+        stream.sync()
+    };
+    for outcome in job(Meeting::open("127.0.0.1:0")?, 2, &[(1, 2)], 2, exchange) {
+        assert_error(outcome, ErrorKind::Timeout, &["must group the calls"]);
+    }
+    Ok(())
 }
 
 fn a_port_is_free_again_once_the_ranks_have_met() -> Result<()> {

@@ -26,6 +26,8 @@ pub(crate) enum Topic {
     Joining,
     Collective,
     Send,
+    /// One byte from the receiver for each send, once its stream has got to the receive.
+    Ready,
 }
 
 /// Bytes that have arrived for the ranks in this process.
@@ -127,10 +129,24 @@ impl Communicator {
             _ => (0, Topic::Collective),
         };
 
-        // Every rank sends before it waits, so the calls of a group can match in any order.
+        // As on NCCL, a send ends only once its receive has started. A rank starts all the receives of
+        // a group first, and sends before it waits for data, so the calls can match in any order.
         let calls = || plan.calls.iter().filter(|call| call.shape.count > 0);
+        for Call { shape, .. } in calls() {
+            if let CollectiveKind::Receive { peer } = shape.kind {
+                self.mail(
+                    Pair {
+                        from: rank,
+                        to: peer,
+                    },
+                    Topic::Ready,
+                    &[0],
+                );
+            }
+        }
         for Call { shape, send, .. } in calls().filter(|call| call.shape.pair(rank).is_some()) {
             if let Some(send) = send {
+                take(route(shape).0, Topic::Ready, 1)?;
                 self.mail(
                     Pair {
                         from: rank,
