@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use gpu_core::internal::panic_text;
 
 use crate::check::{Check, Stop};
-use crate::{Rule, Subject, programs, raw, safe};
+use crate::{Rule, Subject};
 
 /// One test of one [`Rule`].
 #[derive(Clone, Copy)]
@@ -34,16 +34,10 @@ macro_rules! cases {
     };
 }
 
-/// Every case, by rule.
-pub fn cases() -> Vec<Case> {
-    let mut all = [
-        raw::CASES.concat(),
-        safe::CASES.concat(),
-        programs::CASES.concat(),
-    ]
-    .concat();
-    all.sort_by_key(|case| case.rule);
-    all
+impl Fixture for Subject {
+    fn open(subject: &Subject) -> Check<Self> {
+        Ok(subject.clone())
+    }
 }
 
 impl Case {
@@ -74,7 +68,18 @@ impl Case {
             Ok(Err(Stop::Unsupported(why))) => Outcome::Unsupported(why),
             Err(panic) => Outcome::Failed(format!("panicked: {}", panic_text(&*panic))),
         };
-        subject.judge(self, outcome)
+        self.judge(subject, outcome)
+    }
+
+    /// Takes in the failures that `subject` expects.
+    pub(crate) fn judge(&self, subject: &Subject, outcome: Outcome) -> Outcome {
+        match (subject.expected_failure(&self.name()), outcome) {
+            (Some(reason), Outcome::Failed(_)) => Outcome::ExpectedFailure(reason.into()),
+            (Some(reason), Outcome::Passed) => Outcome::Failed(format!(
+                "it passes, but is listed as failing ({reason}); remove the `expect_failure`"
+            )),
+            (_, outcome) => outcome,
+        }
     }
 }
 

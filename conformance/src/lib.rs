@@ -17,6 +17,7 @@ mod check;
 #[macro_use]
 mod case;
 
+mod catalog;
 mod harness;
 mod host;
 mod kernels;
@@ -30,7 +31,8 @@ mod subject;
 mod worker;
 mod world;
 
-pub use case::{Case, Outcome, cases};
+pub use case::{Case, Outcome};
+pub use catalog::cases;
 pub use harness::run_as_tests;
 pub use rule::Rule;
 pub use subject::Subject;

@@ -7,9 +7,6 @@ use std::time::Duration;
 use gpu_core::backend::{self, Backend, Device, DeviceInfo};
 use gpu_core::{Error, ErrorKind, Result};
 
-use crate::case::Fixture;
-use crate::check::Check;
-use crate::{Case, Outcome};
 
 /// A backend to test, and how hard.
 #[derive(Clone)]
@@ -148,25 +145,12 @@ impl Subject {
         })
     }
 
-    pub(crate) fn judge(&self, case: &Case, outcome: Outcome) -> Outcome {
-        let name = case.name();
-        let expected = self
-            .expected_failures
-            .iter()
-            .find(|(end, _)| name.ends_with(end));
-        match (expected, outcome) {
-            (Some((_, reason)), Outcome::Failed(_)) => Outcome::ExpectedFailure(reason.clone()),
-            (Some((_, reason)), Outcome::Passed) => Outcome::Failed(format!(
-                "it passes, but is listed as failing ({reason}); remove the `expect_failure`"
-            )),
-            (_, outcome) => outcome,
-        }
-    }
-}
-
-impl Fixture for Subject {
-    fn open(subject: &Subject) -> Check<Self> {
-        Ok(subject.clone())
+    /// Why the case of this name is expected to fail, if it is.
+    pub(crate) fn expected_failure(&self, case: &str) -> Option<&str> {
+        let mut expected = self.expected_failures.iter();
+        expected
+            .find(|(end, _)| case.ends_with(end))
+            .map(|(_, reason)| &**reason)
     }
 }
 

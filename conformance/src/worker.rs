@@ -141,7 +141,7 @@ impl Workers {
                 }
                 outcome
             }
-            Err(why) => subject.judge(case, Outcome::Failed(why)),
+            Err(why) => case.judge(subject, Outcome::Failed(why)),
         }
     }
 }

@@ -5,12 +5,15 @@
 //! trace for Perfetto, or a web page.
 
 mod collect;
+mod file;
 mod job;
 #[cfg(feature = "tracing")]
 mod layer;
 mod model;
 mod options;
 mod output;
+mod plain;
+mod report;
 mod saved;
 
 pub use collect::{Profiler, snapshot};

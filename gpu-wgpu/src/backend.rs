@@ -6,8 +6,9 @@ use std::sync::{Arc, OnceLock};
 use gpu_core::backend::{self, Backend};
 use gpu_core::{Error, ErrorKind, Result};
 
+use crate::context::Source;
 use crate::context::{at_once, catching};
-use crate::device::{Device, Source};
+use crate::device::Device;
 use crate::{ranges, vulkan};
 
 /// The wgpu backend: a family of devices that share events and pinned memory.

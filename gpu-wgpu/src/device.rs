@@ -7,53 +7,19 @@ use gpu_core::backend::{self, KernelCode, Memory, Module, StreamDescriptor};
 use gpu_core::internal::lock;
 use gpu_core::{DeviceInfo, Error, ErrorKind, Result};
 
-use crate::context::Context;
+use crate::context::{Context, Source};
 use crate::kernel::Kernel;
-use crate::memory::{Pinned, Scratch, Storage};
-use crate::queue::{Command, Queue, Threads};
+use crate::memory::Pinned;
+use crate::open::Open;
 use crate::ranges::Listener;
 use crate::stream::Stream;
-use crate::transfer::ByteKernels;
 use crate::{info, vulkan};
-
-#[derive(Clone)]
-pub enum Source {
-    Adapter(wgpu::Adapter),
-    Device(wgpu::Device, wgpu::Queue),
-}
 
 pub struct Device {
     source: Source,
     listener: Option<Arc<Listener>>,
     open: Mutex<Option<Arc<Open>>>,
     process: u32,
-}
-
-/// What a device's streams share.
-pub struct Open {
-    pub context: Arc<Context>,
-    pub queue: Arc<Queue>,
-    pub byte_kernels: ByteKernels,
-    pub scratch: Scratch,
-    pub listener: Option<Arc<Listener>>,
-    _threads: Threads,
-}
-
-impl Open {
-    pub fn allocate(&self, bytes: u64) -> Result<Arc<Storage>> {
-        let allocate = || Storage::new(&self.context, bytes);
-        let storage = match allocate() {
-            // wgpu holds on to dropped buffers until the submissions that name them have ended.
-            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                self.queue.wait(self.queue.push([Command::Follow], None)?)?;
-                allocate()
-            }
-            outcome => outcome,
-        }?;
-        // wgpu clears a new buffer's padding in the next submission, and cannot free it until then.
-        self.queue.push([Command::Follow], None)?;
-        Ok(Arc::new(storage))
-    }
 }
 
 impl Device {
@@ -78,19 +44,11 @@ impl Device {
         if let Some(open) = &*open {
             return Ok(open.clone());
         }
-        let context = Arc::new(match &self.source {
-            Source::Adapter(adapter) => Context::request(adapter)?,
+        let context = match &self.source {
+            Source::Adapter(adapter) => Context::request(adapter, info::wanted_features())?,
             Source::Device(device, queue) => Context::wrap(device.clone(), queue.clone())?,
-        });
-        let queue = Arc::new(Queue::new(context.clone())?);
-        let opened = Arc::new(Open {
-            _threads: Threads::start(&queue)?,
-            context,
-            queue,
-            byte_kernels: ByteKernels::default(),
-            scratch: Scratch::default(),
-            listener: self.listener.clone(),
-        });
+        };
+        let opened = Arc::new(Open::new(context, self.listener.clone())?);
         Ok(open.insert(opened).clone())
     }
 }

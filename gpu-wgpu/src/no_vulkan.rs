@@ -6,7 +6,7 @@ use std::sync::Arc;
 use gpu_core::{DeviceInfo, Result};
 
 use crate::context::Context;
-use crate::device::Source;
+use crate::context::Source;
 
 pub fn instance(descriptor: wgpu::InstanceDescriptor) -> wgpu::Instance {
     wgpu::Instance::new(descriptor)

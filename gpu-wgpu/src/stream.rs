@@ -12,9 +12,9 @@ use gpu_core::backend::{self, Arg, Launch, Op, Origin};
 use gpu_core::{Error, ErrorKind, Result};
 use smallvec::SmallVec;
 
-use crate::device::Open;
 use crate::kernel::{Argument, Kernel};
 use crate::memory::{HostSpan, Span, WORD};
+use crate::open::Open;
 use crate::queue::{Command, Commands, Queue, finish_work_before_exit};
 use crate::transfer::Transfers;
 

@@ -13,7 +13,8 @@ use gpu_core::{Error, ErrorKind, External, Result};
 pub use wgpu;
 
 use crate::Wgpu;
-use crate::device::{Device, Source};
+use crate::context::Source;
+use crate::device::Device;
 use crate::memory::Span;
 
 /// A family with a device for each of `adapters`, in their order, with the adapter's own limits.

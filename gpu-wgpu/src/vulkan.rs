@@ -11,7 +11,7 @@ use wgpu::hal::api::Vulkan;
 use wgpu::hal::{self, Device as _};
 
 use crate::context::Context;
-use crate::device::Source;
+use crate::context::Source;
 
 /// An instance whose Vulkan knows of no window system. Mesa would otherwise try to reach the user's
 /// display, and print an error on every machine that has none.

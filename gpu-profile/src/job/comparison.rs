@@ -8,9 +8,9 @@ use gpu_core::{Error, ErrorKind, Result};
 use super::merge::Merged;
 use super::{Job, Metric, notes, title};
 use crate::model::Timing;
-use crate::output::figure::{Figure, Unit};
-use crate::output::table::{Subject, Table};
-use crate::output::{heading, text};
+use crate::report::figure::{Figure, Unit};
+use crate::report::table::{Subject, Table};
+use crate::report::{heading, text};
 use crate::{DeviceSummary, Profile};
 
 /// How one [`Metric`] of each range and kernel changed between two runs of the same work.

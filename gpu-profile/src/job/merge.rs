@@ -5,7 +5,7 @@ use std::ops::RangeBounds;
 use std::time::Duration;
 
 use super::Metric;
-use crate::output::table::{self, Entry, Subject};
+use crate::report::table::{self, Entry, Subject};
 use crate::{Costs, Profile};
 
 /// One tree that holds every profile's. Kernels make a tree with no depth.

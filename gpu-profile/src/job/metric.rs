@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use gpu_core::{Error, ErrorKind, Result};
 
-use crate::output::figure::Unit;
+use crate::report::figure::Unit;
 use crate::{Costs, Source};
 
 /// One figure of a range, with the ranges inside it. It parses from, and prints as, a name such as

@@ -10,9 +10,9 @@ use std::fmt;
 use gpu_core::{Error, ErrorKind, Result};
 
 use crate::Profile;
-use crate::output::figure::{Figure, Unit};
-use crate::output::table::{Subject, Table};
-use crate::output::{heading, text};
+use crate::report::figure::{Figure, Unit};
+use crate::report::table::{Subject, Table};
+use crate::report::{heading, text};
 pub use comparison::Comparison;
 use merge::Merged;
 pub use metric::Metric;

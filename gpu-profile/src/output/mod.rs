@@ -1,14 +1,7 @@
 //! Every way in which a profile leaves the process.
 
-pub(crate) mod figure;
-pub(crate) mod file;
-pub(crate) mod heading;
 mod lanes;
 mod page;
-pub(crate) mod plain;
-pub(crate) mod table;
-pub(crate) mod tables;
-pub(crate) mod text;
 mod trace;
 
 use std::io::{self, Write};
@@ -18,7 +11,7 @@ use std::slice;
 use gpu_core::{Error, ErrorKind, Result};
 
 use crate::options::Destination;
-use crate::{Job, Options, Profile};
+use crate::{Job, Options, Profile, file};
 
 impl Profile {
     /// Writes each output that `options` names. A file appears whole or not at all.

@@ -9,9 +9,11 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{heading, lanes, plain};
 use crate::Profile;
 use crate::model::timeline::SliceKind;
+use crate::output::lanes;
+use crate::plain;
+use crate::report::heading;
 use crate::saved::Saved;
 
 /// Of every event, since DevTools joins an arrow only to slices of its own category.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Profile;
 use crate::model::Run;
-use crate::output::{file, plain};
+use crate::{file, plain};
 use field::Borrowed;
 pub(crate) use field::Saved;
 

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use gpu_core::{Error, ErrorKind, Result};
 use smallvec::SmallVec;
 
-use super::bind_groups::Key;
 use super::interface::{Buffer, GridValue, Variant};
 use super::{Kernel, Pipeline, grid};
-use crate::device::Open;
-use crate::memory::{Scratch, Span, Storage, WORD};
+use crate::context::Key;
+use crate::memory::{Span, Storage, WORD};
+use crate::open::Open;
 use crate::queue::{Bytes, Command, Commands};
+use crate::scratch::Scratch;
 use crate::transfer::Transfers;
 
 #[derive(Clone, Copy)]

@@ -1,6 +1,5 @@
 //! Kernels: their pipelines, and their launches.
 
-mod bind_groups;
 mod grid;
 mod interface;
 mod launch;
@@ -14,12 +13,11 @@ use gpu_core::backend::Module;
 use gpu_core::{Error, ErrorKind, Result};
 use gpu_wgsl::{Program, on_compiler_stack};
 
-pub use bind_groups::BindGroups;
 pub use interface::{MOST_BUFFERS, RESERVED_VALUE_BYTES, value_limit};
 pub use launch::Argument;
 
 use crate::context::{Context, Id};
-use crate::device::Open;
+use crate::open::Open;
 use interface::{Interface, Variant};
 use source::Source;
 

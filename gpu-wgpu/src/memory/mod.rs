@@ -1,11 +1,9 @@
-//! Device memory, pinned memory, and scratch space.
+//! Device memory and pinned memory.
 
 mod pinned;
-mod scratch;
 mod storage;
 
 pub use pinned::{HostSpan, Pinned};
-pub use scratch::Scratch;
 pub use storage::{Span, Storage};
 
 /// wgpu copies, clears and binds in units of this many bytes.

@@ -1,14 +1,13 @@
 //! Device memory.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use gpu_core::backend::{Memory, Region};
 use gpu_core::{Error, ErrorKind, Result};
 use wgpu::BufferUsages;
 
 use super::WORD;
-use super::scratch::Leases;
 use crate::context::{Context, Id};
 
 /// A `wgpu::Buffer` of whole words.
@@ -16,7 +15,8 @@ use crate::context::{Context, Id};
 pub struct Storage {
     pub id: Id,
     pub buffer: wgpu::Buffer,
-    pub(super) leases: Leases,
+    /// The large scratch that operations on it have needed, by slot.
+    pub scratch: Mutex<Vec<Option<Arc<Storage>>>>,
     context: Arc<Context>,
 }
 
@@ -34,7 +34,7 @@ impl Storage {
         Ok(Self {
             id: Id::unique(),
             buffer: context.buffer("gpulane buffer", size, ours | theirs)?,
-            leases: Leases::default(),
+            scratch: Mutex::default(),
             context: context.clone(),
         })
     }

@@ -4,9 +4,9 @@ use std::sync::OnceLock;
 
 use gpu_core::{Error, ErrorKind, Result};
 
-use crate::device::Open;
 use crate::kernel::{Argument, Kernel};
 use crate::memory::{Span, WORD};
+use crate::open::Open;
 use crate::queue::Commands;
 
 /// `THREADS * ROUNDS` in the source.

@@ -8,9 +8,10 @@ use gpu_core::Result;
 
 pub use kernels::ByteKernels;
 
-use crate::device::Open;
-use crate::memory::{HostSpan, Scratch, Span, WORD};
+use crate::memory::{HostSpan, Span, WORD};
+use crate::open::Open;
 use crate::queue::{Command, Commands, INLINE_BYTES, Place};
+use crate::scratch::Scratch;
 
 /// The most that one staging buffer or one run of a byte kernel takes. It is well inside the
 /// smallest binding that wgpu allows a device to have.

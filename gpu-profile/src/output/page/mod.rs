@@ -6,10 +6,12 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::figure::Unit;
-use super::table::{Table, WHOLE_RUN};
-use super::{heading, lanes, plain, tables};
 use crate::model::timeline::SliceKind;
+use crate::output::lanes;
+use crate::plain;
+use crate::report::figure::Unit;
+use crate::report::table::{Table, WHOLE_RUN};
+use crate::report::{heading, tables};
 use crate::saved::Saved;
 use crate::{Costs, Metric, PeakRates, Profile, Source, job};
 

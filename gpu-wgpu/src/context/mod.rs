@@ -1,5 +1,7 @@
 //! An open `wgpu::Device`, and the one way to call it that cannot panic.
 
+mod bind_groups;
+
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
@@ -11,8 +13,14 @@ use gpu_core::internal::panic_text;
 use gpu_core::{Error, ErrorKind, Result};
 use wgpu::{ErrorFilter, wgc};
 
-use crate::info::wanted_features;
-use crate::kernel::BindGroups;
+pub use bind_groups::{BindGroups, Key};
+
+/// What a device is opened from.
+#[derive(Clone)]
+pub enum Source {
+    Adapter(wgpu::Adapter),
+    Device(wgpu::Device, wgpu::Queue),
+}
 
 /// A number for a resource that no other has had, so that a cache cannot mistake one for another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -47,10 +55,10 @@ impl Ticket {
 
 impl Context {
     /// Opens a device with all that `adapter` offers.
-    pub fn request(adapter: &wgpu::Adapter) -> Result<Self> {
+    pub fn request(adapter: &wgpu::Adapter, wanted: wgpu::Features) -> Result<Self> {
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("gpulane"),
-            required_features: adapter.features() & wanted_features(),
+            required_features: adapter.features() & wanted,
             required_limits: adapter.limits(),
             ..Default::default()
         };

@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex, Weak};
 use gpu_core::Result;
 use gpu_core::internal::lock;
 
-use super::Storage;
-use crate::device::Open;
+use crate::memory::Storage;
+use crate::open::Open;
 
 /// Scratch of up to this size is kept for as long as the device.
 const KEPT_BYTES: u64 = 1 << 20;
@@ -24,17 +24,13 @@ struct Slot {
     large: Vec<Weak<Storage>>,
 }
 
-/// The large scratch that operations on one buffer have needed, by slot.
-#[derive(Debug, Default)]
-pub struct Leases(Mutex<Vec<Option<Arc<Storage>>>>);
-
 impl Scratch {
     /// At least `bytes` with any contents, for an operation on `user`. Different `slot`s give
     /// different buffers. Once this has succeeded, it cannot fail for the same arguments.
     pub fn get(open: &Open, user: &Storage, slot: usize, bytes: u64) -> Result<Arc<Storage>> {
-        let (mut slots, mut leases) = (lock(&open.scratch.0), lock(&user.leases.0));
-        let (shared, lease) = (entry(&mut slots, slot), entry(&mut leases, slot));
-        let mut at_hand = shared.small.iter().chain(&*lease);
+        let (mut slots, mut kept) = (lock(&open.scratch.0), lock(&user.scratch));
+        let (shared, own) = (entry(&mut slots, slot), entry(&mut kept, slot));
+        let mut at_hand = shared.small.iter().chain(&*own);
         if let Some(storage) = at_hand.find(|storage| storage.buffer.size() >= bytes) {
             return Ok(storage.clone());
         }
@@ -54,7 +50,7 @@ impl Scratch {
                 storage
             }
         };
-        Ok(lease.insert(storage).clone())
+        Ok(own.insert(storage).clone())
     }
 }
 

@@ -7,7 +7,7 @@ use gpu_core::Result;
 use gpu_core::internal::lock;
 use smallvec::SmallVec;
 
-use crate::context::Id;
+use super::Id;
 
 /// A generation ends when it has this many groups or has had this many lookups, and a group that a
 /// whole one has not used is dropped. Each holds kilobytes in the driver, so the second bound keeps

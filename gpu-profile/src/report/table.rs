@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::figure::Figure;
-use super::plain;
+use crate::plain;
 
 /// What the root of the tree is called.
 pub const WHOLE_RUN: &str = "(whole run)";

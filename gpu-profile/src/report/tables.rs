@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::figure::{Figure, Unit};
-use super::plain;
 use super::table::{Entry, Node, Subject, Table, outline};
+use crate::plain;
 use crate::{Costs, PeakRates, Profile, Source};
 
 type Cells = Vec<(&'static str, Figure)>;

@@ -1,8 +1,8 @@
 //! The sentences around a profile's tables. All of them are safe to show.
 
 use super::figure::Unit;
-use super::plain;
 use crate::model::Timing;
+use crate::plain;
 use crate::{DeviceSummary, Profile};
 
 /// Such as `train, rank 0 of 2, on node7`.

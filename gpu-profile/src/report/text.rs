@@ -5,8 +5,9 @@ use std::fmt;
 use unicode_width::UnicodeWidthStr;
 
 use super::table::{Row, Subject, Table};
-use super::{heading, plain, tables};
+use super::{heading, tables};
 use crate::Profile;
+use crate::plain;
 
 /// The most rows of a table, unless all are asked for.
 const RANGES: usize = 100;
