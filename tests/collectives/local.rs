@@ -12,12 +12,10 @@ use crate::simulated::{on_both_paths, ranks, simulator, sum};
 pub fn tests() -> Vec<Trial> {
     tests![
         a_bad_call_is_refused_and_takes_no_number,
-        one_ranks_calls_run_in_order_across_streams,
-        a_barrier_holds_every_stream_until_the_last_arrives,
         a_split_orders_each_colour_by_key,
         asking_again_gives_the_same_communicator_until_it_fails,
         queued_calls_finish_after_all_handles_are_dropped,
-        a_thousand_and_twenty_four_ranks_agree_and_reduce,
+        a_mismatch_among_1024_ranks_names_the_odd_one,
         a_lone_ranks_calls_keep_their_order_with_and_without_a_gate,
         a_call_with_no_gate_waits_for_the_one_before_it_on_another_stream,
         a_send_that_sets_off_a_long_chain_does_not_overflow_the_stack,
@@ -72,43 +70,6 @@ fn a_bad_call_is_refused_and_takes_no_number() -> Result<()> {
         let sums = [sum(rank, stream, &[1])?, sum(other, elsewhere, &[2])?];
         sums.into_iter()
             .try_for_each(|sum| sum.wait().map(|sum| assert_eq!(sum, [3])))
-    })
-}
-
-fn one_ranks_calls_run_in_order_across_streams() -> Result<()> {
-    on_both_paths(2, |ranks| {
-        let side = ranks[0].0.device().stream("side")?;
-        let hold = ranks[0].1.hold()?;
-        let mut sums = vec![
-            sum(&ranks[0].0, &ranks[0].1, &[1])?,
-            sum(&ranks[0].0, &side, &[10])?,
-        ];
-        sums.extend([
-            sum(&ranks[1].0, &ranks[1].1, &[2])?,
-            sum(&ranks[1].0, &ranks[1].1, &[20])?,
-        ]);
-        assert!(!sums[1].is_done()?);
-        drop(hold);
-        assert_eq!(
-            sums.into_iter()
-                .map(|sum| sum.wait())
-                .collect::<Result<Vec<_>>>()?,
-            [[3], [30], [3], [30]]
-        );
-        Ok(())
-    })
-}
-
-fn a_barrier_holds_every_stream_until_the_last_arrives() -> Result<()> {
-    on_both_paths(3, |ranks| {
-        let hold = ranks[2].1.hold()?;
-        ranks
-            .iter()
-            .try_for_each(|(rank, stream)| rank.barrier(stream))?;
-        let passed = ranks[0].1.record()?;
-        assert!((0..100).all(|_| passed.is_done().is_ok_and(|done| !done)));
-        drop(hold);
-        passed.wait()
     })
 }
 
@@ -190,15 +151,8 @@ fn queued_calls_finish_after_all_handles_are_dropped() -> Result<()> {
     Ok(())
 }
 
-fn a_thousand_and_twenty_four_ranks_agree_and_reduce() -> Result<()> {
+fn a_mismatch_among_1024_ranks_names_the_odd_one() -> Result<()> {
     let ranks = ranks(&simulator(1024, false).build(), 600)?;
-    let sums = ranks
-        .iter()
-        .map(|(rank, stream)| sum(rank, stream, &[rank.rank() as i32]))
-        .collect::<Result<Vec<_>>>()?;
-    sums.into_iter()
-        .try_for_each(|sum| sum.wait().map(|sum| assert_eq!(sum, [1023 * 512])))?;
-
     let mut outcomes: Vec<_> = ranks
         .iter()
         .map(|(rank, stream)| sum(rank, stream, &vec![0; 1 + usize::from(rank.rank() == 777)]))

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gpu_core::ErrorKind::{
-    Deadlock, DeviceLost, InvalidArgument, Mismatch, PeerLost, Timeout, Uninitialized,
+    Deadlock, DeviceLost, InvalidArgument, PeerLost, Timeout, Uninitialized,
 };
 use gpu_core::backend::CommunicatorOptions;
 use gpu_core::{Collective, Error, Grid, Reduce, Result, Waits};
@@ -62,19 +62,6 @@ fn a_thousand_ranks_agree() {
         sums.into_iter().collect::<Result<Vec<_>>>().unwrap(),
         [[1024 * 1025 / 2]; 1024]
     );
-}
-
-#[test]
-fn all_ranks_hear_of_a_mismatch() {
-    for builder in both_ways(3) {
-        builder.check(|mock| {
-            let outcomes = mock.ranks(|world| sum(world, if world.rank() == 1 { 6 } else { 4 }));
-            outcomes
-                .into_iter()
-                .for_each(|outcome| assert_fails(outcome, Mismatch, &["rank 1", "6", "4"]));
-            Ok(())
-        });
-    }
 }
 
 #[test]

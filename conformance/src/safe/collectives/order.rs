@@ -1,10 +1,12 @@
 //! The place of collectives in streams and among threads.
 
-use gpu_core::{Collective, ErrorKind, Reduce, Waits};
+use gpu_core::{Collective, ErrorKind, Reduce, Stream, Waits};
 
 use crate::Subject;
 use crate::check::{Check, refused, same};
+use crate::lab::Lab;
 use crate::lab::{POLICIES, fetch};
+use crate::probe::Call;
 use crate::world::World;
 
 cases! {
@@ -120,6 +122,14 @@ fn a_collective_with_bad_arguments_is_refused_and_harms_nothing(subject: &Subjec
     })
 }
 
+/// Whether new work on `stream` stays on the host.
+fn is_held(lab: &Lab<2>, stream: &Stream) -> Check<bool> {
+    let submitted = || lab.taps[stream.device().index()].count(Call::Submit);
+    let before = submitted();
+    stream.zeros::<u8>(1)?;
+    Ok(submitted() == before)
+}
+
 fn calls_on_different_streams_run_in_call_order(subject: &Subject) -> Check {
     World::<2>::each(subject, |world| {
         let (others, mut downloads) = (world.lab.stream_on_each(Waits::Explicit)?, Vec::new());
@@ -131,9 +141,8 @@ fn calls_on_different_streams_run_in_call_order(subject: &Subject) -> Check {
                 downloads.push((stream.download(&x)?, 2 * value));
             }
         }
-        world.lab.host.sleep(std::time::Duration::from_millis(5))?;
         ensure!(
-            !downloads[1].0.is_done()? && !downloads[3].0.is_done()?,
+            is_held(&world.lab, &others[0])? && is_held(&world.lab, &others[1])?,
             "the second call overtook the first"
         );
         drop(hold);
@@ -196,9 +205,8 @@ fn a_barrier_holds_streams_and_not_the_host(subject: &Subject) -> Check {
             let hold = second.hold()?;
             ranks[0].barrier(&first)?;
             ranks[1].barrier(&second)?;
-            lab.host.sleep(std::time::Duration::from_millis(5))?;
             ensure!(
-                !first.record()?.is_done()?,
+                is_held(&lab, &first)?,
                 "a stream passed a barrier that another has not reached"
             );
             drop(hold);
