@@ -1,14 +1,5 @@
 //! Ten thousand futures in flight under tokio, on every backend.
 
-#[path = "harness/mod.rs"]
-#[allow(
-    dead_code,
-    unused_imports,
-    unused_macros,
-    reason = "other targets use the rest"
-)]
-mod harness;
-
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::process::ExitCode;
@@ -16,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use gpu_testkit::harness;
 use gpulane::mock::{Fault, Mock};
 use gpulane::{Buffer, Device, ErrorKind, Grid, Hold, NativeKernel, Result, Stream, Waits};
 use libtest_mimic::Arguments;

@@ -9,16 +9,14 @@ mod raw;
 #[expect(dead_code, reason = "cudarc's safe API is no peer here")]
 #[path = "../driver/rig.rs"]
 mod rig;
-#[path = "../driver/timing.rs"]
-mod timing;
 mod training;
 
 use std::process::{Command, ExitCode, Stdio};
 
+use gpu_testkit::timing::{self, Outcome};
 use gpulane::{Collective, CommunicatorOptions, Placement};
 use rig::Rig;
 
-type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 type Section = fn(&Rig, &[Mode; 2]) -> Outcome;
 
 /// Each section, with its number of ranks.

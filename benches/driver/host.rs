@@ -22,7 +22,7 @@ impl MirroredProduct for Gains {
 }
 
 /// The slowest of `threads` threads, which start timing together when they pass the barrier.
-fn together(threads: usize, work: impl Fn(&Barrier) -> Outcome<f64> + Sync) -> Outcome<f64> {
+pub fn together(threads: usize, work: impl Fn(&Barrier) -> Outcome<f64> + Sync) -> Outcome<f64> {
     let barrier = Barrier::new(threads);
     std::thread::scope(|scope| {
         let threads: Vec<_> = (0..threads)
@@ -46,7 +46,7 @@ fn launches(device: &Device, add: &Kernel, start: &Barrier) -> Outcome<f64> {
 }
 
 /// The driver's handles work from any thread.
-struct Shared<'a>(&'a Rig);
+pub struct Shared<'a>(pub &'a Rig);
 // SAFETY: all that keeps a `Rig` from being `Sync` is the handle of a function.
 unsafe impl Sync for Shared<'_> {}
 

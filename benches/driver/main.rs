@@ -5,23 +5,25 @@
 mod calls;
 mod footprint;
 mod graphs;
-#[path = "../../tests/harness/heap.rs"]
-mod heap;
 mod host;
+mod launches;
 mod pipeline;
 mod rig;
-mod timing;
 mod transfers;
 
 use std::process::ExitCode;
 
+use gpu_testkit::{
+    heap,
+    timing::{self, Outcome},
+};
 use rig::Rig;
 
-type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 type Section = fn(&Rig) -> Outcome;
 
-const SECTIONS: [(&str, Section); 9] = [
+const SECTIONS: [(&str, Section); 10] = [
     ("launch", calls::launch),
+    ("threads", launches::run),
     ("allocate", calls::allocate),
     ("graphs", graphs::run),
     ("pinned", transfers::pinned),

@@ -4,8 +4,6 @@
 //! devices that `GPULANE_DEVICE` names. It fails on a wrong value, and unless this process's memory
 //! stays flat on the host and on the devices. The two flags leak on purpose, to show that it would.
 
-#[path = "../../tests/harness/heap.rs"]
-mod heap;
 mod memory;
 mod tables;
 mod worker;
@@ -14,6 +12,7 @@ use std::process::ExitCode;
 use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
+use gpu_testkit::heap;
 use gpulane::mock::Mock;
 use gpulane::{Choice, Device, Error, Result, Waits};
 

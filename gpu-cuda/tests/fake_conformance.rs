@@ -1,9 +1,6 @@
 //! The contract on the fake driver, which tests streams, events, memory and two devices with no GPU.
 
 #[cfg(target_os = "linux")]
-#[path = "fake_driver/library.rs"]
-mod library;
-
 use std::ffi::c_void;
 use std::process::ExitCode;
 use std::ptr::NonNull;
@@ -14,6 +11,7 @@ use gpu_core::backend::{
     Backend, Device, Graph, GraphDescriptor, KernelCode, Memory, Module, Stream, StreamDescriptor,
 };
 use gpu_core::{Capability, DeviceInfo, DeviceKind, Error, ErrorKind, Result};
+use gpu_testkit::fake_cuda;
 
 /// Hides what the fake cannot do: kernels and collectives.
 #[derive(Debug)]
@@ -102,7 +100,7 @@ fn open() -> Result<Arc<dyn Backend>> {
 fn main() -> ExitCode {
     #[cfg(target_os = "linux")]
     {
-        let driver = library::driver(&[]);
+        let driver = fake_cuda::driver(&[]);
         // SAFETY: no other thread has started.
         unsafe { std::env::set_var("GPULANE_LIBCUDA", driver) };
     }

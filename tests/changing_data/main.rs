@@ -4,15 +4,13 @@
 
 #[path = "../../examples/conditions/main.rs"]
 mod conditions;
-#[path = "../harness/mod.rs"]
-#[allow(dead_code, reason = "other targets use the rest")]
-mod harness;
 #[path = "../../benches/soak/main.rs"]
 mod soak;
 
 use std::collections::BTreeMap;
 use std::process::{Command, ExitCode};
 
+use gpu_testkit::harness;
 use gpulane::mock::Mock;
 use gpulane::{Buffer, MirroredProduct, Result, Stream};
 use libtest_mimic::{Arguments, Trial};

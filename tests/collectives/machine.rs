@@ -1,10 +1,8 @@
 //! The CUDA backend on a fake machine with many GPUs, since a real one with one card has no pairs.
 
-#[path = "../../gpu-cuda/tests/fake_driver/library.rs"]
-mod library;
-
 use std::process::Command;
 
+use gpu_testkit::fake_cuda;
 use gpulane::cuda::{devices, libraries};
 use gpulane::{Collective, CommunicatorOptions, Error, ErrorKind, Meeting, Result};
 use libtest_mimic::Trial;
@@ -31,7 +29,7 @@ pub fn run(program: &str, settings: &[(&str, &str)]) -> Result<String> {
     std::fs::write(&nccl, include_str!("nccl.c"))?;
     let compiled = Command::new("cc")
         .args(["-shared", "-fPIC", "-Wl,--no-as-needed", "-o"])
-        .args([&file, &machine, &nccl, &library::driver(&[])])
+        .args([&file, &machine, &nccl, &fake_cuda::driver(&[])])
         .status()?;
     assert!(compiled.success());
     let mut command = Command::new(std::env::current_exe()?);

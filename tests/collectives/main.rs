@@ -6,8 +6,6 @@ mod backlog;
 mod cache;
 mod float8;
 #[allow(dead_code, reason = "other tests use the rest")]
-#[path = "../harness/mod.rs"]
-mod harness;
 mod job;
 mod local;
 mod machine;
@@ -20,6 +18,7 @@ mod ring;
 mod simulated;
 mod stuck;
 
+use gpu_testkit::harness;
 use libtest_mimic::Arguments;
 
 fn main() -> gpulane::Result<()> {

@@ -6,15 +6,12 @@ mod bounds;
 mod cublas;
 mod gpu;
 #[allow(dead_code, reason = "other test programs use the rest")]
-#[path = "../harness/mod.rs"]
-mod harness;
-#[path = "../harness/heap.rs"]
-mod heap;
 mod settings;
 mod simulator;
 
 use std::process::{Command, ExitCode};
 
+use gpu_testkit::{harness, heap};
 use gpulane::profile::{Costs, Options, Profile};
 use gpulane::{Kernel, Result};
 use libtest_mimic::Arguments;

@@ -7,16 +7,13 @@ mod api;
 #[path = "../../examples/histogram/main.rs"]
 mod example;
 mod footprint;
-#[path = "../harness/mod.rs"]
-mod harness;
-#[path = "../harness/heap.rs"]
-mod heap;
 mod histogram;
 mod native;
 mod nvtx;
 
 use std::process::{Command, ExitCode};
 
+use gpu_testkit::{harness, heap};
 use libtest_mimic::Arguments;
 
 const ROLE: &str = "PROGRAMS_TEST_ROLE";

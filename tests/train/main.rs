@@ -5,14 +5,12 @@
 #[path = "../../examples/train/main.rs"]
 mod example;
 mod gradients;
-#[path = "../harness/mod.rs"]
-#[expect(dead_code, reason = "other test programs use the rest")]
-mod harness;
 mod products;
 mod program;
 
 use std::process::ExitCode;
 
+use gpu_testkit::harness;
 use gpulane::{Device, Result};
 use harness::{needing, needing_gpu, test};
 use libtest_mimic::{Arguments, Trial};

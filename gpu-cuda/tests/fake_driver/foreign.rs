@@ -4,7 +4,7 @@ use std::ptr::without_provenance_mut;
 
 use gpu_core::{ErrorKind, Grid};
 
-use crate::{add_one, fake, in_child, library, on_driver, refused};
+use crate::{add_one, fake, fake_cuda, in_child, on_driver, refused};
 
 #[test]
 fn registered_memory_is_locked_in_place_until_it_is_given_back() {
@@ -26,7 +26,7 @@ fn registered_memory_is_locked_in_place_until_it_is_given_back() {
 
 #[test]
 fn memory_that_the_driver_will_not_lock_gets_a_stand_in() {
-    let driver = library::driver(&[]);
+    let driver = fake_cuda::driver(&[]);
     let settings = [
         ("GPULANE_LIBCUDA", driver.as_os_str()),
         ("FAKE_CUDA_REGISTER", "1".as_ref()),

@@ -4,7 +4,7 @@ use gpu_core::ErrorKind::{Compile, InvalidArgument, Unavailable};
 use gpu_core::{Grid, Kernel, NativeKernel};
 
 use crate::{
-    add_one, fake, in_child, library, on_driver, on_driver_with, on_driver_without, refused,
+    add_one, fake, fake_cuda, in_child, on_driver, on_driver_with, on_driver_without, refused,
 };
 
 #[test]
@@ -40,7 +40,7 @@ fn devices_are_described_without_opening_a_context() {
 
 #[test]
 fn the_driver_is_found_in_a_named_folder_and_on_the_loaders_path() {
-    let file = library::driver(&[]);
+    let file = fake_cuda::driver(&[]);
     let folder = file.parent().unwrap().as_os_str();
     for setting in [("GPULANE_LIBCUDA", folder), ("LD_LIBRARY_PATH", folder)] {
         in_child(&[setting], || {
@@ -77,7 +77,7 @@ fn a_file_that_is_no_library_is_unavailable_with_the_loaders_reason() {
 
 #[test]
 fn a_driver_that_does_not_start_is_unavailable_with_its_status() {
-    let file = library::driver(&[]);
+    let file = fake_cuda::driver(&[]);
     in_child(
         &[
             ("GPULANE_LIBCUDA", file.as_os_str()),
@@ -96,7 +96,7 @@ fn a_driver_that_does_not_start_is_unavailable_with_its_status() {
 
 #[test]
 fn a_driver_with_no_device_is_unavailable() {
-    let file = library::driver(&[]);
+    let file = fake_cuda::driver(&[]);
     in_child(
         &[
             ("GPULANE_LIBCUDA", file.as_os_str()),

@@ -6,7 +6,6 @@
 mod contexts;
 mod foreign;
 mod launches;
-mod library;
 mod library_calls;
 mod loading;
 mod shutdown;
@@ -15,6 +14,7 @@ use std::ffi::OsStr;
 use std::process::Command;
 
 use gpu_core::{Error, ErrorKind, Kernel, NativeKernel, Result};
+use gpu_testkit::fake_cuda;
 
 const CHILD: &str = "FAKE_CUDA_CHILD";
 
@@ -57,7 +57,7 @@ fn in_child(settings: &[(&str, &OsStr)], test: impl FnOnce() -> Result<()>) {
 
 fn on_driver_without(functions: &[&str], test: impl FnOnce() -> Result<()>) {
     in_child(
-        &[("GPULANE_LIBCUDA", library::driver(functions).as_os_str())],
+        &[("GPULANE_LIBCUDA", fake_cuda::driver(functions).as_os_str())],
         test,
     );
 }
@@ -67,7 +67,7 @@ fn on_driver(test: impl FnOnce() -> Result<()>) {
 }
 
 fn on_driver_with(setting: &str, value: &str, test: impl FnOnce() -> Result<()>) {
-    let driver = library::driver(&[]);
+    let driver = fake_cuda::driver(&[]);
     in_child(
         &[
             ("GPULANE_LIBCUDA", driver.as_os_str()),

@@ -3,22 +3,23 @@
 use std::process::Output;
 use std::sync::LazyLock;
 
-use gpulane::cuda::libraries;
+use gpu_cuda::libraries;
 use libtest_mimic::Trial;
 
 /// A test that passes unless it panics or gives an error.
 pub fn test(
     name: impl Into<String>,
-    run: impl FnOnce() -> gpulane::Result<()> + Send + 'static,
+    run: impl FnOnce() -> gpu_core::Result<()> + Send + 'static,
 ) -> Trial {
     Trial::test(name, || Ok(run()?))
 }
 
 /// Lists tests by the names of their functions.
+#[macro_export]
 macro_rules! tests {
-    ($($name:ident),* $(,)?) => { vec![$(crate::harness::test(concat!(module_path!(), "::", stringify!($name)), $name)),*] };
+    ($($name:ident),* $(,)?) => { vec![$($crate::harness::test(concat!(module_path!(), "::", stringify!($name)), $name)),*] };
 }
-pub(crate) use tests;
+pub use tests;
 
 fn ignored(trial: Trial, missing: &str) -> Trial {
     trial
@@ -38,7 +39,7 @@ pub fn needing(trial: Trial, what: &str, present: bool) -> Trial {
 /// Ignores the test unless there is an NVIDIA GPU, with the libraries for kernels and collectives.
 pub fn needing_gpu(trial: Trial) -> Trial {
     static MISSING: LazyLock<Result<(), &str>> = LazyLock::new(|| {
-        gpulane::cuda::devices().or(Err("an NVIDIA GPU"))?;
+        gpu_cuda::devices().or(Err("an NVIDIA GPU"))?;
         libraries::nvrtc().or(Err("NVRTC"))?;
         libraries::nccl().map(drop).or(Err("NCCL"))
     });
@@ -48,6 +49,7 @@ pub fn needing_gpu(trial: Trial) -> Trial {
     }
 }
 
+/// Whether `program` is on the `PATH`.
 pub fn is_installed(program: &str) -> bool {
     std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
         .any(|folder| folder.join(program).is_file())
@@ -64,8 +66,9 @@ pub fn stdout(output: Output) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+/// Panics unless `outcome` is an error of `kind` whose text has all of `parts`.
 #[track_caller]
-pub fn assert_error<T>(outcome: gpulane::Result<T>, kind: gpulane::ErrorKind, parts: &[&str]) {
+pub fn assert_error<T>(outcome: gpu_core::Result<T>, kind: gpu_core::ErrorKind, parts: &[&str]) {
     let error = outcome.err().unwrap_or_else(|| panic!("expected {kind:?}"));
     assert!(
         error.kind() == kind && parts.iter().all(|part| error.to_string().contains(part)),

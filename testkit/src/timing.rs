@@ -2,7 +2,8 @@
 
 use std::time::Instant;
 
-use crate::Outcome;
+/// The result of a step of a benchmark.
+pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 /// Does one batch, and gives the seconds that it counts.
 pub type Contender<'a> = (&'a str, &'a mut dyn FnMut() -> Outcome<f64>);
@@ -14,6 +15,7 @@ pub fn each(calls: usize, mut call: impl FnMut() -> Outcome) -> Outcome<f64> {
     Ok(start.elapsed().as_secs_f64() / calls as f64)
 }
 
+/// The middle one of `values`.
 pub fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]

@@ -1,12 +1,12 @@
-//! Builds the fake driver with the system's C compiler.
+//! Builds a fake CUDA driver with the system's C compiler.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 const SOURCE: &str = include_str!("libcuda.c");
-const API: &str = include_str!("../../src/driver/api.rs");
+const API: &str = include_str!("../../gpu-cuda/src/driver/api.rs");
 
 /// The file of a driver that lacks the functions `without`.
 pub fn driver(without: &[&str]) -> PathBuf {
@@ -25,8 +25,9 @@ pub fn driver(without: &[&str]) -> PathBuf {
 
     let mut hasher = DefaultHasher::new();
     source.hash(&mut hasher);
-    let folder =
-        Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("fake-cuda-{:x}", hasher.finish()));
+    let folder = std::env::current_exe()
+        .unwrap()
+        .with_file_name(format!("fake-cuda-{:x}", hasher.finish()));
     let file = folder.join("libcuda.so.1");
     if !file.exists() {
         std::fs::create_dir_all(&folder).unwrap();
