@@ -105,7 +105,8 @@ fn the_simulator_exposes_the_mutants_that_a_gpu_does() -> Result<()> {
         device.info().name
     );
     println!(
-        "| Fault | Mutants | Wrong on the GPU | Sanitizer reports | Either | Of those, simulator exposes | Simulator exposes | Simulator reports |"
+        "| Fault | Mutants | Wrong on the GPU | Sanitizer reports | Either | \
+         Simulator exposes, of those | Simulator exposes, of all | Simulator reports |"
     );
     println!("|---|---|---|---|---|---|---|---|");
     for (fault, title) in Fault::ALL {

@@ -87,20 +87,28 @@ impl<'a, 'b, 'c> Reporter<'a, 'b, 'c> {
             Cause::Race(offset, store) => origin.race(Hazard::Race, offset, "read", lane, store),
             Cause::Unwritten(offset) => {
                 let place = origin.place(offset);
-                fault(format!("read of memory that was never written: {place}"), "read")
-                    .help("fill the buffer first, or write each element before it is read")
+                fault(
+                    format!("read of memory that was never written: {place}"),
+                    "read",
+                )
+                .help("fill the buffer first, or write each element before it is read")
             }
             Cause::InactiveLane(id) => {
                 let size = self.launch.options.subgroup_size;
-                let message = format!("read from invocation {id} of a subgroup of {size}, which does not take part");
+                let message = format!(
+                    "read from invocation {id} of a subgroup of {size}, which does not take part"
+                );
                 fault(message, "read").help(
                     "call it outside the branch, discard the value with `select`, and take the size from `subgroup_size`",
                 )
             }
             Cause::DivisionByZero => fault("integer division by zero".into(), "divided")
                 .help("test the divisor first, or discard the result with `select`"),
-            Cause::Wrapped | Cause::WrappedLoad => fault("an index is in range only because its arithmetic wrapped at 2³²".into(), "wrapped")
-                .help("bound the factors before multiplying; if it is a hash, reduce it with `%`, `&` or `>>`"),
+            Cause::Wrapped | Cause::WrappedLoad => fault(
+                "an index wrapped at 2³² and landed in range".into(),
+                "wrapped",
+            )
+            .help("keep the product lower; reduce a hash with `%`, `&` or `>>`"),
             Cause::NonFinite => fault("a NaN or an infinity from finite operands".into(), "made"),
         }
     }
@@ -132,7 +140,10 @@ impl<'a, 'b, 'c> Reporter<'a, 'b, 'c> {
         let message = format!("index {value} is out of range for length {length}{name}");
         let fault = self.fault(Hazard::OutOfRange, message, "indexed", lane);
         match bound {
-            Bound::ArrayOf(_) => fault.help("compare the index with `arrayLength` first: a grid is rounded up to whole workgroups"),
+            Bound::ArrayOf(_) => fault.help(
+                "compare the index with `arrayLength` first: \
+                 a grid is rounded up to whole workgroups",
+            ),
             Bound::Fixed(_) => fault,
         }
     }
