@@ -29,7 +29,8 @@ impl Stream {
     /// slice of one, and they have the same length.
     ///
     /// This is the one call that crosses devices: if one buffer is on this stream's device, the
-    /// other may be on any device of the backend. [`Device::route_to`] says which way it then goes.
+    /// other may be on any device of the backend. [`Device::route_to`](crate::Device::route_to) says
+    /// which way it then goes.
     #[track_caller]
     pub fn copy<T: Pod>(
         &self,
