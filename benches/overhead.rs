@@ -58,8 +58,11 @@ const WORKLOADS: &[(&str, Workload)] = &[
     ("the same slices", |rig, c, calls| {
         (0..calls).try_for_each(|_| rig.launch_on_slices(16, c))
     }),
-    ("changing slices", |rig, c, calls| {
+    ("64 slices in turn", |rig, c, calls| {
         (0..calls).try_for_each(|call| rig.launch_on_slices(call % 64 * 16, c))
+    }),
+    ("shifting slices", |rig, c, calls| {
+        (0..calls).try_for_each(|call| rig.launch_on_slices(call % 63 * 15, c))
     }),
     ("a fresh output", |rig, _, calls| {
         (0..calls).try_for_each(|_| rig.launch(0, &mut rig.streams[0].empty(LEN)?))

@@ -151,7 +151,7 @@ pub fn run(rig: &Rig) -> Outcome {
     for (name, pattern) in [
         ("whole buffers", Pattern::Whole),
         ("slices and owned parts", Pattern::Parts),
-        ("slices that change", Pattern::ChangingSlices),
+        ("16 slices in turn", Pattern::ChangingSlices),
         ("a fresh output each time", Pattern::FreshOutput),
         (
             "an output that alternates between streams",

@@ -7,7 +7,6 @@ use std::time::Duration;
 use gpu_core::backend::{self, Backend, Device, DeviceInfo};
 use gpu_core::{Error, ErrorKind, Result};
 
-
 /// A backend to test, and how hard.
 #[derive(Clone)]
 pub struct Subject {

@@ -18,9 +18,6 @@ use crate::pool::BufferState;
 use crate::sched::{Fence, Flush, HeldSlot, HostGate, LockedQueue, QueueHandle, SubmitGuard};
 use crate::track::{CachedAccess, RecordRef};
 
-/// How many cache entries one queue may have for one buffer. Each call that misses scans them.
-const CACHED_PER_QUEUE: usize = 4;
-
 pub(crate) enum Admitted<'a> {
     /// The call is the queue's next command, and the backend has all that comes before it.
     Now(SubmitGuard<'a>),
@@ -255,19 +252,12 @@ fn record(
         return true;
     }
     if is_cacheable && !block.has_guards() && state.captured.is_empty() && state.claims.is_empty() {
-        let own = || {
-            state
-                .cached
-                .iter()
-                .filter(|cached| cached.queue == point.queue)
+        let new = CachedAccess {
+            queue: point.queue,
+            bytes: *bytes,
         };
-        let has_room = own().count() < CACHED_PER_QUEUE
-            && !own().any(|cached| cached.bytes.extent.overlaps(&bytes.extent));
-        if has_room && queue.cache.insert(block.id, bytes) {
-            state.cached.push(CachedAccess {
-                queue: point.queue,
-                bytes: *bytes,
-            });
+        if state.cached.admits(&new) && queue.cache.insert(block.id, bytes) {
+            state.cached.insert(new);
         }
     }
     false

@@ -18,10 +18,6 @@ use crate::sched::{QueueHandle, Runtime, Waits};
 use crate::sync::MutexGuard;
 use crate::track::{ByteAccess, Call, RecordRef};
 
-/// How many cache entries a buffer may have in all. At that number all are evicted, which also
-/// clears out those of dropped streams.
-const MOST_CACHED: usize = 64;
-
 /// How many of a buffer's next writes get a fence of their own, once that is seen to pay.
 pub(crate) const EAGER_FENCES: u8 = 8;
 
@@ -129,8 +125,7 @@ impl<'a, 'b> LockedBuffers<'a, 'b> {
         self.entries.push((access, None));
     }
 
-    /// `queue` is the one that will make the accesses, if any. Its own cache entries are written back
-    /// even for a read, so that the history gets its reads in order.
+    /// `queue` is the one that will make the accesses, if any.
     #[inline]
     pub fn lock(&mut self, runtime: &Runtime, queue: Option<QueueId>) {
         let entries = &mut self.entries[..];
@@ -144,12 +139,7 @@ impl<'a, 'b> LockedBuffers<'a, 'b> {
             }
         }
         self.for_each(|BufferAccess { block, bytes }, state| {
-            let is_full = state.cached.len() >= MOST_CACHED;
-            state.write_back(runtime, block.id, |cached| {
-                let matters =
-                    cached.bytes.writes() || bytes.writes() || Some(cached.queue) == queue;
-                is_full || (matters && cached.bytes.extent.overlaps(&bytes.extent))
-            });
+            state.write_back_for(runtime, block.id, queue, bytes);
         });
     }
 

@@ -9,11 +9,11 @@ use std::sync::{Arc, Weak};
 use super::{AllocRequest, MemoryPool, Purpose, Space};
 use crate::backend::{Access, Memory, Region};
 use crate::error::{Bytes, Result, error};
-use crate::id::{BlockId, CaptureId, Frontier, Timepoint};
+use crate::id::{BlockId, CaptureId, Frontier, QueueId, Timepoint};
 use crate::sched::Runtime;
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use crate::sync::{Mutex, MutexGuard, Rank, WaitList};
-use crate::track::{ByteAccess, CachedAccess, History, RecordRef};
+use crate::track::{ByteAccess, CachedAccess, Directory, History, RecordRef};
 
 /// One allocation of the backend. It serves one buffer at a time, and is cached in between.
 pub(crate) struct Block {
@@ -38,7 +38,7 @@ pub(crate) struct BufferState {
     /// Up to date except for the accesses in `cached`.
     pub history: History,
     /// The entries that queues have for it in their caches.
-    pub cached: Vec<CachedAccess>,
+    pub cached: Directory,
     /// The last uses of the block by earlier buffers. They are waited for, but are never a race.
     pub pending_uses: Frontier,
 
@@ -156,7 +156,7 @@ impl Block {
         let state = &mut *self.state.lock();
         state.history.drain_into(&mut state.pending_uses);
         (state.has_crossed, state.allocated_in) = (false, None);
-        match state.cached[..] {
+        match *state.cached.entries() {
             // The stream that made all the uses follows them all. Its entry can therefore serve the next
             // buffer too, which spares a loop's temporaries the slow path.
             [cached] if !self.is_pinned() && state.pending_uses.is_all_on(cached.queue) => {
@@ -167,7 +167,7 @@ impl Block {
             }
             _ => {
                 self.is_touched.store(false, Ordering::Relaxed);
-                state.write_back(runtime, self.id, |_| true);
+                state.write_back_all(runtime, self.id);
                 state.history.drain_into(&mut state.pending_uses);
             }
         }
@@ -176,7 +176,7 @@ impl Block {
 
     /// Takes a retired block out of the queues' caches, before it is freed.
     pub(super) fn evict(&self, runtime: &Runtime) {
-        self.state.lock().write_back(runtime, self.id, |_| true);
+        self.state.lock().write_back_all(runtime, self.id);
     }
 
     pub fn pool(&self) -> Arc<MemoryPool> {
@@ -234,21 +234,31 @@ impl fmt::Display for Block {
 }
 
 impl BufferState {
-    /// Evicts the `wanted` entries from their queues' caches, and adds their accesses to the history.
+    /// Brings the history up to date for an access, which `queue` will make if there is one.
     #[inline]
-    pub fn write_back(
+    pub fn write_back_for(
         &mut self,
         runtime: &Runtime,
         block: BlockId,
-        wanted: impl Fn(&CachedAccess) -> bool,
+        queue: Option<QueueId>,
+        bytes: &ByteAccess,
     ) {
-        while let Some(at) = self.cached.iter().position(&wanted) {
-            self.write_back_entry(runtime, block, at);
+        if self.cached.is_full() {
+            self.write_back_all(runtime, block);
+        }
+        while let Some(cached) = self.cached.take_obstacle(queue, bytes) {
+            self.write_back(runtime, block, cached);
         }
     }
 
-    fn write_back_entry(&mut self, runtime: &Runtime, block: BlockId, at: usize) {
-        let cached = self.cached.swap_remove(at);
+    fn write_back_all(&mut self, runtime: &Runtime, block: BlockId) {
+        for cached in self.cached.take_all() {
+            self.write_back(runtime, block, cached);
+        }
+    }
+
+    /// Evicts an entry from its queue's cache, and adds its accesses to the history.
+    fn write_back(&mut self, runtime: &Runtime, block: BlockId, cached: CachedAccess) {
         let mut queue = runtime.queue(cached.queue).lock();
         let (calls, stream) = (queue.cache.evict(block, &cached), queue.name.clone());
         drop(queue);
@@ -268,7 +278,7 @@ impl BufferState {
         }
     }
 
-    /// Adds an access to the history. Says whether it repeats its queue's last one.
+    /// Adds an access to the history. Says whether its queue keeps repeating it.
     #[inline]
     pub fn record(
         &mut self,

@@ -2,22 +2,15 @@
 //!
 //! Once a queue is ordered after all that conflicts with an access, it stays so until some other call
 //! touches those bytes. Until then the queue notes each repeat in its own cache, and never locks the
-//! buffer. The buffer lists the queues that have such entries. A call that conflicts with an entry
+//! buffer. The buffer's `Directory` lists such entries. A call that conflicts with an entry
 //! evicts it and writes it back to the history, as a CPU does with another core's cache line.
 
-use super::{ByteAccess, Call, Extent};
+use super::{ByteAccess, CachedAccess, Call, Extent};
 use crate::backend::Access;
-use crate::id::{BlockId, QueueId};
+use crate::id::BlockId;
 
 /// The cache doubles to resolve a collision until it has this many slots for each entry.
 const MOST_SLOTS_PER_ENTRY: usize = 32;
-
-/// A buffer's note that `queue` has an entry for these bytes.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct CachedAccess {
-    pub queue: QueueId,
-    pub bytes: ByteAccess,
-}
 
 /// A direct-mapped table, whose size is zero or a power of two.
 #[derive(Default)]

@@ -147,8 +147,8 @@ impl History {
             })
     }
 
-    /// Adds an access. A write takes the place of all earlier accesses to its bytes. Says whether the
-    /// access repeats the last one of its kind, by the same queue and to the same bytes.
+    /// Adds an access. A write takes the place of all earlier accesses to its bytes. Says whether its
+    /// queue keeps repeating it.
     ///
     /// From time to time it drops the accesses that are `settled`: nothing can conflict with them.
     #[inline]
@@ -302,7 +302,7 @@ impl Base {
         }
     }
 
-    /// Says whether it takes the place of a record of the same queue and kind, with exactly this range.
+    /// Says whether the queue keeps repeating this access.
     #[inline]
     fn add(&mut self, range: Range<usize>, access: Access, record: &RecordRef<'_>) -> bool {
         let covers = |hull: &Range<usize>| {
@@ -472,6 +472,7 @@ mod tests {
             stream: Default::default(),
             declared: Default::default(),
             checked: true,
+            is_repeat: false,
         }
     }
 

@@ -3,6 +3,7 @@
 //! These are plain data structures: nothing here takes a lock or calls a backend.
 
 mod cache;
+mod directory;
 mod extent;
 mod history;
 mod merge;
@@ -11,7 +12,8 @@ mod range_map;
 use std::panic::Location;
 use std::sync::Arc;
 
-pub(crate) use cache::{CachedAccess, LastUserCache};
+pub(crate) use cache::LastUserCache;
+pub(crate) use directory::{CachedAccess, Directory};
 pub(crate) use extent::Extent;
 pub(crate) use history::History;
 pub(crate) use merge::merged;
@@ -62,6 +64,8 @@ pub(crate) struct Record {
     pub declared: VectorClock,
     /// Whether the call passed its stream's own policy. A replay's parts and foreign work do not.
     pub checked: bool,
+    /// Whether it took the place of the same access by the same queue.
+    is_repeat: bool,
 }
 
 /// A command of some queue, and the source line that queued it.
@@ -101,14 +105,17 @@ impl RecordRef<'_> {
             stream: self.stream.clone(),
             declared,
             checked: self.checked,
+            is_repeat: false,
         }
     }
 
-    /// Takes the place of `old`, and says whether that was of the same queue.
+    /// Takes the place of `old`, and says whether the queue has now made this access three times in a
+    /// row. Twice is common, as in the forward and backward passes over a weight, and is no habit.
     #[inline]
     fn replace(&self, old: &mut Record) -> bool {
         // While a record names a stream, no other stream has its queue.
         let is_same = old.point.queue == self.queue;
+        let was_repeat = old.is_repeat;
         if is_same && self.declared.is_none() {
             (old.point.seq, old.what, old.location, old.checked) = (
                 self.call.seq,
@@ -119,7 +126,8 @@ impl RecordRef<'_> {
         } else {
             *old = self.to_record();
         }
-        is_same
+        old.is_repeat = is_same;
+        is_same && was_repeat
     }
 }
 

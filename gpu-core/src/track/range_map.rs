@@ -45,7 +45,7 @@ impl RangeMap {
         }
     }
 
-    /// Says whether it takes the place of a record of the same queue, with exactly this range.
+    /// Says whether the access is a habit of its queue. See [`RecordRef::replace`].
     #[inline]
     pub fn insert(&mut self, range: &Range<usize>, record: &RecordRef<'_>) -> bool {
         if let Some((end, old)) = self.0.get_mut(&range.start)
