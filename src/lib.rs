@@ -53,6 +53,7 @@
 //! | `cuda` | yes | NVIDIA GPUs. Building needs no toolkit. |
 //! | `wgpu` | yes | AMD, Intel, Apple and other GPUs, through Vulkan, Metal or DX12. |
 //! | `mock` | yes | The simulator. |
+//! | `ops` | yes | Matrix products and attention. |
 //! | `profile` | yes | The profiler, which `GPULANE_PROFILE` turns on. |
 //! | `tracing` | no | The spans of the `tracing` crate as ranges. |
 //! | `nvtx` | no | Ranges in Nsight Systems and Nsight Compute. Building needs libclang. |
@@ -103,6 +104,11 @@ mod manual {
     mod graphs {}
     #[doc = include_str!("../docs/guide.md")]
     mod guide {}
+    #[doc = include_str!("../docs/native-kernels.md")]
+    mod native_kernels {}
+    #[cfg(feature = "ops")]
+    #[doc = include_str!("../docs/ops.md")]
+    mod ops {}
     #[doc = include_str!("../docs/memory.md")]
     mod memory {}
     #[cfg(feature = "profile")]
