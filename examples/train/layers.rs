@@ -1,225 +1,337 @@
 //! The layers, forward and backward. Each queues kernels on a stream and returns at once.
 //!
-//! An activation is a matrix with a row for each token. `dx` is the loss's gradient by `x`.
-//! Results come from the device's pool, so allocating them costs next to nothing.
+//! An activation is a matrix with a row for each token, and both its sizes are multiples of 4. `dx` is
+//! the loss's gradient by `x`. Results come from the device's pool, so allocating them costs next to
+//! nothing.
 
-use gpulane::{
-    AsSlice, AsSliceMut, Buffer, DeviceMemory, Grid, Result, Slice, SliceMut, Stream, range,
-};
+use gpulane::ops::{self, Gradients, Heads, HeadsMut, Input, Matmul, Matrix, MatrixMut, Output};
+use gpulane::{AsSliceMut, Buffer, Grid, Result, Slice, SliceMut, Stream, range};
 
-use super::matmul::{View, matmul, matmul_add, matmul_deep};
-use super::model::{BYTES, Shape};
+use super::kernels::{Real, kernel};
+use super::tensors::Shape;
 
-/// A buffer of `f32`, or a slice of one.
-pub trait Floats: AsSlice<Element = f32, Memory = DeviceMemory> {}
-impl<T: AsSlice<Element = f32, Memory = DeviceMemory>> Floats for T {}
-
-/// The same, to write.
-pub trait FloatsMut: Floats + AsSliceMut {}
-impl<T: Floats + AsSliceMut> FloatsMut for T {}
-
-/// An entry point of the source that some files of `kernels/` make. It is compiled once.
-macro_rules! kernel {
-    ($entry:literal in $($file:literal),+) => {{
-        use {gpulane::Kernel, std::sync::LazyLock};
-        const SOURCE: &str = concat!($(include_str!(concat!("kernels/", $file))),+);
-        static KERNEL: LazyLock<Result<Kernel>> = LazyLock::new(|| Kernel::wgsl(SOURCE, $entry));
-        KERNEL.as_ref().map_err(Clone::clone)?
-    }};
-}
-pub(super) use kernel;
-
-/// The grid of a kernel that uses `lanes.wgsl`.
-pub fn each_row(rows: usize) -> Grid {
-    Grid::threads_2d(1, rows)
-}
-
-/// The grid of a kernel that takes four numbers at a time.
-pub fn each_vector(numbers: usize) -> Grid {
-    Grid::threads(numbers / 4)
-}
+/// The lanes of a layer norm's row, and so the rows of its workgroup.
+const NORM_LANES: usize = 16;
 
 /// Adds up the arrays of `total`'s length that `parts` is made of.
-pub fn sum_parts(s: &Stream, parts: &Buffer<f32>, total: &mut impl FloatsMut) -> Result<()> {
+pub fn sum_parts(s: &Stream, parts: &Buffer<f32>, mut total: impl Output<f32>) -> Result<()> {
     range!();
     let total = total.as_slice_mut();
+    let lanes = if parts.len() / total.len() > 64 {
+        64
+    } else {
+        4
+    };
     s.launch(
-        kernel!("sum_parts" in "sum.wgsl"),
-        each_vector(total.len()),
+        kernel!(f32, "sum_parts" in "sum.wgsl", lanes),
+        Grid::threads(total.len() / 4),
         (parts, total),
     )
 }
 
+/// The gradient of a linear layer's output. The kernel that makes it also takes the first step of
+/// summing its columns, which gives the bias's gradient.
+pub struct Gradient<T> {
+    pub values: Buffer<T>,
+    column_parts: Buffer<f32>,
+}
+
+/// Room for the parts of the sums of `width` columns, and a grid with a thread for each vector of it.
+fn column_parts(s: &Stream, numbers: usize, width: usize) -> Result<(Buffer<f32>, Grid)> {
+    let count = (numbers / width).div_ceil(32);
+    Ok((s.empty(count * width)?, Grid::threads_2d(width / 4, count)))
+}
+
 pub fn embed(
     s: &Stream,
-    shape: Shape,
+    width: usize,
     tokens: Slice<u32>,
-    bytes: Slice<f32>,
+    table: Slice<f32>,
     places: Slice<f32>,
 ) -> Result<Buffer<f32>> {
     range!();
-    let mut x = s.empty(tokens.len() * shape.width)?.named("residual");
+    let mut x = s.empty(tokens.len() * width)?.named("residual");
     s.launch(
-        kernel!("embed" in "embedding.wgsl"),
-        each_vector(x.len()),
-        (shape.width as u32 / 4, tokens, bytes, places, &mut x),
+        kernel!(f32, "embed" in "embedding.wgsl"),
+        Grid::threads(x.len() / 4),
+        (width as u32 / 4, tokens, table, places, &mut x),
     )?;
     Ok(x)
 }
 
+/// Adds to `d_table`. `order` lists the rows by their tokens.
 pub fn embed_backward(
     s: &Stream,
-    shape: Shape,
-    tokens: Slice<u32>,
-    dx: &Buffer<f32>,
-    mut d_bytes: SliceMut<f32>,
-    mut d_places: SliceMut<f32>,
+    [tokens, order]: [Slice<u32>; 2],
+    mut dx: Buffer<f32>,
+    d_table: SliceMut<f32>,
+    d_places: SliceMut<f32>,
 ) -> Result<()> {
     range!();
-    let count = tokens.len().div_ceil(32).min(128);
-    let mut parts = s.zeros::<f32>(count * d_bytes.len())?;
+    sum_parts(s, &dx, d_places)?;
+    let vectors = dx.len() / tokens.len() / 4;
+    let (grid, vectors) = (Grid::threads_2d(vectors, tokens.len()), vectors as u32);
     s.launch(
-        kernel!("embed_backward" in "embedding.wgsl"),
-        Grid::threads_2d(shape.width / 4, count),
-        (shape.width as u32 / 4, tokens, dx, &mut parts),
+        kernel!(f32, "embed_pieces" in "embedding.wgsl"),
+        grid,
+        (vectors, tokens, order, &mut dx),
     )?;
-    sum_parts(s, &parts, &mut d_bytes)?;
-    sum_parts(s, dx, &mut d_places)
+    s.launch(
+        kernel!(f32, "embed_backward" in "embedding.wgsl"),
+        grid,
+        (vectors, tokens, order, &mut dx, d_table),
+    )
 }
 
 /// A layer norm's result, and what its backward pass needs.
-pub struct Norm {
-    pub y: Buffer<f32>,
-    normal: Buffer<f32>,
+pub struct Norm<T> {
+    pub y: Buffer<T>,
+    normal: Buffer<T>,
     scale: Buffer<f32>,
 }
 
-pub fn layer_norm(s: &Stream, x: &Buffer<f32>, weights: Slice<f32>) -> Result<Norm> {
+pub fn layer_norm<T: Real>(s: &Stream, x: &Buffer<f32>, weights: Slice<f32>) -> Result<Norm<T>> {
     range!();
     let rows = x.len() / (weights.len() / 2);
     let (mut y, mut normal, mut scale) = (s.empty(x.len())?, s.empty(x.len())?, s.empty(rows)?);
     s.launch(
-        kernel!("layer_norm" in "layer_norm.wgsl", "lanes.wgsl"),
-        each_row(rows),
+        kernel!(T, "layer_norm" in "layer_norm.wgsl", NORM_LANES),
+        Grid::threads_2d(1, rows),
         (weights, x, &mut y, &mut normal, &mut scale),
     )?;
     Ok(Norm { y, normal, scale })
 }
 
-/// Adds to `dx`.
-pub fn layer_norm_backward(
+/// Adds to the residual's gradient `dx`, and gives that for the layer that added to the residual last.
+pub fn layer_norm_backward<T: Real>(
     s: &Stream,
-    norm: &Norm,
+    norm: Norm<T>,
     weights: Slice<f32>,
-    dy: &Buffer<f32>,
-    mut d_weights: SliceMut<f32>,
+    dy: Buffer<T>,
+    d_weights: SliceMut<f32>,
     dx: &mut Buffer<f32>,
-) -> Result<()> {
+) -> Result<Gradient<T>> {
     range!();
-    let (rows, vectors) = (norm.scale.len(), weights.len() / 8);
+    let Norm {
+        y: mut values,
+        normal,
+        scale,
+    } = norm;
+    let mut weights_parts = s.empty(scale.len().div_ceil(NORM_LANES) * weights.len())?;
+    let mut column_parts = s.empty(weights_parts.len() / 2)?;
     s.launch(
-        kernel!("layer_norm_backward" in "layer_norm.wgsl", "lanes.wgsl"),
-        each_row(rows),
-        (weights, &norm.normal, dy, &norm.scale, dx),
+        kernel!(T, "layer_norm_backward" in "layer_norm.wgsl", NORM_LANES),
+        Grid::threads_2d(1, scale.len()),
+        (
+            weights,
+            &normal,
+            &scale,
+            &dy,
+            dx,
+            &mut values,
+            &mut column_parts,
+            &mut weights_parts,
+        ),
     )?;
-    let count = rows.div_ceil(8).min(512);
-    let mut parts = s.empty::<f32>(count * weights.len())?;
-    s.launch(
-        kernel!("layer_norm_gradient" in "layer_norm.wgsl", "lanes.wgsl"),
-        Grid::threads_2d(vectors, count),
-        (vectors as u32, &norm.normal, dy, &mut parts),
-    )?;
-    sum_parts(s, &parts, &mut d_weights)
+    sum_parts(s, &weights_parts, d_weights)?;
+    Ok(Gradient {
+        values,
+        column_parts,
+    })
 }
 
-/// A linear layer with no bias. As in PyTorch, the weights have a row for each output.
-#[derive(Clone, Copy)]
-pub struct Linear<'a> {
-    pub weights: Slice<'a, f32>,
-    pub inputs: usize,
+/// The matrix of `width` columns that `data` holds.
+pub fn matrix<T: Real, S: Input<T>>(data: S, width: usize) -> Matrix<S> {
+    let rows = data.as_slice().len() / width;
+    Matrix::new(data, rows, width)
 }
 
-impl Linear<'_> {
-    /// The views of `x`, the weights and `y`.
-    fn views(self, x: &Buffer<f32>) -> [View; 3] {
-        let inputs = self.inputs;
-        let (rows, outputs) = (x.len() / inputs, self.weights.len() / inputs);
-        [
-            View::matrix(rows, inputs),
-            View::matrix(outputs, inputs),
-            View::matrix(rows, outputs),
-        ]
+pub fn matrix_mut<T: Real, S: Output<T>>(data: S, width: usize) -> MatrixMut<S> {
+    let rows = data.as_slice().len() / width;
+    MatrixMut::new(data, rows, width)
+}
+
+/// As in GPT-2's checkpoints, the weights have a row for each input.
+pub struct Linear<'a, T> {
+    pub weights: Slice<'a, T>,
+    pub bias: Slice<'a, T>,
+    pub exact_bias: Slice<'a, f32>,
+}
+
+impl<T: Real> Linear<'_, T> {
+    /// How many inputs and outputs it has.
+    fn sizes(&self) -> (usize, usize) {
+        (self.weights.len() / self.bias.len(), self.bias.len())
     }
 
-    pub fn forward(self, s: &Stream, x: &Buffer<f32>) -> Result<Buffer<f32>> {
+    pub fn forward(&self, s: &Stream, x: &Buffer<T>) -> Result<Buffer<T>> {
         range!("linear");
-        let [x_view, w, y_view] = self.views(x);
-        let mut y = s.empty(y_view.numbers())?;
-        matmul(s, (x, x_view), (&self.weights, w.t()), (&mut y, y_view))?;
+        let (inputs, outputs) = self.sizes();
+        let mut y = s.empty(x.len() / inputs * outputs)?;
+        let (x, weights) = (matrix(x, inputs), matrix(self.weights, outputs));
+        Matmul::new()
+            .bias(&self.bias)
+            .run(s, x, weights, matrix_mut(&mut y, outputs))?;
         Ok(y)
     }
 
-    /// Adds the result to `y`.
-    pub fn forward_onto(self, s: &Stream, x: &Buffer<f32>, y: &mut Buffer<f32>) -> Result<()> {
+    /// Adds the result to the residual, which stays in `f32`.
+    pub fn forward_onto(
+        &self,
+        s: &Stream,
+        x: &Buffer<T>,
+        residual: &mut Buffer<f32>,
+    ) -> Result<()> {
         range!("linear");
-        let [x_view, w, y_view] = self.views(x);
-        matmul_add(s, (x, x_view), (&self.weights, w.t()), (y, y_view))
+        let (inputs, outputs) = self.sizes();
+        let (x, weights) = (matrix(x, inputs), matrix(self.weights, outputs));
+        Matmul::new().beta(1.0).bias(&self.exact_bias).run(
+            s,
+            x,
+            weights,
+            matrix_mut(residual, outputs),
+        )
     }
 
     /// Gives `dx`.
     pub fn backward(
-        self,
+        &self,
         s: &Stream,
-        x: &Buffer<f32>,
-        dy: &Buffer<f32>,
-        mut d_weights: SliceMut<f32>,
-    ) -> Result<Buffer<f32>> {
+        x: &Buffer<T>,
+        dy: Gradient<T>,
+        [d_weights, d_bias]: [SliceMut<f32>; 2],
+    ) -> Result<Buffer<T>> {
         range!("linear_backward");
-        let [x_view, w, y_view] = self.views(x);
-        matmul_deep(s, (dy, y_view.t()), (x, x_view), &mut d_weights)?;
-        let mut dx = s.empty(x.len())?;
-        matmul(s, (dy, y_view), (&self.weights, w), (&mut dx, x_view))?;
+        let (inputs, outputs) = self.sizes();
+        sum_parts(s, &dy.column_parts, d_bias)?;
+        let (dy, mut dx) = (matrix(&dy.values, outputs), s.empty(x.len())?);
+        ops::matmul(s, matrix(x, inputs).t(), dy, matrix_mut(d_weights, outputs))?;
+        ops::matmul(
+            s,
+            dy,
+            matrix(self.weights, outputs).t(),
+            matrix_mut(&mut dx, inputs),
+        )?;
         Ok(dx)
     }
 }
 
-pub fn gelu(s: &Stream, x: &Buffer<f32>) -> Result<Buffer<f32>> {
+/// Causal self-attention's result, and what its backward pass needs.
+pub struct Attention<T> {
+    pub y: Buffer<T>,
+    qkv: Buffer<T>,
+    log_sums: Buffer<f32>,
+    heads: [usize; 4],
+}
+
+pub fn attention<T: Real>(s: &Stream, shape: Shape, qkv: Buffer<T>) -> Result<Attention<T>> {
+    range!();
+    let rows = qkv.len() / (3 * shape.width);
+    let heads = [
+        rows / shape.context,
+        shape.context,
+        shape.heads,
+        shape.width / shape.heads,
+    ];
+    let (mut y, mut log_sums) = (s.empty(rows * shape.width)?, s.empty(rows * shape.heads)?);
+    let causal = ops::Attention::new().causal(true);
+    causal.forward(
+        s,
+        Heads::packed(&qkv, heads),
+        HeadsMut::new(&mut y, heads),
+        &mut log_sums,
+    )?;
+    Ok(Attention {
+        y,
+        qkv,
+        log_sums,
+        heads,
+    })
+}
+
+/// Gives the gradient of `qkv`.
+pub fn attention_backward<T: Real>(
+    s: &Stream,
+    kept: Attention<T>,
+    dy: Buffer<T>,
+) -> Result<Gradient<T>> {
+    range!();
+    let Attention {
+        y,
+        qkv,
+        log_sums,
+        heads,
+    } = kept;
+    let (mut values, causal) = (s.empty(qkv.len())?, ops::Attention::new().causal(true));
+    let (y, dy, gradients) = (
+        Heads::new(&y, heads),
+        Heads::new(&dy, heads),
+        Gradients::Packed(values.as_slice_mut()),
+    );
+    causal.backward(s, Heads::packed(&qkv, heads), y, &log_sums, dy, gradients)?;
+    let (mut column_parts, grid) = column_parts(s, values.len(), 3 * heads[2] * heads[3])?;
+    s.launch(
+        kernel!(T, "column_parts" in "sum.wgsl"),
+        grid,
+        (&values, &mut column_parts),
+    )?;
+    Ok(Gradient {
+        values,
+        column_parts,
+    })
+}
+
+pub fn gelu<T: Real>(s: &Stream, x: &Buffer<T>) -> Result<Buffer<T>> {
     range!();
     let mut y = s.empty(x.len())?;
     s.launch(
-        kernel!("gelu" in "gelu.wgsl"),
-        each_vector(x.len()),
+        kernel!(T, "gelu" in "gelu.wgsl"),
+        Grid::threads(x.len() / 16),
         (x, &mut y),
     )?;
     Ok(y)
 }
 
-/// Turns `dy` into `dx`.
-pub fn gelu_backward(s: &Stream, x: &Buffer<f32>, mut dy: Buffer<f32>) -> Result<Buffer<f32>> {
+/// Turns `values` from `dy` into `dx`.
+pub fn gelu_backward<T: Real>(
+    s: &Stream,
+    width: usize,
+    x: Buffer<T>,
+    mut values: Buffer<T>,
+) -> Result<Gradient<T>> {
     range!();
+    let (mut column_parts, grid) = column_parts(s, x.len(), width)?;
     s.launch(
-        kernel!("gelu_backward" in "gelu.wgsl"),
-        each_vector(x.len()),
-        (x, &mut dy),
+        kernel!(T, "gelu_backward" in "gelu.wgsl"),
+        grid,
+        (&x, &mut values, &mut column_parts),
     )?;
-    Ok(dy)
+    Ok(Gradient {
+        values,
+        column_parts,
+    })
 }
 
 /// Leaves the tokens' losses, each times `share`, in `loss` as a few partial sums. Turns the logits
 /// into their gradient.
-pub fn cross_entropy(
+pub fn cross_entropy<T: Real>(
     s: &Stream,
-    mut logits: Buffer<f32>,
+    vocabulary: usize,
+    mut logits: Buffer<T>,
     targets: Slice<u32>,
     share: f32,
     loss: &mut Buffer<f32>,
-) -> Result<Buffer<f32>> {
+) -> Result<Buffer<T>> {
     range!();
-    let mut losses = s.empty::<f32>(logits.len() / BYTES)?;
+    // A row is read twice. With many lanes to each, few rows are in work at once and they stay cached.
+    let limits = &s.device().info().limits;
+    let most = limits.group_threads.min(limits.group_size[0]).min(1024);
+    let lanes = (vocabulary / 32).next_power_of_two().min(1 << most.ilog2());
+    let mut losses = s.empty::<f32>(targets.len())?;
     s.launch(
-        kernel!("cross_entropy" in "cross_entropy.wgsl", "lanes.wgsl"),
-        each_row(losses.len()),
-        (share, targets, &mut logits, &mut losses),
+        kernel!(T, "cross_entropy" in "cross_entropy.wgsl", lanes),
+        Grid::threads_2d(1, losses.len()),
+        (share, vocabulary as u32, targets, &mut logits, &mut losses),
     )?;
     sum_parts(s, &losses, loss)?;
     Ok(logits)

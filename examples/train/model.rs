@@ -1,170 +1,155 @@
-//! A GPT over bytes: GPT-2's blocks, with no biases in the linear layers and no dropout.
+//! GPT-2, with no dropout.
 
-use std::ops::Range;
+use gpulane::{Buffer, Result, Slice, SliceMut, Stream, ops, range};
 
-use gpulane::{Buffer, Result, Slice, SliceMut, Stream, range};
-
-use super::attention::{Attention, attention, attention_backward};
+use super::kernels::Real;
 use super::layers::{
-    Linear, Norm, embed, embed_backward, gelu, gelu_backward, layer_norm, layer_norm_backward,
+    Attention, Gradient, Linear, Norm, attention, attention_backward, embed, embed_backward, gelu,
+    gelu_backward, layer_norm, layer_norm_backward, matrix, matrix_mut,
 };
 use super::random::Random;
-
-/// The vocabulary.
-pub const BYTES: usize = 256;
-
-/// `context` and `width / heads` are multiples of 4, since the kernels work on `vec4`s.
-#[derive(Clone, Copy, Debug)]
-pub struct Shape {
-    pub layers: usize,
-    pub width: usize,
-    pub heads: usize,
-    pub context: usize,
-}
-
-/// Where a tensor lies in the buffer of parameters, and its gradient in the buffer of gradients.
-pub type Tensor = Range<usize>;
-
-struct Block {
-    attention_norm: Tensor,
-    qkv: Tensor,
-    mix: Tensor,
-    mlp_norm: Tensor,
-    up: Tensor,
-    down: Tensor,
-}
-
-impl Block {
-    fn tensors(&self) -> [(&'static str, &Tensor); 6] {
-        [
-            ("attention norm", &self.attention_norm),
-            ("qkv", &self.qkv),
-            ("mix", &self.mix),
-            ("mlp norm", &self.mlp_norm),
-            ("up", &self.up),
-            ("down", &self.down),
-        ]
-    }
-}
+use super::tensors::{Block, Layout, Place, Shape, Tensor};
 
 /// What the backward pass needs of one block's forward pass.
-struct BlockActivations {
-    attention_norm: Norm,
-    attention: Attention,
-    mlp_norm: Norm,
-    hidden: Buffer<f32>,
-    active: Buffer<f32>,
+struct BlockActivations<T> {
+    attention_norm: Norm<T>,
+    attention: Attention<T>,
+    mlp_norm: Norm<T>,
+    hidden: Buffer<T>,
+    active: Buffer<T>,
 }
 
 /// What the backward pass needs of the forward pass.
-pub struct Activations {
-    blocks: Vec<BlockActivations>,
-    final_norm: Norm,
+pub struct Activations<T> {
+    blocks: Vec<BlockActivations<T>>,
+    final_norm: Norm<T>,
 }
 
-pub struct Model {
-    pub shape: Shape,
-    /// Every tensor, in the order of the fields below.
+pub struct Model<T> {
+    pub layout: Layout,
+    /// The master weights, which the optimizer updates, and the copy of them that products read.
     pub parameters: Buffer<f32>,
-    bytes: Tensor,
-    places: Tensor,
-    blocks: Vec<Block>,
-    final_norm: Tensor,
-    head: Tensor,
+    pub rounded: Buffer<T>,
 }
 
-impl Model {
-    /// A model with random weights, which depend only on the shape and the seed.
-    pub fn new(s: &Stream, shape: Shape, seed: u64) -> Result<Self> {
-        range!("initialise");
-        let width = shape.width;
-        let mut end = 0;
-        let mut rows = |count: usize| {
-            end += count * width;
-            end - count * width..end
-        };
-        let mut model = Self {
-            shape,
-            bytes: rows(BYTES),
-            places: rows(shape.context),
-            blocks: Vec::from_iter((0..shape.layers).map(|_| Block {
-                attention_norm: rows(2),
-                qkv: rows(3 * width),
-                mix: rows(width),
-                mlp_norm: rows(2),
-                up: rows(4 * width),
-                down: rows(4 * width),
-            })),
-            final_norm: rows(2),
-            head: rows(BYTES),
-            parameters: s.empty(end)?.named("parameters"),
-        };
-
-        let mut random = Random::new(seed);
-        for (name, tensor) in model.tensors() {
-            let values = match name.ends_with("norm") {
-                true => [vec![1.0; width], vec![0.0; width]].concat(),
-                false => tensor.clone().map(|_| random.centred(0.02)).collect(),
-            };
-            s.write(&values, model.parameters.slice_mut(tensor)?)?;
+/// GPT-2's first weights, for one tensor after the other. They depend only on the shape and the seed.
+pub fn random_weights(shape: Shape, seed: u64) -> impl FnMut(&Tensor) -> Result<Vec<f32>> {
+    let mut random = Random::new(seed);
+    move |Tensor { name, sizes, at }| {
+        if sizes.len() == 1 {
+            return Ok(vec![name.ends_with("weight").into(); at.len()]);
         }
+        // Two layers of each block add to the residual, and its variance should not grow with them.
+        let additions = if name.contains("c_proj") {
+            2 * shape.layers
+        } else {
+            1
+        };
+        let deviation = 0.02 / (additions as f32).sqrt();
+        Ok(at.clone().map(|_| random.centred(deviation)).collect())
+    }
+}
+
+impl<T: Real> Model<T> {
+    pub fn new(
+        s: &Stream,
+        shape: Shape,
+        weights: impl FnMut(&Tensor) -> Result<Vec<f32>>,
+    ) -> Result<Self> {
+        range!("initialise");
+        let layout = Layout::new(shape);
+        let parameters = s.zeros(layout.len)?.named("parameters");
+        let rounded = s.zeros(layout.len)?.named("rounded parameters");
+        let mut model = Self {
+            layout,
+            parameters,
+            rounded,
+        };
+        model.set_weights(s, weights)?;
         Ok(model)
     }
 
-    /// Every tensor with its name, in order.
-    pub fn tensors(&self) -> Vec<(&'static str, Tensor)> {
-        let mut all = vec![("bytes", &self.bytes), ("places", &self.places)];
-        all.extend(self.blocks.iter().flat_map(Block::tensors));
-        all.extend([("final norm", &self.final_norm), ("head", &self.head)]);
-        Vec::from_iter(all.into_iter().map(|(name, at)| (name, at.clone())))
+    pub fn set_weights(
+        &mut self,
+        s: &Stream,
+        mut weights: impl FnMut(&Tensor) -> Result<Vec<f32>>,
+    ) -> Result<()> {
+        for tensor in self.layout.tensors() {
+            let exact = weights(&tensor)?;
+            s.write(
+                &T::round(&exact),
+                self.rounded.slice_mut(tensor.at.clone())?,
+            )?;
+            s.write(&exact, self.parameters.slice_mut(tensor.at)?)?;
+        }
+        Ok(())
     }
 
-    fn weights(&self, tensor: &Tensor) -> Result<Slice<'_, f32>> {
-        self.parameters.slice(tensor.clone())
+    fn exact(&self, at: &Place) -> Result<Slice<'_, f32>> {
+        self.parameters.slice(at.clone())
     }
 
-    /// A linear layer whose input is `widths` times as wide as the model.
-    fn linear(&self, tensor: &Tensor, widths: usize) -> Result<Linear<'_>> {
+    fn linear(&self, [weights, bias]: &[Place; 2]) -> Result<Linear<'_, T>> {
         Ok(Linear {
-            weights: self.weights(tensor)?,
-            inputs: widths * self.shape.width,
+            weights: self.rounded.slice(weights.clone())?,
+            bias: self.rounded.slice(bias.clone())?,
+            exact_bias: self.exact(bias)?,
         })
     }
 
-    fn linears(&self, block: &Block) -> Result<[Linear<'_>; 4]> {
-        Ok([
-            self.linear(&block.qkv, 1)?,
-            self.linear(&block.mix, 1)?,
-            self.linear(&block.up, 1)?,
-            self.linear(&block.down, 4)?,
-        ])
+    /// The places that a sequence has, which may be fewer than the model knows.
+    fn places(&self) -> Place {
+        let Layout { shape, places, .. } = &self.layout;
+        places.start..places.start + shape.context * shape.width
     }
 
-    /// The logits of the byte that follows each token. `tokens` holds whole sequences.
-    pub fn forward(&self, s: &Stream, tokens: Slice<u32>) -> Result<(Buffer<f32>, Activations)> {
+    /// The logits of the token that follows each token, in padded rows. `tokens` holds whole sequences.
+    pub fn forward(&self, s: &Stream, tokens: Slice<u32>) -> Result<(Buffer<T>, Activations<T>)> {
         range!();
-        let (bytes, places) = (self.weights(&self.bytes)?, self.weights(&self.places)?);
-        let mut x = embed(s, self.shape, tokens, bytes, places)?;
-        let blocks = self.blocks.iter().map(|block| self.block(s, block, &mut x));
-        let blocks = blocks.collect::<Result<_>>()?;
-        let final_norm = layer_norm(s, &x, self.weights(&self.final_norm)?)?;
-        let logits = self.linear(&self.head, 1)?.forward(s, &final_norm.y)?;
-        Ok((logits.named("logits"), Activations { blocks, final_norm }))
+        let Layout {
+            shape,
+            blocks,
+            final_norm,
+            table,
+            ..
+        } = &self.layout;
+        let mut x = embed(
+            s,
+            shape.width,
+            tokens,
+            self.exact(table)?,
+            self.exact(&self.places())?,
+        )?;
+        let blocks = Result::from_iter(blocks.iter().map(|block| self.block(s, block, &mut x)))?;
+        let final_norm = layer_norm(s, &x, self.exact(final_norm)?)?;
+
+        range!("logits");
+        let (table, words) = (
+            matrix(self.rounded.slice(table.clone())?, shape.width),
+            shape.padded_vocabulary(),
+        );
+        let mut logits = s.empty::<T>(tokens.len() * words)?.named("logits");
+        ops::matmul(
+            s,
+            matrix(&final_norm.y, shape.width),
+            table.t(),
+            matrix_mut(&mut logits, words),
+        )?;
+        Ok((logits, Activations { blocks, final_norm }))
     }
 
     /// `x += attention(norm(x))`, then `x += mlp(norm(x))`.
-    fn block(&self, s: &Stream, block: &Block, x: &mut Buffer<f32>) -> Result<BlockActivations> {
+    fn block(&self, s: &Stream, block: &Block, x: &mut Buffer<f32>) -> Result<BlockActivations<T>> {
         range!();
-        let [qkv, mix, up, down] = self.linears(block)?;
+        let attention_norm = layer_norm(s, x, self.exact(&block.attention_norm)?)?;
+        let qkv = self.linear(&block.qkv)?.forward(s, &attention_norm.y)?;
+        let attention = attention(s, self.layout.shape, qkv)?;
+        self.linear(&block.mix)?.forward_onto(s, &attention.y, x)?;
 
-        let attention_norm = layer_norm(s, x, self.weights(&block.attention_norm)?)?;
-        let attention = attention(s, self.shape, qkv.forward(s, &attention_norm.y)?)?;
-        mix.forward_onto(s, &attention.y, x)?;
-
-        let mlp_norm = layer_norm(s, x, self.weights(&block.mlp_norm)?)?;
-        let hidden = up.forward(s, &mlp_norm.y)?;
+        let mlp_norm = layer_norm(s, x, self.exact(&block.mlp_norm)?)?;
+        let hidden = self.linear(&block.up)?.forward(s, &mlp_norm.y)?;
         let active = gelu(s, &hidden)?;
-        down.forward_onto(s, &active, x)?;
+        self.linear(&block.down)?.forward_onto(s, &active, x)?;
         Ok(BlockActivations {
             attention_norm,
             attention,
@@ -174,62 +159,100 @@ impl Model {
         })
     }
 
-    /// Fills `gradients` from its end to its start, a block at a time. `on_bucket` gets each of
-    /// those slices as soon as the work that writes it is queued.
+    /// Fills `gradients` from its end to its start, a block at a time. `on_bucket` gets each of those
+    /// slices as soon as the work that writes it is queued. `tokens` is as for [`embed_backward`].
     pub fn backward(
         &self,
         s: &Stream,
-        tokens: Slice<u32>,
-        activations: Activations,
-        d_logits: Buffer<f32>,
+        tokens: [Slice<u32>; 2],
+        Activations { blocks, final_norm }: Activations<T>,
+        d_logits: Buffer<T>,
         gradients: &mut Buffer<f32>,
         mut on_bucket: impl FnMut(SliceMut<f32>) -> Result<()>,
     ) -> Result<()> {
         range!();
-        let Activations { blocks, final_norm } = activations;
-        let [d_norm, d_head] =
-            gradients.disjoint_mut([&self.final_norm, &self.head].map(Tensor::clone))?;
-        let (head, weights) = (self.linear(&self.head, 1)?, self.weights(&self.final_norm)?);
-        let dy = head.backward(s, &final_norm.y, &d_logits, d_head)?;
+        let layout = &self.layout;
+        let [d_table, d_norm] =
+            gradients.disjoint_mut([layout.table.clone(), layout.final_norm.clone()])?;
+        let dy = self.logits_backward(s, &final_norm.y, d_logits, d_table)?;
         let mut dx = s.zeros(dy.len())?.named("residual's gradient");
-        layer_norm_backward(s, &final_norm, weights, &dy, d_norm, &mut dx)?;
+        let mut d = layer_norm_backward(
+            s,
+            final_norm,
+            self.exact(&layout.final_norm)?,
+            dy,
+            d_norm,
+            &mut dx,
+        )?;
 
-        let mut end = gradients.len();
-        for (block, kept) in self.blocks.iter().zip(blocks).rev() {
-            self.block_backward(s, block, kept, gradients, &mut dx)?;
-            on_bucket(gradients.slice_mut(block.attention_norm.start..end)?)?;
-            end = block.attention_norm.start;
+        for (block, kept) in layout.blocks.iter().zip(blocks).rev() {
+            d = self.block_backward(s, block, kept, d, gradients, &mut dx)?;
+            on_bucket(gradients.slice_mut(block.qkv[0].start..block.down[0].end)?)?;
         }
 
-        let [d_bytes, d_places] =
-            gradients.disjoint_mut([&self.bytes, &self.places].map(Tensor::clone))?;
-        embed_backward(s, self.shape, tokens, &dx, d_bytes, d_places)?;
-        on_bucket(gradients.slice_mut(..end)?)
+        let [d_table, d_places] = gradients.disjoint_mut([layout.table.clone(), self.places()])?;
+        embed_backward(s, tokens, dx, d_table, d_places)?;
+        on_bucket(gradients.slice_mut(..layout.table.end)?)
     }
 
+    fn logits_backward(
+        &self,
+        s: &Stream,
+        x: &Buffer<T>,
+        dy: Buffer<T>,
+        d_table: SliceMut<f32>,
+    ) -> Result<Buffer<T>> {
+        range!();
+        let Layout { shape, table, .. } = &self.layout;
+        let (dy, mut dx) = (
+            matrix(&dy, shape.padded_vocabulary()),
+            s.empty::<T>(x.len())?,
+        );
+        let table = matrix(self.rounded.slice(table.clone())?, shape.width);
+        ops::matmul(
+            s,
+            dy.t(),
+            matrix(x, shape.width),
+            matrix_mut(d_table, shape.width),
+        )?;
+        ops::matmul(s, dy, table, matrix_mut(&mut dx, shape.width))?;
+        Ok(dx)
+    }
+
+    /// `d` is the residual's gradient `dx`, rounded. It gives that again, for the block before.
     fn block_backward(
         &self,
         s: &Stream,
         block: &Block,
-        kept: BlockActivations,
+        kept: BlockActivations<T>,
+        d: Gradient<T>,
         gradients: &mut Buffer<f32>,
         dx: &mut Buffer<f32>,
-    ) -> Result<()> {
+    ) -> Result<Gradient<T>> {
         range!();
-        let [qkv, mix, up, down] = self.linears(block)?;
-        let [d_attention_norm, d_qkv, d_mix, d_mlp_norm, d_up, d_down] =
-            gradients.disjoint_mut(block.tensors().map(|(_, at)| at.clone()))?;
+        let linear = |at: &[Place; 2], x: &Buffer<T>, dy, gradients: &mut Buffer<f32>| {
+            self.linear(at)?
+                .backward(s, x, dy, gradients.disjoint_mut(at.clone())?)
+        };
+        let mut norm = |at: &Place, kept, dy, gradients: &mut Buffer<f32>| {
+            layer_norm_backward(
+                s,
+                kept,
+                self.exact(at)?,
+                dy,
+                gradients.slice_mut(at.clone())?,
+                dx,
+            )
+        };
 
-        let d = down.backward(s, &kept.active, dx, d_down)?;
-        let d = gelu_backward(s, &kept.hidden, d)?;
-        let d = up.backward(s, &kept.mlp_norm.y, &d, d_up)?;
-        let weights = self.weights(&block.mlp_norm)?;
-        layer_norm_backward(s, &kept.mlp_norm, weights, &d, d_mlp_norm, dx)?;
+        let d = linear(&block.down, &kept.active, d, gradients)?;
+        let d = gelu_backward(s, 4 * self.layout.shape.width, kept.hidden, d)?;
+        let d = linear(&block.up, &kept.mlp_norm.y, d, gradients)?;
+        let d = norm(&block.mlp_norm, kept.mlp_norm, d, gradients)?;
 
-        let d = mix.backward(s, &kept.attention.y, dx, d_mix)?;
-        let d = attention_backward(s, &kept.attention, &d)?;
-        let d = qkv.backward(s, &kept.attention_norm.y, &d, d_qkv)?;
-        let weights = self.weights(&block.attention_norm)?;
-        layer_norm_backward(s, &kept.attention_norm, weights, &d, d_attention_norm, dx)
+        let d = linear(&block.mix, &kept.attention.y, d, gradients)?;
+        let d = attention_backward(s, kept.attention, d)?;
+        let d = linear(&block.qkv, &kept.attention_norm.y, d, gradients)?;
+        norm(&block.attention_norm, kept.attention_norm, d, gradients)
     }
 }

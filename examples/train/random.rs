@@ -8,8 +8,15 @@ impl Random {
         Self(seed)
     }
 
+    /// Moves on as `count` calls of `bits` would.
+    pub fn skip(&mut self, count: u64) {
+        self.0 = self
+            .0
+            .wrapping_add(count.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    }
+
     pub fn bits(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        self.skip(1);
         let z = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
         z ^ (z >> 31)

@@ -2,41 +2,47 @@
 
 use gpulane::{AsSlice, Result, Stream, range};
 
-use super::model::{BYTES, Model};
+use super::corpus::BYTES;
+use super::kernels::Real;
+use super::model::Model;
 use super::random::Random;
 
 const TEMPERATURE: f32 = 0.8;
 
-/// `count` bytes that follow `prompt`, which is at least as long as the context.
-pub fn sample(
+/// `count` tokens that follow `prompt`, which is at least as long as the context.
+pub fn sample<T: Real>(
     s: &Stream,
-    model: &Model,
-    prompt: &[u8],
+    model: &Model<T>,
+    prompt: &[u32],
     count: usize,
     seed: u64,
-) -> Result<Vec<u8>> {
+) -> Result<Vec<u32>> {
     range!();
-    let mut random = Random::new(seed);
+    let (shape, mut random) = (model.layout.shape, Random::new(seed));
     let mut text = prompt.to_vec();
     for _ in 0..count {
-        let last = &text[text.len() - model.shape.context..];
-        let tokens = s.upload(&Vec::from_iter(last.iter().map(|&byte| u32::from(byte))))?;
+        let tokens = s.upload(&text[text.len() - shape.context..])?;
         let (logits, _) = model.forward(s, tokens.as_slice())?;
-        let logits = s.download(logits.slice(logits.len() - BYTES..)?)?.wait()?;
+        let last = logits.slice(logits.len() - shape.padded_vocabulary()..)?;
+        let logits = s.download(last.slice(..shape.vocabulary)?)?.wait()?;
         // The largest logit after Gumbel noise is a draw from their softmax.
         let noisy = logits
             .iter()
-            .map(|logit| logit / TEMPERATURE - (-random.fraction().ln()).ln());
-        let best = noisy.zip(0..=u8::MAX).max_by(|a, b| a.0.total_cmp(&b.0));
-        text.extend(best.map(|(_, byte)| byte));
+            .map(|logit| logit.to_f64() as f32 / TEMPERATURE - (-random.fraction().ln()).ln());
+        let best = noisy.zip(0..).max_by(|a, b| a.0.total_cmp(&b.0));
+        text.extend(best.map(|(_, token)| token));
     }
     Ok(text.split_off(prompt.len()))
 }
 
-/// The bytes as text that cannot control a terminal.
-pub fn printable(bytes: &[u8]) -> String {
+/// Bytes as text that cannot control a terminal, and other tokens as their numbers.
+pub fn printable(tokens: &[u32], vocabulary: usize) -> String {
+    if vocabulary != BYTES {
+        return format!("{tokens:?}");
+    }
+    let bytes = Vec::from_iter(tokens.iter().map(|&token| token as u8));
     let is_unsafe = |c: char| c.is_control() && !matches!(c, '\n' | '\t');
-    String::from_utf8_lossy(bytes)
+    String::from_utf8_lossy(&bytes)
         .replace("\r\n", "\n")
         .replace(is_unsafe, "\u{fffd}")
 }

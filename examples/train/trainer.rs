@@ -7,21 +7,22 @@ use gpulane::{
     Buffer, Capability, Collective, Event, Graph, Pending, Reduce, Result, SliceMut, Stream, range,
 };
 
+use super::kernels::Real;
 use super::layers::cross_entropy;
 use super::model::Model;
 use super::optimizer::AdamW;
 
-pub struct Trainer {
-    pub model: Model,
+pub struct Trainer<T> {
+    pub model: Model<T>,
     pub gradients: Buffer<f32>,
-    optimizer: AdamW,
+    pub optimizer: AdamW,
     compute: Stream,
     /// The other ranks, if there are any, and the stream that adds up gradients with them.
     others: Option<(Collective, Stream)>,
     /// The sequences in a batch over all ranks, and those of them that this rank takes.
     batch: usize,
     mine: Range<usize>,
-    /// The inputs, then the targets.
+    /// The inputs, then the targets, then the inputs' places in the order of their tokens.
     tokens: Buffer<u32>,
     /// Adds up to the batch's mean loss.
     loss: Buffer<f32>,
@@ -31,14 +32,14 @@ pub struct Trainer {
 
 /// A step that has been queued.
 pub struct Step {
-    windows: Vec<u8>,
+    windows: Vec<u32>,
     loss: Pending<Vec<f32>>,
     timestamps: Option<(Event, Event)>,
 }
 
 /// A step that has run.
 pub struct Outcome {
-    pub windows: Vec<u8>,
+    pub windows: Vec<u32>,
     pub loss: f32,
     /// By the device's clock, if it has one.
     pub time: Option<Duration>,
@@ -56,27 +57,27 @@ impl Step {
     }
 }
 
-impl Trainer {
+impl<T: Real> Trainer<T> {
     pub fn new(
         compute: &Stream,
-        model: Model,
+        model: Model<T>,
+        optimizer: AdamW,
         world: Option<&Collective>,
         batch: usize,
-        rate: f32,
     ) -> Result<Self> {
         range!("initialise");
         let (rank, ranks) = world.map_or((0, 1), |world| (world.rank(), world.size()));
         let mine = batch * rank / ranks..batch * (rank + 1) / ranks;
         Ok(Self {
-            gradients: compute.empty(model.parameters.len())?.named("gradients"),
-            optimizer: AdamW::new(compute, model.parameters.len(), rate)?,
+            gradients: compute.zeros(model.layout.len)?.named("gradients"),
+            optimizer,
             compute: compute.clone(),
             others: match world {
                 Some(world) => Some((world.clone(), compute.device().stream("all-reduce")?)),
                 None => None,
             },
             tokens: compute
-                .empty(2 * mine.len() * model.shape.context)?
+                .empty(3 * mine.len() * model.layout.shape.context)?
                 .named("tokens"),
             loss: compute.empty(4)?.named("loss"),
             graph: None,
@@ -86,18 +87,21 @@ impl Trainer {
         })
     }
 
-    /// Queues a step on this rank's share of `windows`, each of which is a sequence and the byte
+    /// Queues a step on this rank's share of `windows`, each of which is a sequence and the token
     /// after it. It does not wait for the device.
-    pub fn step(&mut self, windows: Vec<u8>) -> Result<Step> {
+    pub fn step(&mut self, windows: Vec<u32>) -> Result<Step> {
         range!();
-        let (s, context) = (self.compute.clone(), self.model.shape.context);
+        let (s, context) = (self.compute.clone(), self.model.layout.shape.context);
         let mine = windows
             .chunks(context + 1)
             .take(self.mine.end)
             .skip(self.mine.start);
         let inputs = mine.clone().flat_map(|window| &window[..context]);
         let targets = mine.flat_map(|window| &window[1..]);
-        let tokens: Vec<u32> = inputs.chain(targets).map(|&byte| byte.into()).collect();
+        let mut tokens: Vec<u32> = inputs.chain(targets).copied().collect();
+        let mut order = Vec::from_iter(0..tokens.len() as u32 / 2);
+        order.sort_by_key(|&at| tokens[at as usize]);
+        tokens.extend(order);
 
         // What differs from step to step goes into buffers, so one graph serves them all.
         s.write(&tokens, &mut self.tokens)?;
@@ -121,12 +125,13 @@ impl Trainer {
     /// All the device's work for one step.
     fn learn(&mut self, s: &Stream) -> Result<()> {
         range!();
-        let half = self.tokens.len() / 2;
-        let (inputs, targets) = (self.tokens.slice(..half)?, self.tokens.slice(half..)?);
+        let (shape, count) = (self.model.layout.shape, self.tokens.len() / 3);
+        let part = |at: usize| self.tokens.slice(at * count..(at + 1) * count);
+        let (inputs, targets, order) = (part(0)?, part(1)?, part(2)?);
         let (logits, kept) = self.model.forward(s, inputs)?;
         // A token counts for its share of the whole batch, so the sum over the ranks is the mean.
-        let share = 1.0 / (self.batch * self.model.shape.context) as f32;
-        let d_logits = cross_entropy(s, logits, targets, share, &mut self.loss)?;
+        let share = 1.0 / (self.batch * shape.context) as f32;
+        let d_logits = cross_entropy(s, shape.vocabulary, logits, targets, share, &mut self.loss)?;
 
         // Each bucket travels on the second stream while this one computes the next. They are
         // disjoint slices of one buffer, so neither stream holds up the other.
@@ -140,8 +145,14 @@ impl Trainer {
                 .tagged("gradients")
                 .all_reduce(reduce, bucket, Reduce::Sum)
         };
-        self.model
-            .backward(s, inputs, kept, d_logits, &mut self.gradients, on_bucket)?;
+        self.model.backward(
+            s,
+            [inputs, order],
+            kept,
+            d_logits,
+            &mut self.gradients,
+            on_bucket,
+        )?;
         if let Some((world, reduce)) = &self.others {
             range!("all-reduce");
             world
@@ -149,7 +160,6 @@ impl Trainer {
                 .all_reduce(reduce, &mut self.loss, Reduce::Sum)?;
             s.wait(&reduce.record()?)?;
         }
-        self.optimizer
-            .update(s, &self.gradients, &mut self.model.parameters)
+        self.optimizer.update(s, &self.gradients, &mut self.model)
     }
 }

@@ -2,10 +2,10 @@
 //!
 //! The binary also serves as the example, for the tests that start it.
 
+mod checkpoints;
 #[path = "../../examples/train/main.rs"]
 mod example;
 mod gradients;
-mod products;
 mod program;
 
 use std::process::ExitCode;
@@ -49,7 +49,7 @@ fn main() -> ExitCode {
     if std::env::var_os(AS_EXAMPLE).is_some() {
         return example::main();
     }
-    let tests = [gradients::tests(), products::tests(), program::tests()];
+    let tests = [gradients::tests(), checkpoints::tests(), program::tests()];
     libtest_mimic::run(
         &Arguments::from_args(),
         tests.into_iter().flatten().collect(),

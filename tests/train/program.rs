@@ -18,7 +18,7 @@ const MPIRUN: [&str; 5] = [
     "-np",
     "2",
 ];
-const SMALL: &str = "--layers 1 --width 8 --context 4 --batch 2";
+pub const SMALL: &str = "--layers 1 --width 8 --context 4 --batch 2";
 
 pub fn tests() -> Vec<Trial> {
     let mut trials = tests![
@@ -37,13 +37,13 @@ pub fn tests() -> Vec<Trial> {
     trials
 }
 
-fn file(bytes: &[u8]) -> Result<NamedTempFile> {
+pub fn file(bytes: &[u8]) -> Result<NamedTempFile> {
     let file = NamedTempFile::new()?;
     std::fs::write(&file, bytes)?;
     Ok(file)
 }
 
-fn train(launcher: &[&str], device: &str, text: impl AsRef<Path>, flags: &str) -> Command {
+pub fn train(launcher: &[&str], device: &str, text: impl AsRef<Path>, flags: &str) -> Command {
     let program = std::env::current_exe().unwrap();
     let mut words = launcher.iter().map(Into::into).chain([program]);
     let mut command = Command::new(words.next().unwrap());
@@ -59,7 +59,7 @@ fn train(launcher: &[&str], device: &str, text: impl AsRef<Path>, flags: &str) -
     command
 }
 
-fn losses(stdout: &str) -> Vec<f32> {
+pub fn losses(stdout: &str) -> Vec<f32> {
     let steps = stdout.lines().filter(|line| line.contains("tokens/s"));
     Vec::from_iter(steps.map(|line| line.split_whitespace().nth(3).unwrap().parse().unwrap()))
 }
@@ -123,7 +123,7 @@ fn each_mistake_is_named_and_nothing_runs() -> Result<()> {
     let (mut crowded, mut unwritable) = (with("--batch 2"), with(SMALL));
     crowded.envs([("GPULANE_RANK", "0"), ("GPULANE_SIZE", "3")]);
     unwritable.arg("--record").arg(good.path());
-    for (mut command, part) in [
+    for (command, part) in [
         (reading(&folder.path().join("missing.txt")), "missing.txt"),
         (reading(folder.path()), "is a folder"),
         (reading(empty.path()), "is empty"),
@@ -135,20 +135,27 @@ fn each_mistake_is_named_and_nothing_runs() -> Result<()> {
         (with("--context 30"), "try 32"),
         (with("--heads 3"), "not a multiple of 12"),
         (with("--learning-rate NaN"), "above zero"),
+        (with("--clip -1"), "from zero up"),
+        (with("--save-every 5"), "--save <FOLDER>"),
         (with("--layers 128 --width 8192"), "lower --batch"),
         (crowded, "3 processes cannot share"),
         (unwritable, "cannot record in"),
         (train(&[], "cdua", &good, ""), "\"cdua\""),
         (train(&[], "mock:5", &good, ""), "no mock:5"),
     ] {
-        let output = command.output()?;
-        let said = String::from_utf8_lossy(&output.stderr);
-        let refused = matches!(output.status.code(), Some(1 | 2)) && output.stdout.is_empty();
-        assert!(
-            refused && said.contains(part),
-            "expected {part:?} in {said:?}"
-        );
+        assert_refused(command, part)?;
     }
+    Ok(())
+}
+
+pub fn assert_refused(mut command: Command, part: &str) -> Result<()> {
+    let output = command.output()?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    let refused = matches!(output.status.code(), Some(1 | 2)) && output.stdout.is_empty();
+    assert!(
+        refused && said.contains(part),
+        "expected {part:?} in {said:?}"
+    );
     Ok(())
 }
 
@@ -169,7 +176,7 @@ fn a_record_is_whole_though_nobody_reads_the_output() -> Result<()> {
 
 fn a_sample_cannot_control_the_terminal() -> Result<()> {
     assert_eq!(
-        printable(b"\xc3\xa9\t\x1b[2J\r\n\xff\r"),
+        printable(&b"\xc3\xa9\t\x1b[2J\r\n\xff\r".map(u32::from), 256),
         "é\t\u{fffd}[2J\n\u{fffd}\u{fffd}"
     );
     Ok(())

@@ -1,31 +1,31 @@
-// Reductions along a row, for the kernels that are compiled together with this file.
+// Reductions along a row.
 //
-// A workgroup is LANES × 4 threads: `id.y` is the row, and `id.x` the lane, which takes every
+// A workgroup is LANES × ROWS threads: `id.y` is the row, and `id.x` the lane, which takes every
 // LANES-th vector of it. Subgroup operations would be shorter, but their size is not portable.
 
-const LANES = 16u;
+// A power of two.
+override LANES: u32;
+override ROWS: u32 = max(256 / LANES, 1);
 
-var<workgroup> shares: array<array<f32, LANES>, 4>;
+var<workgroup> shares: array<vec2f, LANES * ROWS>;
 
-// Every lane's value.
-fn exchange(id: vec3u, mine: f32) -> array<f32, LANES> {
-    shares[id.y % 4][id.x % LANES] = mine;
+// The sum over the lanes, or their largest.
+fn across(id: vec3u, mine: vec2f, largest: bool) -> vec2f {
+    let first = id.y % ROWS * LANES;
+    let me = first + id.x;
+    shares[me] = mine;
     workgroupBarrier();
-    let all = shares[id.y % 4];
+    for (var step = LANES / 2; step > 0; step /= 2) {
+        if id.x < step {
+            shares[me] = select(shares[me] + shares[me + step], max(shares[me], shares[me + step]), largest);
+        }
+        workgroupBarrier();
+    }
+    let whole = shares[first];
     workgroupBarrier();
-    return all;
+    return whole;
 }
 
-fn row_sum(id: vec3u, mine: vec4f) -> f32 {
-    let all = exchange(id, mine.x + mine.y + mine.z + mine.w);
-    var sum = 0.0;
-    for (var lane = 0u; lane < LANES; lane++) { sum += all[lane]; }
-    return sum;
-}
+fn sum(v: vec4f) -> f32 { return v.x + v.y + v.z + v.w; }
 
-fn row_max(id: vec3u, mine: vec4f) -> f32 {
-    let all = exchange(id, max(max(mine.x, mine.y), max(mine.z, mine.w)));
-    var most = all[0];
-    for (var lane = 1u; lane < LANES; lane++) { most = max(most, all[lane]); }
-    return most;
-}
+fn row_sums(id: vec3u, a: vec4f, b: vec4f) -> vec2f { return across(id, vec2(sum(a), sum(b)), false); }
