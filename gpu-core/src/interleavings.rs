@@ -20,6 +20,9 @@ use crate::backend::{
 use crate::sync::lock;
 use crate::{Buffer, Device, DeviceInfo, DeviceKind, Error, Graph, Result, Stream};
 
+/// After so many of the same access, the next one hits its queue's cache.
+const REPEATS_TO_CACHE: usize = 3;
+
 /// The operations that come before something, by their numbers.
 type Past = BTreeSet<usize>;
 
@@ -265,11 +268,56 @@ fn a_write_evicts_the_cached_reads_of_a_stream_that_is_still_reading() {
         let mut x = reader.zeros::<u8>(1)?;
         let write = writer.capture(|s| s.fill(&mut x, 1))?;
         on_two_threads(move |thread| match thread {
-            0 => reader
-                .empty(1)
-                .and_then(|mut y| (0..5).try_for_each(|_| reader.copy(&x, &mut y))),
+            0 => reader.empty(1).and_then(|mut y| {
+                (0..REPEATS_TO_CACHE + 2).try_for_each(|_| reader.copy(&x, &mut y))
+            }),
             _ => (0..2).try_for_each(|_| writer.replay(&write)),
         })
+    });
+}
+
+#[test]
+fn a_read_that_is_evicted_while_its_call_locks_another_buffer_is_checked_again() {
+    explore(|_, device| {
+        let [reader, writer] = streams(device)?;
+        let (mut x, mut y) = (reader.zeros::<u8>(1)?, reader.empty(1)?);
+        let write = writer.capture(|s| s.fill(&mut x, 1))?;
+        (0..REPEATS_TO_CACHE).try_for_each(|_| reader.copy(&x, &mut y))?;
+        on_two_threads(move |thread| match thread {
+            0 => reader.empty(1).and_then(|mut z| reader.copy(&x, &mut z)),
+            _ => writer.replay(&write),
+        })
+    });
+}
+
+#[test]
+fn a_cached_access_waits_behind_a_hold() {
+    explore(|checker, device| {
+        let stream = device.stream("held")?;
+        let mut x = stream.empty::<u8>(1)?;
+        (0..REPEATS_TO_CACHE).try_for_each(|_| stream.fill(&mut x, 1))?;
+        let hold = stream.hold()?;
+        stream.fill(&mut x, 2)?;
+        assert_eq!(checker.value(&x), 1);
+        let releaser = thread::spawn(move || drop(hold));
+        stream.fill(&mut x, 3)?;
+        releaser.join().unwrap();
+        assert_eq!(checker.value(&x), 3);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_write_comes_before_or_after_the_whole_of_a_replay() {
+    explore(|checker, device| {
+        let [replayer, writer] = streams(device)?;
+        let mut x = replayer.zeros::<u8>(1)?;
+        let graph = add_two(&replayer, &mut x)?;
+        let replay = thread::spawn(move || replayer.replay(&graph));
+        writer.fill(&mut x, 100)?;
+        replay.join().unwrap()?;
+        assert!(matches!(checker.value(&x), 100 | 102));
+        Ok(())
     });
 }
 
