@@ -207,14 +207,7 @@ impl Machine {
         }
         self.lanes[lane].time = self.lanes[lane].time.max(moment.time);
         if !self.precedes(moment.point, lane) {
-            let points = self.lanes[lane]
-                .past
-                .points()
-                .chain(moment.past.points())
-                .chain([moment.point]);
-            self.lanes[lane].past = points
-                .filter(|&point| point.lane != lane && !self.is_seen(point))
-                .collect();
+            self.lanes[lane].past.add(moment.point, &moment.past);
             self.enqueue(lane, Task::Wait(moment.point), 0);
             self.proceed();
         }

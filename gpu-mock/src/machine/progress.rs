@@ -8,6 +8,7 @@ use gpu_core::{ErrorKind, Result};
 
 use super::findings::Finding;
 use super::lane::{Point, Task};
+use super::race::Past;
 use super::{Machine, Moment, Work};
 use crate::Schedule;
 use crate::fault::{Fate, Step};
@@ -140,6 +141,11 @@ impl Machine {
             for Point { lane, number } in moment.past.points().chain([point]) {
                 self.lanes[lane].seen = self.lanes[lane].seen.max(number);
             }
+        }
+        // What the host has seen comes before everything, so no later event has to carry it.
+        let lane = &mut self.lanes[point.lane];
+        if lane.seen == lane.queued() {
+            lane.past = Past::default();
         }
         Ok(())
     }

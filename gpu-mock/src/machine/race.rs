@@ -17,28 +17,50 @@ use crate::OperationKind;
 use crate::report::{Line, Source};
 use crate::spans::Spans;
 
-/// For some other lanes, in order, the last task that is ordered before some point. What the host
-/// has seen is left out, which keeps it short however many lanes there are.
+const LANES_PER_PAGE: usize = 64;
+
+type Page = Arc<[u64; LANES_PER_PAGE]>;
+
+/// For each lane, the number of the last task that is ordered before some point, or 0. Copies share
+/// their pages, so thousands of lanes can follow one that has waited for them all.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Past(Arc<[Point]>);
+pub(super) struct Past(Arc<Vec<Option<Page>>>);
 
 impl Past {
     pub fn points(&self) -> impl Iterator<Item = Point> {
-        self.0.iter().copied()
+        let pages = self.0.iter().enumerate();
+        pages
+            .filter_map(|(index, page)| Some((index * LANES_PER_PAGE..).zip(**page.as_ref()?)))
+            .flatten()
+            .filter(|&(_, number)| number > 0)
+            .map(|(lane, number)| Point { lane, number })
     }
 
     pub fn covers(&self, point: Point) -> bool {
-        let found = self.0.binary_search_by_key(&point.lane, |known| known.lane);
-        found.is_ok_and(|at| self.0[at].number >= point.number)
+        let page = self.0.get(point.lane / LANES_PER_PAGE);
+        page.and_then(Option::as_ref)
+            .is_some_and(|page| page[point.lane % LANES_PER_PAGE] >= point.number)
     }
-}
 
-impl FromIterator<Point> for Past {
-    fn from_iter<I: IntoIterator<Item = Point>>(points: I) -> Self {
-        let mut points: Vec<_> = points.into_iter().collect();
-        points.sort_by_key(|point| (point.lane, u64::MAX - point.number));
-        points.dedup_by_key(|point| point.lane);
-        Self(points.into())
+    /// Adds `point`, and all that comes `before` it.
+    pub fn add(&mut self, point: Point, before: &Past) {
+        let (pages, index) = (Arc::make_mut(&mut self.0), point.lane / LANES_PER_PAGE);
+        pages.resize(pages.len().max(before.0.len()).max(index + 1), None);
+        for (ours, theirs) in pages.iter_mut().zip(before.0.iter()) {
+            let Some(theirs) = theirs else { continue };
+            match ours {
+                Some(page) if Arc::ptr_eq(page, theirs) => {}
+                Some(page) if page.iter().zip(theirs.iter()).any(|(a, b)| a > b) => {
+                    for (number, &other) in Arc::make_mut(page).iter_mut().zip(theirs.iter()) {
+                        *number = other.max(*number);
+                    }
+                }
+                _ => *ours = Some(theirs.clone()),
+            }
+        }
+        let page = pages[index].get_or_insert_with(|| Arc::new([0; LANES_PER_PAGE]));
+        let number = &mut Arc::make_mut(page)[point.lane % LANES_PER_PAGE];
+        *number = point.number.max(*number);
     }
 }
 
@@ -170,5 +192,40 @@ fn verb(access: Access) -> &'static str {
     match access {
         Access::Read => "read   ",
         _ => "written",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_past_takes_the_later_task_of_each_lane_and_leaves_its_copies_alone() {
+        let point = |(lane, number)| Point { lane, number };
+        let past = |points: &[(usize, u64)]| {
+            let mut past = Past::default();
+            for &added in points {
+                past.add(point(added), &Past::default());
+            }
+            past
+        };
+        let (mut ours, theirs) = (
+            past(&[(0, 5), (1, 1), (64, 1)]),
+            past(&[(1, 3), (64, 2), (200, 7)]),
+        );
+        let copy = ours.clone();
+        ours.add(point((201, 4)), &theirs);
+        assert!(
+            ours.points()
+                .eq([(0, 5), (1, 3), (64, 2), (200, 7), (201, 4)].map(point))
+        );
+        assert!(copy.points().eq([(0, 5), (1, 1), (64, 1)].map(point)));
+        assert!(ours.covers(point((201, 4))) && !theirs.covers(point((201, 4))));
+        assert!(
+            ![(64, 3), (130, 1), (999, 1)]
+                .map(point)
+                .iter()
+                .any(|&later| ours.covers(later))
+        );
     }
 }
