@@ -120,9 +120,20 @@ impl Place {
                 launcher.rank, launcher.size
             )));
         }
-        let spans_hosts = match launcher.hosts {
-            Hosts::RanksOnThisOne(name) => number(name)?.is_some_and(|here| here < size),
-            Hosts::Count(name) => number(name)?.is_some_and(|hosts| hosts > 1),
+        // Under srun, enroot sets torchrun's variables but not `LOCAL_WORLD_SIZE`. Another launcher of
+        // the same job can then say whether it spans hosts.
+        let others = LAUNCHERS
+            .iter()
+            .filter(given)
+            .filter(|other| setting(other.size) == setting(launcher.size));
+        let hosts = std::iter::once(launcher)
+            .chain(others)
+            .map(|launcher| &launcher.hosts)
+            .find(|(Hosts::RanksOnThisOne(name) | Hosts::Count(name))| setting(name).is_some());
+        let spans_hosts = match hosts {
+            Some(Hosts::RanksOnThisOne(name)) => number(name)?.is_some_and(|here| here < size),
+            Some(Hosts::Count(name)) => number(name)?.is_some_and(|hosts| hosts > 1),
+            None => false,
         };
         Ok(Self {
             rank,
@@ -195,6 +206,14 @@ mod tests {
             read(&format!("{STEP} PMI_RANK=5 PMI_SIZE=8")).unwrap().0,
             Some("Slurm")
         );
+    }
+
+    #[test]
+    fn an_outer_launcher_of_the_same_size_says_whether_the_job_spans_hosts() {
+        let enroot = format!("{STEP} RANK=5 WORLD_SIZE=8 LOCAL_RANK=1");
+        assert_eq!(read(&enroot).unwrap(), (Some("torchrun"), 5, 8, 1, true));
+        let smaller = format!("{STEP} RANK=1 WORLD_SIZE=2 LOCAL_RANK=1");
+        assert_eq!(read(&smaller).unwrap(), (Some("torchrun"), 1, 2, 1, false));
     }
 
     #[test]
