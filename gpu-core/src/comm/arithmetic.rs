@@ -8,6 +8,11 @@ use crate::{NumberType, Reduce, f8e4m3, f8e5m2};
 /// The reduction of `inputs`, which are arrays of `number` of one length, in order of rank.
 pub(crate) fn reduce(reduce: Reduce, number: NumberType, inputs: &[Vec<u8>]) -> Vec<u8> {
     let ranks = inputs.len();
+    // A float average divides in two steps. The first, by a power of two, keeps the sum from overflowing.
+    let (divide_each, divide_all) = match (reduce, ranks.next_power_of_two() as f64) {
+        (Reduce::Average, power) => (power, ranks as f64 / power),
+        _ => (1.0, 1.0),
+    };
     macro_rules! integers {
         ($ty:ty) => {{
             let combine: fn($ty, $ty) -> $ty = match reduce {
@@ -34,13 +39,13 @@ pub(crate) fn reduce(reduce: Reduce, number: NumberType, inputs: &[Vec<u8>]) -> 
                 Reduce::Min => f64::min,
                 Reduce::Max => f64::max,
             };
-            fold(inputs, $widen, combine, |all| {
-                $narrow(if reduce == Reduce::Average {
-                    all / ranks as f64
-                } else {
-                    all
-                })
-            })
+            let widen: fn(_) -> f64 = $widen;
+            fold(
+                inputs,
+                |x| widen(x) / divide_each,
+                combine,
+                |all| $narrow(all / divide_all),
+            )
         }};
     }
     match number {
