@@ -3,7 +3,7 @@
 use std::fmt;
 
 use bytemuck::{Pod, Zeroable};
-use gpu_core::{Error, ErrorKind, Result, Slice};
+use gpu_core::{Device, Error, ErrorKind, Result, Slice};
 
 /// The most elements that a kernel which indexes with `u32`s takes. It may count a little past the end.
 pub const MOST_INDEXED: usize = (u32::MAX - (1 << 20)) as usize;
@@ -106,6 +106,15 @@ impl fmt::Display for Sizes<'_> {
         let sizes: Vec<_> = self.0.iter().map(usize::to_string).collect();
         f.write_str(&sizes.join(" × "))
     }
+}
+
+/// A call may be several launches, and the last must not be refused once the first is queued.
+pub fn check_device(stream_device: &Device, name: &str, device: &Device) -> Result<()> {
+    if device == stream_device {
+        return Ok(());
+    }
+    let why = format_args!("`{name}` is on {device}, but the stream is on {stream_device}");
+    Err(Error::new(ErrorKind::WrongDevice, why))
 }
 
 /// The error for a call, such as `multiply a (2 × 3) by b (4 × 5)`, whose shapes do not fit.

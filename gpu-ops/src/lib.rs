@@ -3,7 +3,7 @@
 //! - **Every function is safe**, and built on gpulane's public API alone.
 //! - **They write into their arguments and never wait**, so they can be captured in a graph. Scratch
 //!   memory comes from the device's pool.
-//! - **Sizes are checked first.** A call that is refused has queued nothing.
+//! - **Shapes and devices are checked first**, before anything is queued.
 //! - **Results repeat.** The same call on the same device gives the same bits.
 //!
 //! ```

@@ -307,6 +307,11 @@ fn shapes_that_do_not_fit_are_named_and_nothing_is_queued() -> Result<()> {
         ErrorKind::InvalidArgument,
         &["the bias has 24 elements"],
     );
+    let elsewhere = simulated()?.upload(&[1.0f32; 4])?;
+    let refused = Matmul::new()
+        .bias(&elsewhere)
+        .run(&s, a, b, MatrixMut::new(&mut y, 2, 4));
+    assert_error(refused, ErrorKind::WrongDevice, &["`bias` is on"]);
     assert_eq!(s.download(&y)?.wait()?, [7.0; 24]);
     Ok(())
 }

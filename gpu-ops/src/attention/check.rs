@@ -4,7 +4,7 @@ use gpu_core::{Device, Error, ErrorKind, Result, Slice};
 
 use super::problem::{Inputs, MOST_ROWS, Problem};
 use crate::Float;
-use crate::layout::{Layout, MOST_INDEXED, Sizes, misfit};
+use crate::layout::{Layout, MOST_INDEXED, Sizes, check_device, misfit};
 
 /// A slice, and where the heads lie in it.
 pub(super) type View<S> = (S, Layout<4>);
@@ -97,18 +97,6 @@ impl<'a, T: Float> Call<'a, T> {
         Error::new(ErrorKind::Unsupported, why)
     }
 
-    /// A backward pass is several launches, and none may be refused once another is queued.
-    fn check_device(&self, name: &str, device: &Device) -> Result<()> {
-        if device == self.device {
-            return Ok(());
-        }
-        let why = format_args!(
-            "`{name}` of attention is on {device}, but the stream is on {}",
-            self.device
-        );
-        Err(Error::new(ErrorKind::WrongDevice, why))
-    }
-
     fn add(
         &mut self,
         at: usize,
@@ -117,7 +105,7 @@ impl<'a, T: Float> Call<'a, T> {
         device: &Device,
     ) -> Result<usize> {
         let (name, like) = TENSORS[at];
-        self.check_device(name, device)?;
+        check_device(self.device, name, device)?;
         if layout.sizes != self.shapes[like] {
             let (sizes, other) = (Sizes(&layout.sizes), TENSORS[like].0);
             return Err(self.misfit(format_args!(
@@ -156,7 +144,7 @@ impl<'a, T: Float> Call<'a, T> {
     }
 
     pub fn log_sums(&self, len: usize, device: &Device) -> Result<()> {
-        self.check_device("log_sums", device)?;
+        check_device(self.device, "log_sums", device)?;
         match self.shapes[0][..3].iter().product::<usize>() {
             queries if queries == len => Ok(()),
             queries => Err(self.misfit(format_args!("log_sums has {len} elements, not {queries}"))),

@@ -12,7 +12,7 @@ pub use matrix::{Matrix, MatrixMut};
 use matrix::{Shape, transpose};
 use product::{Operands, Product};
 
-use crate::layout::misfit;
+use crate::layout::{check_device, misfit};
 use crate::{Factor, Float, Input, Output};
 
 /// `c = a × b`. [`Matmul`] has the general form, and says how it is computed.
@@ -133,6 +133,13 @@ impl<'a, U: Float> Matmul<'a, U> {
                     why,
                 )
             })?;
+        let devices = [("a", a.device()), ("b", b.device()), ("c", c.device())];
+        for (name, device) in devices
+            .into_iter()
+            .chain(self.bias.map(|it| ("bias", it.device())))
+        {
+            check_device(stream.device(), name, device)?;
+        }
         (a, b) = (a.slice(..spans[0])?, b.slice(..spans[1])?);
         let c = c.into_part(..spans[2])?;
         if c.is_empty() {

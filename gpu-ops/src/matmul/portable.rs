@@ -74,17 +74,6 @@ pub(super) fn run<T: Float, U: Float>(stream: &Stream, operands: Operands<'_, T,
         );
     }
 
-    // The second launch is refused for these, and by then the first would be queued.
-    if let Some(device) = [bias.device(), c.device()]
-        .into_iter()
-        .find(|&it| it != stream.device())
-    {
-        let why = format_args!(
-            "c or the bias is on {device}, but the stream is on {}",
-            stream.device()
-        );
-        return Err(Error::new(ErrorKind::WrongDevice, why));
-    }
     let (mut sums, no_bias) = (
         stream.empty::<U::Sum>(parts * batch * rows * columns)?,
         stream.empty(0)?,
