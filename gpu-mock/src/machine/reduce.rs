@@ -1,71 +1,42 @@
-//! The arithmetic of reductions: in rank order, in the elements' own type.
+//! The arithmetic of reductions: in rank order, and rounded to the elements' own type at each step.
 
 use gpu_core::{NumberType, Reduce, bf16, f8e4m3, f8e5m2, f16};
 
 /// Combines `inputs`, which are of one length and at least one, element by element.
 pub(super) fn reduce(how: Reduce, number: NumberType, inputs: &[&[u8]]) -> Vec<u8> {
-    let (mut result, ranks) = (inputs[0].to_vec(), inputs.len());
-    macro_rules! fold {
-        ($type:ty, $sum:expr, $product:expr, $divide:expr) => {{
-            const SIZE: usize = size_of::<$type>();
-            let combine: fn($type, $type) -> $type = match how {
-                Reduce::Product => $product,
-                Reduce::Min => <$type>::min,
-                Reduce::Max => <$type>::max,
-                _ => $sum,
-            };
-            let totals = result.as_chunks_mut::<SIZE>().0;
-            for input in &inputs[1..] {
-                for (total, next) in totals.iter_mut().zip(input.as_chunks::<SIZE>().0) {
-                    *total = combine(
-                        <$type>::from_ne_bytes(*total),
-                        <$type>::from_ne_bytes(*next),
-                    )
-                    .to_ne_bytes();
-                }
-            }
-            if how == Reduce::Average {
-                let divide: &dyn Fn($type) -> $type = &$divide;
-                totals.iter_mut().for_each(|total| {
-                    *total = divide(<$type>::from_ne_bytes(*total)).to_ne_bytes()
-                });
-            }
-        }};
-    }
+    let ranks = inputs.len();
     macro_rules! integers {
-        ($type:ty) => {
+        ($type:ty) => {{
+            let combine: fn($type, $type) -> $type = match how {
+                Reduce::Product => <$type>::wrapping_mul,
+                Reduce::Min => Ord::min,
+                Reduce::Max => Ord::max,
+                _ => <$type>::wrapping_add,
+            };
             // The number of ranks need not fit the type.
-            fold!(
-                $type,
-                <$type>::wrapping_add,
-                <$type>::wrapping_mul,
-                |sum| (i128::from(sum) / ranks as i128) as $type
-            )
-        };
+            let divisor = if how == Reduce::Average { ranks } else { 1 } as i128;
+            let finish = |all| ((i128::from(all) / divisor) as $type).to_ne_bytes();
+            fold(inputs, <$type>::from_ne_bytes, combine, finish)
+        }};
     }
     macro_rules! floats {
         ($type:ty, $narrow:expr) => {
-            fold!($type, |a, b| a + b, |a, b| a * b, |sum| $narrow(
-                f64::from(sum) / ranks as f64
-            ))
+            floats(
+                how,
+                inputs,
+                |bytes| <$type>::from_ne_bytes(bytes).into(),
+                |wide| $narrow(wide).to_ne_bytes(),
+            )
         };
     }
     macro_rules! small_floats {
         ($type:ty) => {
-            for (at, total) in result.iter_mut().enumerate() {
-                let round = |wide| <$type>::from_f32(wide).to_f32();
-                let values = inputs
-                    .iter()
-                    .map(|input| <$type>::from_bits(input[at]).to_f32());
-                let all = values.reduce(|a, b| match how {
-                    Reduce::Product => round(a * b),
-                    Reduce::Min => a.min(b),
-                    Reduce::Max => a.max(b),
-                    _ => round(a + b),
-                });
-                let divisor = if how == Reduce::Average { ranks } else { 1 };
-                *total = <$type>::from_f32(all.unwrap_or(0.0) / divisor as f32).to_bits();
-            }
+            floats(
+                how,
+                inputs,
+                |[bits]| <$type>::from_bits(bits).to_f32().into(),
+                |wide| [<$type>::from_f32(wide as f32).to_bits()],
+            )
         };
     }
     match number {
@@ -81,8 +52,47 @@ pub(super) fn reduce(how: Reduce, number: NumberType, inputs: &[&[u8]]) -> Vec<u
         NumberType::F16 => floats!(f16, f16::from_f64),
         NumberType::Bf16 => floats!(bf16, bf16::from_f64),
         NumberType::F32 => floats!(f32, |wide| wide as f32),
-        NumberType::F64 => floats!(f64, |wide| wide),
+        NumberType::F64 => floats!(f64, |wide: f64| wide),
         _ => integers!(u8),
     }
-    result
+}
+
+fn floats<const N: usize>(
+    how: Reduce,
+    inputs: &[&[u8]],
+    widen: impl Fn([u8; N]) -> f64,
+    narrow: impl Fn(f64) -> [u8; N],
+) -> Vec<u8> {
+    let round = |wide| widen(narrow(wide));
+    match how {
+        Reduce::Product => fold(inputs, &widen, |a, b| round(a * b), &narrow),
+        Reduce::Min => fold(inputs, &widen, f64::min, &narrow),
+        Reduce::Max => fold(inputs, &widen, f64::max, &narrow),
+        // NCCL scales before it adds, so an average that fits never overflows. A power of two is exact.
+        Reduce::Average => {
+            let (ranks, scale) = (inputs.len() as f64, inputs.len().next_power_of_two() as f64);
+            fold(
+                inputs,
+                |x| widen(x) / scale,
+                |a, b| a + b,
+                |sum| narrow(sum / (ranks / scale)),
+            )
+        }
+        _ => fold(inputs, &widen, |a, b| round(a + b), &narrow),
+    }
+}
+
+fn fold<const N: usize, T: Copy>(
+    inputs: &[&[u8]],
+    read: impl Fn([u8; N]) -> T,
+    combine: impl Fn(T, T) -> T,
+    write: impl Fn(T) -> [u8; N],
+) -> Vec<u8> {
+    let mut totals = Vec::from_iter(inputs[0].as_chunks().0.iter().map(|&bytes| read(bytes)));
+    for input in &inputs[1..] {
+        for (total, &next) in totals.iter_mut().zip(input.as_chunks().0) {
+            *total = combine(*total, read(next));
+        }
+    }
+    totals.into_iter().flat_map(write).collect()
 }
