@@ -8,7 +8,7 @@ PyTorch starts from the weights and batches that the example records, and runs a
 autocast, fused AdamW and its own choice of attention. The script fails if the example misses one of these:
 
 - In bf16, the first 20 losses are no further from PyTorch's in f32 than twice its own in bf16 are.
-- In f32, those of a byte model are within 1e-3 of PyTorch's, also on two NCCL ranks.
+- In f32, those of a byte model are within 1e-3 of PyTorch's in f64, also on two NCCL ranks.
 - `transformers` opens its checkpoint, and finds the loss that the example does.
 - A step is faster than in each of PyTorch's modes, and GPT-2 takes no more memory.
 """
@@ -142,9 +142,10 @@ def stepper(model: Gpt, mode: str, half: bool) -> tuple[Callable[[Tensor], Tenso
     return step, optimizer
 
 
-def pytorch_losses(size: Size, folder: Path, half: bool) -> np.ndarray:
+def pytorch_losses(size: Size, folder: Path, precision: torch.dtype) -> np.ndarray:
     model, batches = recorded(size, folder, size.vocabulary)
-    step, optimizer = stepper(model, "eager", half)
+    half = precision == torch.bfloat16
+    step, optimizer = stepper(model if half else model.to(precision), "eager", half)
     peak, warmup, losses = optimizer.defaults["lr"], len(batches) // 20, []
     for at, windows in enumerate(batches[:COMPARED_STEPS], 1):
         cosine = math.cos(math.pi * (at - warmup) / (len(batches) - warmup))
@@ -216,18 +217,22 @@ def compare(arguments: argparse.Namespace, name: str, folder: Path) -> bool:
         print(f"  PyTorch, {mode:7} {theirs * 1e3:8.3f} ms a step, {reserved:6.0f} MiB; gpulane's speed is {theirs / ours:.2f}x")
         met.append(ours < theirs and (name != "gpt2" or memory <= reserved))
 
-    exact, half = (pytorch_losses(size, record, half) for half in (False, True))
+    exact, half = (pytorch_losses(size, record, precision) for precision in (torch.float32, torch.bfloat16))
     pairs = (losses, exact), (losses, half), (half, exact)
     from_exact, from_half, their_own = (np.abs(a[:COMPARED_STEPS] - b).max() for a, b in pairs)
     print(f"  PyTorch's loss goes from {exact[0]:.4f} to {exact[-1]:.4f} in {COMPARED_STEPS} steps; largest differences:")
     print(f"    its bf16 from its f32 {their_own:.1e}; our bf16 from its f32 {from_exact:.1e}, from its bf16 {from_half:.1e}")
     met.append(from_exact <= 2 * their_own)
-    for ranks in (1, 2) if size.vocabulary == 256 else ():
-        flags = size.flags | dict(precision="f32")
-        losses, seconds = run_example(arguments, flags, steps, ranks, folder / f"f32-{ranks}")
-        error = np.abs(losses[:COMPARED_STEPS] - exact).max()
-        print(f"    our f32 on {ranks} NCCL rank(s) from its f32 {error:.1e}, at {np.median(np.diff(seconds)) * 1e3:.2f} ms a step")
-        met.append(error <= 1e-3)
+    if size.vocabulary == 256:
+        # Early steps can magnify rounding a thousandfold, so f32 is no yardstick for itself.
+        double = pytorch_losses(size, record, torch.float64)
+        print(f"    its f32 from its f64 {np.abs(exact - double).max():.1e}")
+        for ranks in 1, 2:
+            flags = size.flags | dict(precision="f32")
+            losses, seconds = run_example(arguments, flags, steps, ranks, folder / f"f32-{ranks}")
+            error, took = np.abs(losses[:COMPARED_STEPS] - double).max(), np.median(np.diff(seconds))
+            print(f"    our f32 on {ranks} rank(s) from its f64 {error:.1e}, at {took * 1e3:.2f} ms a step")
+            met.append(error <= 1e-3)
     error = checkpoint_error(arguments, size, folder)
     print(f"    transformers with our checkpoint {error:.1e}")
     return all(met) and error <= 1e-4
