@@ -11,6 +11,7 @@ use crate::world::World;
 cases! {
     C1: every_number_type_has_every_reduction,
         integers_wrap_and_averages_round_toward_zero,
+        an_average_of_floats_that_fits_does_not_overflow,
         float_sums_are_close_and_equal_on_all_ranks,
         operations_in_place_match_their_definition,
         operations_into_another_buffer_match_their_definition,
@@ -70,6 +71,21 @@ fn integers_wrap_and_averages_round_toward_zero(subject: &Subject) -> Check {
             |rank, stream, x| rank.all_reduce(stream, x, Reduce::Average),
             |_| vec![-1, 1],
         )
+    })
+}
+
+fn an_average_of_floats_that_fits_does_not_overflow(subject: &Subject) -> Check {
+    fn keeps<T: Number + PartialEq + Debug>(world: &World<2>, value: T) -> Check {
+        world.gives(
+            |_| vec![value],
+            |rank, stream, x| rank.all_reduce(stream, x, Reduce::Average),
+            |_| vec![value],
+        )
+    }
+    World::each(subject, |world| {
+        keeps(&world, f16::from_f32(40_000.0))?;
+        keeps(&world, f32::MAX)?;
+        keeps(&world, f64::MAX)
     })
 }
 
