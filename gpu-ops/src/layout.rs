@@ -113,7 +113,7 @@ pub fn check_device(stream_device: &Device, name: &str, device: &Device) -> Resu
     if device == stream_device {
         return Ok(());
     }
-    let why = format_args!("`{name}` is on {device}, but the stream is on {stream_device}");
+    let why = format!("`{name}` is on {device}, but the stream is on {stream_device}");
     Err(Error::new(ErrorKind::WrongDevice, why))
 }
 

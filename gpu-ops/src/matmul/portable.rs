@@ -137,7 +137,7 @@ fn check_lengths(lengths: impl IntoIterator<Item = usize>) -> Result<()> {
     if lengths.into_iter().all(|length| length <= MOST_INDEXED) {
         return Ok(());
     }
-    let why = format_args!(
+    let why = format!(
         "in WGSL a factor or a result spans at most {MOST_INDEXED} elements; multiply it in blocks"
     );
     Err(Error::new(ErrorKind::Unsupported, why))
