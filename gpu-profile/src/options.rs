@@ -1,6 +1,6 @@
 //! What to measure and where to write it: the language of `GPULANE_PROFILE`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use gpu_core::{Error, ErrorKind, Result};
@@ -129,12 +129,12 @@ impl Options {
                 self.report = Some(match needed("run.txt")? {
                     "stderr" => Destination::Stderr,
                     "stdout" => Destination::Stdout,
-                    path => Destination::File(path.into()),
+                    path => Destination::File(file(path)),
                 });
             }
-            "json" => self.json = Some(needed("run.json")?.into()),
-            "trace" => self.trace = Some(needed("run.trace.json")?.into()),
-            "html" => self.html = Some(needed("run.html")?.into()),
+            "json" => self.json = Some(file(needed("run.json")?)),
+            "trace" => self.trace = Some(file(needed("run.trace.json")?)),
+            "html" => self.html = Some(file(needed("run.html")?)),
             "counters" if value.is_some() => {
                 return Err(invalid(
                     "`counters` takes no value; limit it with `counters.range=NAME` or \
@@ -183,7 +183,7 @@ impl FromStr for Options {
         let mut options = Self::default();
         for item in items(text)? {
             let (name, value) = match item.split_once('=') {
-                Some((name, value)) => (name, Some(unquote(value.trim()))),
+                Some((name, value)) => (name, Some(unquote(value.trim())?)),
                 None => (item, None),
             };
             options.set(&name.trim().to_ascii_lowercase(), value)?;
@@ -222,9 +222,29 @@ fn items(text: &str) -> Result<Vec<&str>> {
     Ok(items)
 }
 
-fn unquote(value: &str) -> &str {
-    let inner = value.strip_prefix('"').and_then(|it| it.strip_suffix('"'));
-    inner.unwrap_or(value)
+/// A value without its quotes. With none, it must not run on into another option.
+fn unquote(value: &str) -> Result<&str> {
+    if let Some(inner) = value.strip_prefix('"').and_then(|it| it.strip_suffix('"')) {
+        return Ok(inner);
+    }
+    let is_option = |word: &&str| {
+        let name = word.split_once('=').map_or(*word, |(name, _)| name);
+        NAMES.iter().any(|known| known.eq_ignore_ascii_case(name))
+    };
+    match value.split([' ', '\t', '\n', ';']).skip(1).find(is_option) {
+        Some(option) => Err(invalid(format!(
+            "put a comma before {option:?}, or quotes around {value:?} if that is one value"
+        ))),
+        None => Ok(value),
+    }
+}
+
+/// A shell does not expand the `~` in `json=~/run.json`.
+fn file(path: &str) -> PathBuf {
+    match (Path::new(path).strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.into(),
+    }
 }
 
 fn unknown(name: &str) -> Error {
@@ -275,6 +295,14 @@ mod tests {
     }
 
     #[test]
+    fn a_file_may_be_in_the_home_folder_and_have_spaces() {
+        let options = parse(r#"json=~/my run.json,html="the report",trace=~a"#);
+        let in_home = std::env::home_dir().unwrap().join("my run.json");
+        let expected = [in_home, "the report".into(), "~a".into()].map(Some);
+        assert_eq!([options.json, options.html, options.trace], expected);
+    }
+
+    #[test]
     fn the_forms_of_caliper_mean_report() {
         assert_eq!(parse("runtime-report"), parse("report"));
         assert_eq!(parse("cuda-activity-report"), parse("report"));
@@ -318,6 +346,8 @@ mod tests {
             ("timeline.limit=1000001", "from 0 to 1000000"),
             ("json=\"a", "a quote is not closed"),
             ("runtime-report(output=a", "a bracket is not closed"),
+            ("json=a html=b", "put a comma before \"html=b\""),
+            ("json=a;Counters", "put a comma before \"Counters\""),
             ("json=a,trace=a", "two outputs go to \"a\""),
         ] {
             let error = text.parse::<Options>().unwrap_err();
