@@ -34,7 +34,7 @@ pub(super) fn run<T: Float, U: Float>(stream: &Stream, operands: Operands<'_, T,
         a,
         b,
         bias,
-        c,
+        ..
     } = operands;
     let Product {
         batch,
@@ -44,9 +44,15 @@ pub(super) fn run<T: Float, U: Float>(stream: &Stream, operands: Operands<'_, T,
         ..
     } = product;
     if depth == 0 {
-        return finish(stream, product, stream.empty(0)?.as_slice(), bias, c);
+        return finish(
+            stream,
+            product,
+            stream.empty(0)?.as_slice(),
+            bias,
+            operands.c,
+        );
     }
-    check_lengths([a.len(), b.len(), c.len()])?;
+    check_lengths([a.len(), b.len(), operands.c.len()])?;
 
     // A large tile loads less for each result, but there must be enough of them to go round. Where
     // even small ones are few, several workgroups share the depth of each.
@@ -60,18 +66,7 @@ pub(super) fn run<T: Float, U: Float>(stream: &Stream, operands: Operands<'_, T,
     let workload = product.workload::<T, U>();
     if parts == 1 {
         let _declared = workload.enter();
-        return launch(
-            stream,
-            Entry::Multiply(side),
-            1,
-            Operands {
-                product,
-                a,
-                b,
-                bias,
-                c,
-            },
-        );
+        return launch(stream, Entry::Multiply(side), 1, operands);
     }
 
     let (mut sums, no_bias) = (
@@ -97,7 +92,7 @@ pub(super) fn run<T: Float, U: Float>(stream: &Stream, operands: Operands<'_, T,
         let _declared = workload.enter();
         launch(stream, Entry::Multiply(side), parts, partial)?;
     }
-    finish(stream, product, sums.as_slice(), bias, c)
+    finish(stream, product, sums.as_slice(), bias, operands.c)
 }
 
 /// Does all of `product` but the multiplying. `sums` has the same number of dense parts for each
