@@ -14,6 +14,10 @@ pub fn instance(descriptor: wgpu::InstanceDescriptor) -> wgpu::Instance {
 
 pub fn identify(_: &Source, _: &mut DeviceInfo) {}
 
+pub fn is_robust(_: &wgpu::Device) -> bool {
+    false
+}
+
 pub fn free_memory(_: &Source) -> Option<u64> {
     None
 }

@@ -89,6 +89,24 @@ pub fn free_memory(source: &Source) -> Option<u64> {
     })?
 }
 
+/// Whether the device has `robustBufferAccess2`, which wgpu turns on wherever it is offered.
+pub fn is_robust(device: &wgpu::Device) -> bool {
+    // SAFETY: nothing is destroyed through the handle.
+    let Some(device) = (unsafe { device.as_hal::<Vulkan>() }) else {
+        return false;
+    };
+    let (instance, card) = (device.shared_instance(), device.raw_physical_device());
+    let mut robustness = vk::PhysicalDeviceRobustness2FeaturesEXT::default();
+    if instance.instance_api_version() >= vk::API_VERSION_1_1
+        && (device.enabled_device_extensions()).contains(&ash::ext::robustness2::NAME)
+    {
+        let mut features = vk::PhysicalDeviceFeatures2::default().push_next(&mut robustness);
+        // SAFETY: this only reads features, of a card that belongs to the instance and has the structure.
+        unsafe { (instance.raw_instance()).get_physical_device_features2(card, &mut features) };
+    }
+    robustness.robust_buffer_access2 == vk::TRUE
+}
+
 /// Lends `ask` the card and its instance, if wgpu reaches it through Vulkan.
 fn with_card<R>(
     source: &Source,

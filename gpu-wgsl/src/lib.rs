@@ -30,6 +30,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod analysis;
 mod binding;
 #[cfg(feature = "cuda")]
 pub mod cuda;
@@ -42,7 +43,7 @@ pub mod interpreter;
 mod layout;
 pub mod limits;
 mod program;
-mod walk;
+pub mod walk;
 
 pub use binding::{Binding, BindingKind};
 pub use error::{Error, ErrorKind, Location};

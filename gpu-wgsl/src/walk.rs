@@ -15,6 +15,18 @@ pub(crate) fn functions<'a>(
     callees.chain([(&module.entry_points[0].function, info.get_entry_point(0))])
 }
 
+/// A function, or with `None` the entry point.
+pub(crate) fn function<'a>(
+    module: &'a Module,
+    info: &'a ModuleInfo,
+    callee: Option<Handle<Function>>,
+) -> (&'a Function, &'a FunctionInfo) {
+    match callee {
+        Some(callee) => (&module.functions[callee], &info[callee]),
+        None => (&module.entry_points[0].function, info.get_entry_point(0)),
+    }
+}
+
 /// The blocks directly inside a statement.
 pub(crate) fn blocks(statement: &Statement) -> Vec<&Block> {
     match statement {
@@ -29,7 +41,7 @@ pub(crate) fn blocks(statement: &Statement) -> Vec<&Block> {
 }
 
 /// Visits every statement of a block, at any depth, in source order.
-pub(crate) fn each<'a>(block: &'a Block, visit: &mut impl FnMut(&'a Statement)) {
+pub fn each<'a>(block: &'a Block, visit: &mut impl FnMut(&'a Statement)) {
     for statement in block {
         visit(statement);
         blocks(statement)
@@ -150,11 +162,7 @@ pub(crate) fn operands(expression: &Expression) -> Vec<Value> {
 
 #[cfg(feature = "cuda")]
 impl crate::front::Checked {
-    /// A function, or with `None` the entry point.
     pub(crate) fn function(&self, callee: Option<Handle<Function>>) -> (&Function, &FunctionInfo) {
-        match callee {
-            Some(callee) => (&self.module.functions[callee], &self.info[callee]),
-            None => (&self.entry().function, self.info.get_entry_point(0)),
-        }
+        function(&self.module, &self.info, callee)
     }
 }

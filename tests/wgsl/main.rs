@@ -6,7 +6,7 @@ mod launch;
 mod reports;
 
 use gpu_wgsl::cuda::Variant;
-use gpulane::{Device, Error, ErrorKind, Grid, Kernel, Result, Stream, bf16};
+use gpulane::{Device, DeviceKind, Error, ErrorKind, Grid, Kernel, Result, Stream, bf16};
 use libtest_mimic::{Arguments, Trial};
 
 use crate::cases::Case;
@@ -194,7 +194,7 @@ fn bf16_converts_as_the_half_crate_does_on_slices_of_any_length(stream: &Stream)
 type Open = fn() -> Result<Device>;
 type Test = Box<dyn FnOnce(&Stream) -> Result<()> + Send>;
 
-/// Generated cases test a compiler, and `gpu-wgsl` already runs them on all compilers but CUDA's.
+/// Generated cases test a GPU's compiler. `gpu-wgsl` already runs them on the interpreter and on lavapipe.
 fn tests(with_generated: bool) -> Vec<(String, Test)> {
     macro_rules! named {
         ($($test:ident),*) => { vec![$((stringify!($test).to_owned(), Box::new($test) as Test)),*] };
@@ -258,7 +258,7 @@ fn main() {
             );
             continue;
         }
-        for (name, test) in tests(backend == "cuda") {
+        for (name, test) in tests(open().is_ok_and(|it| it.info().kind == DeviceKind::Gpu)) {
             let run = move || test(&open()?.stream("test")?);
             trials.push(Trial::test(format!("{backend}::{name}"), move || {
                 run().map_err(|error| format!("{error:?}").into())

@@ -40,6 +40,8 @@ pub struct Context {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     pub limits: wgpu::Limits,
+    /// Whether the device itself keeps each access to a buffer inside its binding.
+    pub is_robust: bool,
     pub bind_groups: BindGroups,
     // `wgpu::Device::poll` panics once the device is lost. The layer below it returns the error.
     core_device: Arc<wgc::device::Device>,
@@ -105,6 +107,7 @@ impl Context {
         }
         Ok(Self {
             limits: device.limits(),
+            is_robust: crate::vulkan::is_robust(&device),
             device,
             queue,
             bind_groups: BindGroups::default(),

@@ -90,7 +90,12 @@ impl Kernel {
     #[cold]
     fn compile(&self, variant: Variant) -> Result<Pipeline> {
         compiling(&self.program, |what| {
-            let module = rewrite::specialise(&self.source, &self.interface, variant)?;
+            let module = rewrite::specialise(
+                &self.source,
+                &self.interface,
+                variant,
+                self.context.is_robust,
+            )?;
             (self.context).guard(ErrorKind::Compile, what, || self.build(module, variant))
         })
     }
@@ -128,10 +133,12 @@ impl Kernel {
         });
         let source = wgpu::ShaderSource::Naga(Cow::Owned(module));
         let checks = wgpu::ShaderRuntimeChecks {
+            bounds_checks: !self.context.is_robust,
             force_loop_bounding: false,
             ..wgpu::ShaderRuntimeChecks::checked()
         };
-        // SAFETY: every loop of the module ends, since `rewrite` has bounded those that might not.
+        // SAFETY: every loop of the module ends, since `rewrite` has bounded those that might not. A robust
+        // device keeps each access to storage inside its binding, and `rewrite` has then kept all others in range.
         let module = unsafe {
             device.create_shader_module_trusted(
                 wgpu::ShaderModuleDescriptor { label, source },

@@ -1,8 +1,7 @@
-//! A kernel in the IR of wgpu's own naga.
-//!
-//! It is read from the program's text, so that `gpu-wgsl` and wgpu need not share a release of naga.
+//! A kernel as wgpu would read it, and what is known of its values.
 
 use gpu_core::{Error, ErrorKind, Result};
+use gpu_wgsl::analysis::{Analysis, Target};
 use gpu_wgsl::{BindingKind, Layout, Program};
 use wgpu::naga::back::pipeline_constants::process_overrides;
 use wgpu::naga::compact::{KeepUnused, compact};
@@ -18,6 +17,7 @@ use wgpu::naga::{AddressSpace, Module, Span, StorageAccess, front};
 pub struct Source {
     pub module: Module,
     pub info: ModuleInfo,
+    pub analysis: Analysis,
 }
 
 impl Source {
@@ -59,7 +59,12 @@ impl Source {
             super::indirect::wrap_entry(&mut module);
             info = validator.validate(&module)?;
         }
-        Ok(Self { module, info })
+        let analysis = Analysis::new(&module, &info, Target::Driver);
+        Ok(Self {
+            module,
+            info,
+            analysis,
+        })
     }
 }
 

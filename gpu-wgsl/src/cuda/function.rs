@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use naga::valid::FunctionInfo;
 use naga::{AddressSpace, Expression, Function, Handle, Statement, TypeInner};
 
-use super::analysis::Facts;
 use super::expression::{Reads, Written};
 use super::kernel::Unit;
 use super::names::Names;
@@ -13,6 +12,7 @@ use super::size::Form;
 use super::subgroup;
 use super::text::{Lines, Text, list};
 use super::uses::Uses;
+use crate::analysis::Facts;
 use crate::{Error, walk};
 
 pub(super) struct FunctionWriter<'a> {

@@ -9,13 +9,13 @@ use naga::{
     AddressSpace, BuiltIn, Constant, Expression, GlobalVariable, Handle, Statement, Type, TypeInner,
 };
 
-use super::analysis::Analysis;
 use super::function::FunctionWriter;
 use super::names::Names;
 use super::size::Plan;
 use super::text::{Lines, Text, list};
 use super::types::Types;
 use super::{Mode, Source, Turns, Variant, indirect, prelude, subgroup};
+use crate::analysis::{Analysis, Target};
 use crate::front::Checked;
 use crate::front::library::Intrinsic;
 use crate::{BindingKind, Error, ErrorKind, walk};
@@ -75,7 +75,11 @@ pub(super) fn write(program: &Checked, mode: Mode, turns: Option<Turns>) -> Resu
     for (_, function) in module.functions.iter() {
         cooperative.push(subgroup::is_cooperative(function, &cooperative));
     }
-    let analysis = Analysis::new(program, mode);
+    let target = Target::Cuda {
+        is_concurrent: mode.concurrent,
+        is_intrinsic: &|function| Intrinsic::of(program, function).is_some(),
+    };
+    let analysis = Analysis::new(&program.module, &program.info, target);
     let mut unit = Unit {
         program,
         mode,

@@ -2,7 +2,6 @@
 
 use naga::{AddressSpace, CooperativeData, Expression, Handle};
 
-use super::analysis::Interval;
 use super::function::FunctionWriter;
 use super::text::Text;
 use crate::front::matrix::Tile;
@@ -26,7 +25,8 @@ impl FunctionWriter<'_> {
             None => array.lvalue.then(".length"),
         };
         let length = array.guarded(length, "u32");
-        let check = match self.is_proven(&tile, data) && array.guard().is_none() {
+        let check = match self.facts.has_room(self.function, &tile, data) && array.guard().is_none()
+        {
             true => "rows_in_range",
             false => "rows_checked",
         };
@@ -35,21 +35,6 @@ impl FunctionWriter<'_> {
             format!("{check}<{}>", tile.side),
             &[items, length, first, stride],
         )
-    }
-
-    fn is_proven(&self, tile: &Tile, data: &CooperativeData) -> bool {
-        let first = match self.function.expressions[data.pointer] {
-            Expression::AccessIndex { index, .. } => Interval::exactly(index.into()),
-            _ => self.facts.index(data.pointer),
-        };
-        let stride = self.facts.range(data.stride);
-        tile.length.is_some_and(|length| {
-            let is_fit = |it: Interval| it.is_below(length) && it.is_multiple_of(tile.alignment);
-            is_fit(first)
-                && is_fit(stride)
-                && first.high + stride.high * i64::from(tile.side - 1) + i64::from(tile.run)
-                    <= length.into()
-        })
     }
 
     pub fn load_tile(&mut self, data: &CooperativeData, result: Value) -> Text {

@@ -26,8 +26,6 @@
 //! - no writable binding overlaps another binding;
 //! - nothing else writes to a binding meanwhile, unless the [`Mode`] is concurrent.
 
-mod analysis;
-mod counted;
 mod expression;
 mod function;
 mod indirect;
@@ -42,6 +40,7 @@ mod statement;
 mod subgroup;
 mod text;
 mod types;
+mod unroll;
 mod uses;
 
 use std::fmt;

@@ -6,12 +6,12 @@
 
 use naga::{AddressSpace, BinaryOperator, Expression, Function, Handle, MathFunction, Statement};
 
-use super::analysis::Analysis;
-use super::counted::Counted;
 use super::expression::{Reads, Written};
 use super::function::FunctionWriter;
 use super::subgroup::escapes;
 use super::text::Text;
+use super::unroll;
+use crate::analysis::{Analysis, Counted};
 use crate::front::Checked;
 use crate::front::library::Intrinsic;
 use crate::{Error, ErrorKind, walk};
@@ -220,7 +220,7 @@ impl Scale<'_> {
                         )
                     })
                     .and_then(|counted| {
-                        counted?.unrolled(self.program, self.analysis, self.callee, body)
+                        unroll::turns((self.program, self.analysis), self.callee, &counted?, body)
                     });
                 let Size {
                     weight: each,

@@ -5,12 +5,14 @@ use naga::{
     SwitchCase, SwitchValue, TypeInner,
 };
 
-use super::counted::{Counted, leading_test};
 use super::function::FunctionWriter;
 use super::size::Form;
 use super::subgroup::Scope;
 use super::text::{Lines, Text};
 use super::types::literal;
+use super::unroll;
+use crate::analysis::Counted;
+use crate::analysis::counted::leading_test;
 use crate::front::library::is_atomic_f64;
 use crate::walk;
 
@@ -293,8 +295,14 @@ impl FunctionWriter<'_> {
         }
         let condition = self.value(test);
         let counted = Counted::new(self.function, self.facts, body, continuing);
-        let unrolled =
-            |it: &Counted| it.unrolled(self.unit.program, &self.unit.analysis, self.callee, body);
+        let unrolled = |it: &Counted| {
+            unroll::turns(
+                (self.unit.program, &self.unit.analysis),
+                self.callee,
+                it,
+                body,
+            )
+        };
         match self.unit.plan.form {
             Form::Unrolled if counted.as_ref().and_then(unrolled).is_none() => {}
             Form::Unrolled => self.out.line("#pragma unroll"),

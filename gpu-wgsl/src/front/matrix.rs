@@ -18,8 +18,8 @@ type Value = Handle<Expression>;
 const ROW_ALIGNMENT: u32 = 16;
 
 /// Where a load or a store finds its matrix. All counts are in elements of the array.
-#[cfg_attr(not(all(feature = "cuda", feature = "interpreter")), expect(dead_code))]
-pub(crate) struct Tile {
+#[derive(Debug)]
+pub struct Tile {
     /// The pointer to the array.
     pub array: Value,
     /// `None` if it is runtime-sized.

@@ -7,6 +7,8 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use gpu_core::Result;
+use gpu_wgsl::analysis::{Counted, Facts};
+use gpu_wgsl::walk;
 use wgpu::naga::proc::{IndexableLength, TypeResolution};
 use wgpu::naga::valid::FunctionInfo;
 use wgpu::naga::{
@@ -22,6 +24,7 @@ pub type Value = Handle<Expression>;
 pub struct Rewriter<'a> {
     pub(super) plan: &'a Plan<'a>,
     pub info: &'a FunctionInfo,
+    pub facts: &'a Facts,
     pub expressions: Arena<Expression>,
     pub locals: Arena<LocalVariable>,
     /// For each old expression, its new value and the run that computes it.
@@ -36,12 +39,13 @@ pub struct Rewriter<'a> {
 pub fn rewrite(
     plan: &Plan<'_>,
     function: &mut Function,
-    info: &FunctionInfo,
+    (info, facts): (&FunctionInfo, &Facts),
     is_entry: bool,
 ) -> Result<()> {
     let mut rewriter = Rewriter {
         plan,
         info,
+        facts,
         expressions: Arena::new(),
         moved: Vec::new(),
         uniform_loads: HashMap::new(),
@@ -53,7 +57,7 @@ pub fn rewrite(
         span: Span::UNDEFINED,
     };
     let mut float_sums = HashSet::new();
-    handles::each(&function.body, &mut |statement| {
+    walk::each(&function.body, &mut |statement| {
         if let Statement::WorkGroupUniformLoad { pointer, result } = *statement {
             rewriter.uniform_loads.insert(result, pointer);
         }
@@ -216,12 +220,22 @@ impl Rewriter<'_> {
             Expression::ArrayLength(array) if variant.windowed => {
                 return Ok(self.window(function, array)?.1);
             }
-            Expression::Access { base, index } if variant.windowed => {
-                if let Some(length) = self.length_in_storage(base)? {
+            Expression::Access { base, index } => {
+                if let Some(length) = self.length_in_storage(base)?.filter(|_| variant.windowed) {
                     let (expr, target) = (self.new_value(index), Scalar::U32);
                     let index = self.add(Expression::As { expr, target });
                     return self.element(function, base, index, length);
                 }
+                let (base, index) = (self.new_value(base), self.index(handle, base, index)?);
+                return Ok(self.add(Expression::Access { base, index }));
+            }
+            Expression::Binary {
+                op: op @ (BinaryOperator::ShiftLeft | BinaryOperator::ShiftRight),
+                left,
+                right,
+            } => {
+                let count = self.shift_count(left, right)?;
+                return Ok(self.binary(op, self.new_value(left), count));
             }
             Expression::AccessIndex { base, index } if variant.windowed => {
                 if let Some(length @ IndexableLength::Dynamic) = self.length_in_storage(base)? {
@@ -372,7 +386,7 @@ impl Rewriter<'_> {
                 continue;
             }
             let may_not_end = matches!(&statement, Statement::Loop { body, continuing, .. }
-                if !self.must_end(function, body, continuing));
+                if Counted::new(function, self.facts, body, continuing).is_none());
             let Some(inner) = handles::of_statement(&mut statement, &|old| self.new_value(old))
             else {
                 return Err(unexpected(&statement));

@@ -143,30 +143,3 @@ pub fn of_statement<'a>(
     }
     Some(Vec::new())
 }
-
-/// Visits every statement of a block, at any depth.
-pub fn each(block: &Block, visit: &mut impl FnMut(&Statement)) {
-    for statement in block {
-        visit(statement);
-        match statement {
-            Statement::Block(inner) => each(inner, visit),
-            Statement::If {
-                accept: first,
-                reject: second,
-                ..
-            }
-            | Statement::Loop {
-                body: first,
-                continuing: second,
-                ..
-            } => {
-                each(first, visit);
-                each(second, visit);
-            }
-            Statement::Switch { cases, .. } => {
-                cases.iter().for_each(|case| each(&case.body, visit))
-            }
-            _ => {}
-        }
-    }
-}

@@ -3,88 +3,12 @@
 //! wgpu would do so by counting the turns of every loop, which keeps drivers from unrolling any, and so
 //! leaves their arrays in memory. Here only a loop that is not sure to end by itself is counted.
 
-use wgpu::naga::BinaryOperator::{Add, Equal, InclusiveOr, Less, Subtract};
-use wgpu::naga::{Block, Expression, Function, Handle, Literal, LocalVariable, Scalar, Statement};
+use wgpu::naga::BinaryOperator::{Equal, InclusiveOr, Subtract};
+use wgpu::naga::{Block, Expression, Handle, LocalVariable, Scalar, Statement};
 
-use super::function::{Rewriter, Value};
-use super::handles;
+use super::function::Rewriter;
 
 impl Rewriter<'_> {
-    /// Whether an old loop is `i < limit` with `i += step`, nothing else can change `i`, and `i` cannot
-    /// wrap, because the step is 1 or because both are small constants.
-    pub(super) fn must_end(&self, function: &Function, body: &Block, continuing: &Block) -> bool {
-        let expressions = &function.expressions;
-        let operands = |value: Value, wanted| match expressions[value] {
-            Expression::Binary { op, left, right } if op == wanted => Some((left, right)),
-            _ => None,
-        };
-        // A load from before the loop would keep its value for ever.
-        let loaded = |value: Value, statements: &[Statement]| {
-            let emits = |it: &Statement| matches!(it, Statement::Emit(range) if range.clone().any(|it| it == value));
-            match expressions[value] {
-                Expression::Load { pointer } if statements.iter().any(emits) => {
-                    Some(&expressions[pointer])
-                }
-                _ => None,
-            }
-        };
-        let module = self.plan.module;
-        let small = |value: Value| match *match expressions[value] {
-            Expression::Constant(it) => &module.global_expressions[module.constants[it].init],
-            ref own => own,
-        } {
-            Expression::Literal(Literal::U32(value)) => u16::try_from(value).ok(),
-            Expression::Literal(Literal::I32(value)) => u16::try_from(value).ok(),
-            _ => None,
-        };
-        let counts = || {
-            let at = body
-                .iter()
-                .position(|it| !matches!(it, Statement::Emit(_)))?;
-            let (
-                Statement::If {
-                    condition,
-                    accept,
-                    reject,
-                },
-                (Statement::Store { pointer, value }, before),
-            ) = (&body[at], continuing.split_last()?)
-            else {
-                return None;
-            };
-            let ((current, limit), (old, step)) =
-                (operands(*condition, Less)?, operands(*value, Add)?);
-            let counter @ Expression::LocalVariable(_) = &expressions[*pointer] else {
-                return None;
-            };
-            let mut changes = 0;
-            for block in [body, continuing] {
-                handles::each(block, &mut |statement| {
-                    let pointers = match statement {
-                        Statement::Store { pointer, .. } => std::slice::from_ref(pointer),
-                        Statement::Call { arguments, .. } => arguments,
-                        _ => &[],
-                    };
-                    changes += pointers
-                        .iter()
-                        .filter(|&&it| expressions[it] == *counter)
-                        .count();
-                });
-            }
-            Some(
-                accept.is_empty()
-                    && matches!(reject[..], [Statement::Break])
-                    && [loaded(current, &body[..at]), loaded(old, before)] == [Some(counter); 2]
-                    && changes == 1
-                    && matches!(
-                        (small(limit), small(step)),
-                        (Some(_), Some(1..)) | (_, Some(1))
-                    ),
-            )
-        };
-        counts() == Some(true)
-    }
-
     /// Gives a new loop `body` 2⁶⁴ turns at most. `block` is what the loop will be added to.
     pub(super) fn count_turns(&mut self, body: &mut Block, block: &mut Block) {
         let (span, mut head) = (self.span, Block::new());

@@ -5,6 +5,7 @@ mod bools;
 mod function;
 mod handles;
 mod loops;
+mod ranges;
 pub mod tiles;
 
 use gpu_core::{Error, ErrorKind, Result};
@@ -23,6 +24,8 @@ struct Plan<'a> {
     module: &'a Module,
     interface: &'a Interface,
     variant: Variant,
+    /// Whether indices outside storage are ours to keep in range, and not wgpu's.
+    clamps: bool,
     uniform: Option<Handle<GlobalVariable>>,
     /// The type `vec3<u32>`.
     axes: Handle<Type>,
@@ -51,8 +54,13 @@ impl Plan<'_> {
     }
 }
 
-pub fn specialise(source: &Source, interface: &Interface, variant: Variant) -> Result<Module> {
-    let (original, info) = (&source.module, &source.info);
+pub fn specialise(
+    source: &Source,
+    interface: &Interface,
+    variant: Variant,
+    clamps: bool,
+) -> Result<Module> {
+    let (original, info, analysis) = (&source.module, &source.info, &source.analysis);
     let mut module = original.clone();
     for (binding, buffer) in (1..).zip(&interface.buffers) {
         let variable = &mut module.global_variables[buffer.variable];
@@ -67,16 +75,27 @@ pub fn specialise(source: &Source, interface: &Interface, variant: Variant) -> R
         module: original,
         interface,
         variant,
+        clamps,
         uniform: add_uniform(&mut module, interface, variant),
         axes: vector(&mut module, VectorSize::Tri),
         word: scalar(&mut module, Scalar::U32),
         atomics: atomics::Types::add(&mut module),
     };
     for (handle, function) in module.functions.iter_mut() {
-        function::rewrite(&plan, function, &info[handle], false)?;
+        function::rewrite(
+            &plan,
+            function,
+            (&info[handle], analysis.of(Some(handle))),
+            false,
+        )?;
     }
     let entry = &mut module.entry_points[0].function;
-    function::rewrite(&plan, entry, info.get_entry_point(0), true)?;
+    function::rewrite(
+        &plan,
+        entry,
+        (info.get_entry_point(0), analysis.of(None)),
+        true,
+    )?;
     // This removes the uniforms that the one has replaced.
     compact(&mut module, KeepUnused::No);
     Ok(module)

@@ -5,17 +5,18 @@
 //! takes no branch, and for constant strides it folds to one `min`. Such a store is dropped.
 
 use gpu_core::Result;
+use gpu_wgsl::{analysis, walk};
 use wgpu::naga::BinaryOperator::{
     Add, And, Equal, InclusiveOr, LessEqual, LogicalAnd, Multiply, Subtract,
 };
 use wgpu::naga::proc::IndexableLength;
 use wgpu::naga::{
     Block, CooperativeData, Expression, Function, GlobalVariable, Handle, MathFunction, Module,
-    Scalar, Statement, TypeInner,
+    Scalar, Statement,
 };
 
 use super::function::{Rewriter, Value};
-use super::{handles, unexpected};
+use super::unexpected;
 
 /// Each row starts at a multiple of this many bytes.
 pub const ROW_ALIGNMENT: u64 = 16;
@@ -35,7 +36,7 @@ pub fn variables(module: &Module) -> Vec<Handle<GlobalVariable>> {
                 note(data);
             }
         }
-        handles::each(&function.body, &mut |statement| {
+        walk::each(&function.body, &mut |statement| {
             if let Statement::CooperativeStore { data, .. } = statement {
                 note(data);
             }
@@ -56,6 +57,8 @@ struct Tile {
     /// The length of a row.
     run: u32,
     alignment: u32,
+    /// Whether it is always aligned and inside the array.
+    has_room: bool,
 }
 
 impl Rewriter<'_> {
@@ -93,28 +96,17 @@ impl Rewriter<'_> {
     }
 
     fn tile(&mut self, function: &Function, data: &CooperativeData, matrix: Value) -> Result<Tile> {
-        let module = self.plan.module;
-        let ty = |value: Value| self.info[value].ty.inner_with(&module.types);
-        let (old, first) = (self.step(function, data.pointer)).ok_or_else(|| unexpected(data))?;
-        let (&TypeInner::CooperativeMatrix { rows, scalar, .. }, &TypeInner::Pointer { base, .. }) =
-            (ty(matrix), ty(old))
-        else {
-            return Err(unexpected(data));
-        };
-        let array_ty @ &TypeInner::Array { stride: bytes, .. } = &module.types[base].inner else {
-            return Err(unexpected(data));
-        };
+        let known = analysis::Tile::of(self.plan.module, function, self.info, data, matrix);
+        let (known, (old, first)) =
+            (known.zip(self.step(function, data.pointer))).ok_or_else(|| unexpected(data))?;
         let array = self.clamped(function, old)?;
-        let (start, length) = match array_ty
-            .indexable_length_resolved(module)
-            .map_err(unexpected)?
-        {
-            IndexableLength::Known(length) => (None, self.number(length)),
-            IndexableLength::Dynamic if self.plan.variant.windowed => {
+        let (start, length) = match known.length {
+            Some(length) => (None, self.number(length)),
+            None if self.plan.variant.windowed => {
                 let (start, length) = self.window(function, old)?;
                 (Some(start), length)
             }
-            IndexableLength::Dynamic => (None, self.add(Expression::ArrayLength(array))),
+            None => (None, self.add(Expression::ArrayLength(array))),
         };
         Ok(Tile {
             array,
@@ -122,9 +114,10 @@ impl Rewriter<'_> {
             length,
             first,
             stride: self.new_value(data.stride),
-            side: rows as u32,
-            run: rows as u32 * u32::from(scalar.width) / bytes,
-            alignment: ROW_ALIGNMENT as u32 / bytes,
+            side: known.side,
+            run: known.run,
+            alignment: known.alignment,
+            has_room: self.facts.has_room(function, &known, data),
         })
     }
 
@@ -157,6 +150,14 @@ impl Rewriter<'_> {
         matrix: Value,
     ) -> Result<CooperativeData> {
         let tile = self.tile(function, data, matrix)?;
+        if tile.has_room {
+            let (pointer, stride) = (self.pointer(&tile, tile.first), tile.stride);
+            return Ok(CooperativeData {
+                pointer,
+                stride,
+                ..*data
+            });
+        }
         let [zero, run, mask] = [0, tile.run, !(tile.alignment - 1)].map(|it| self.number(it));
         // A shorter slice is bound with zeros after it.
         let length = self.math(MathFunction::Max, tile.length, run);

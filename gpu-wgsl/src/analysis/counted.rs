@@ -1,20 +1,12 @@
-//! Loops that count up to a limit: they end, and short ones can unroll.
+//! Loops that count up to a limit, and so must end.
 
-use naga::{BinaryOperator, Block, Expression, Function, Handle, Statement};
+use naga::{BinaryOperator, Block, Expression, Function, Statement};
 
-use super::analysis::{Analysis, Facts, Interval};
-use crate::front::Checked;
+use super::{Facts, Interval, Value};
 use crate::walk;
 
-type Value = Handle<Expression>;
-
-/// WGSL cannot ask for unrolling, and NVRTC's own threshold is too low for the inner loops of a tiled
-/// matrix product: their sums stay in local memory. These limits keep compile times short.
-const MOST_TURNS: u32 = 32;
-const MOST_EXPRESSIONS: u32 = 4096;
-
 /// Splits a body that starts as naga writes `for` and `while`: the test's values, the test, the rest.
-pub(super) fn leading_test(body: &[Statement]) -> Option<(&[Statement], Value, &[Statement])> {
+pub(crate) fn leading_test(body: &[Statement]) -> Option<(&[Statement], Value, &[Statement])> {
     let at = body
         .iter()
         .position(|statement| !matches!(statement, Statement::Emit(_)))?;
@@ -32,12 +24,14 @@ pub(super) fn leading_test(body: &[Statement]) -> Option<(&[Statement], Value, &
 
 /// A loop that must end: it is `i < limit` with `i += step`, nothing else can change `i`, and `i`
 /// cannot wrap.
-pub(super) struct Counted {
+#[derive(Debug)]
+pub struct Counted {
     /// The most turns, if the limit and the step are constants.
-    turns: Option<u32>,
+    pub turns: Option<u32>,
 }
 
 impl Counted {
+    /// `None` if the loop with these two blocks may not be one.
     pub fn new(
         function: &Function,
         facts: &Facts,
@@ -100,54 +94,4 @@ impl Counted {
         let turns = turns.and_then(|turns| turns.try_into().ok());
         (untouched && rises).then_some(Self { turns })
     }
-
-    /// The turns of the loop with this body, if it is worth writing out each.
-    pub fn unrolled(
-        &self,
-        program: &Checked,
-        analysis: &Analysis,
-        callee: Option<Handle<Function>>,
-        body: &Block,
-    ) -> Option<u32> {
-        let turns = self.turns.filter(|&turns| turns <= MOST_TURNS)?.max(1);
-        spend((program, analysis), callee, body, turns, &mut {
-            MOST_EXPRESSIONS
-        })
-        .and(Some(turns))
-    }
-}
-
-/// Takes the size of `copies` of a block from `budget`, with its calls inlined and its loops
-/// unrolled. `None` if that is too much, or if a barrier or an open-ended loop would dwarf the gain.
-fn spend(
-    kernel @ (program, analysis): (&Checked, &Analysis),
-    callee: Option<Handle<Function>>,
-    block: &Block,
-    copies: u32,
-    budget: &mut u32,
-) -> Option<()> {
-    block.iter().try_for_each(|statement| {
-        let size = walk::results(statement).count().max(1) as u32;
-        *budget = budget.checked_sub(size.checked_mul(copies)?)?;
-        match *statement {
-            Statement::ControlBarrier(_) | Statement::WorkGroupUniformLoad { .. } => None,
-            Statement::Call { function, .. } => {
-                let body = &program.module.functions[function].body;
-                spend(kernel, Some(function), body, copies, budget)
-            }
-            Statement::Loop {
-                ref body,
-                ref continuing,
-                ..
-            } => {
-                let (function, facts) = (program.function(callee).0, analysis.of(callee));
-                let turns = Counted::new(function, facts, body, continuing)?.turns?;
-                let copies = copies.checked_mul(turns.max(1))?;
-                spend(kernel, callee, body, copies, budget)
-            }
-            _ => walk::blocks(statement)
-                .into_iter()
-                .try_for_each(|inner| spend(kernel, callee, inner, copies, budget)),
-        }
-    })
 }

@@ -34,11 +34,11 @@ pub(super) struct Item {
     pub symbol: Symbol,
     pub known: Known,
     /// The private or function variable that a pointer points into.
-    pub variable: Option<Target>,
+    pub variable: Option<Pointee>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Target {
+pub(super) struct Pointee {
     pub slot: usize,
     pub is_whole: bool,
 }

@@ -1,4 +1,4 @@
-//! Finds the index checks and the votes that a kernel can do without.
+//! Finds the index checks, loop counters and votes that a kernel can do without.
 //!
 //! This is abstract interpretation. A pass walks the kernel with its calls inlined, and keeps for
 //! each value an interval and how it varies within a warp. It visits each loop once, with what earlier
@@ -7,6 +7,7 @@
 //! Memory safety rests on the intervals. A kernel that takes too long to settle gets no facts, and so
 //! keeps every check.
 
+pub(crate) mod counted;
 mod flow;
 mod known;
 mod state;
@@ -14,16 +15,19 @@ mod values;
 
 use std::collections::{BTreeMap, HashMap};
 
-use naga::valid::FunctionInfo;
-use naga::{AddressSpace, BuiltIn, Expression, Function, Handle, Statement, Type, TypeInner};
+use naga::valid::{FunctionInfo, ModuleInfo};
+use naga::{
+    AddressSpace, BuiltIn, CooperativeData, Expression, Function, Handle, Module, Statement, Type,
+    TypeInner,
+};
 
+pub use self::counted::Counted;
 use self::flow::Carried;
-pub(super) use self::known::Interval;
+pub use self::known::Interval;
 use self::known::{Known, Varies};
 use self::state::{Item, State, Symbol, Symbols};
 use self::values::{Form, Implications};
-use super::Mode;
-use crate::front::Checked;
+pub use crate::front::matrix::Tile;
 use crate::walk;
 
 type Value = Handle<Expression>;
@@ -33,29 +37,67 @@ const MOST_PASSES: usize = 32;
 /// Expressions visited and variables copied, in all passes. It is a fraction of a second's work.
 const MOST_STEPS: usize = 1 << 24;
 
-/// What holds for each function, wherever it is called from. The entry point is last.
-pub(super) struct Analysis(Vec<Facts>);
+/// What will run the kernel.
+#[derive(Clone, Copy)]
+#[expect(missing_debug_implementations, reason = "it holds a closure")]
+pub enum Target<'a> {
+    /// The code that this crate writes for CUDA, whose subgroups are warps.
+    Cuda {
+        /// Whether other kernels may write to the bindings meanwhile.
+        is_concurrent: bool,
+        /// Whether CUDA's own function takes the place of this one.
+        is_intrinsic: &'a dyn Fn(Handle<Function>) -> bool,
+    },
+    /// Any driver. Its subgroups have any size, and it may end a long loop early, as lavapipe does.
+    /// The count of each shift must be taken modulo the width.
+    Driver,
+}
 
-pub(super) struct Facts {
+/// What holds for each function, wherever it is called from. The entry point is last.
+#[derive(Debug)]
+pub struct Analysis(Vec<Facts>);
+
+/// What holds for one function.
+#[derive(Debug)]
+pub struct Facts {
     /// What holds for a value at all its uses.
     values: Vec<Option<Known>>,
     /// What holds for the index of an `Access`, there.
     indices: Vec<Option<Interval>>,
-    splits: HashMap<*const Statement, bool>,
+    /// By the address of the statement.
+    splits: HashMap<usize, bool>,
 }
 
 impl Facts {
+    /// Where an integer lies, or each component of a vector of them.
     pub fn range(&self, value: Value) -> Interval {
         self.values[value.index()].map_or(Interval::ANY, |known| known.range)
     }
 
+    /// Where the index of an `Access` lies.
     pub fn index(&self, access: Value) -> Interval {
         self.indices[access.index()].unwrap_or(Interval::ANY)
     }
 
+    /// Whether a cooperative matrix is always aligned and inside its array.
+    pub fn has_room(&self, function: &Function, tile: &Tile, data: &CooperativeData) -> bool {
+        let first = match function.expressions[data.pointer] {
+            Expression::AccessIndex { index, .. } => Interval::exactly(index.into()),
+            _ => self.index(data.pointer),
+        };
+        let stride = self.range(data.stride);
+        tile.length.is_some_and(|length| {
+            let is_fit = |it: Interval| it.is_below(length) && it.is_multiple_of(tile.alignment);
+            is_fit(first)
+                && is_fit(stride)
+                && first.high + stride.high * i64::from(tile.side - 1) + i64::from(tile.run)
+                    <= length.into()
+        })
+    }
+
     /// Whether the threads of a warp may take different ways through a loop or a `switch`.
     pub fn splits(&self, statement: &Statement) -> bool {
-        self.splits.get(&std::ptr::from_ref(statement)) != Some(&false)
+        self.splits.get(&std::ptr::from_ref(statement).addr()) != Some(&false)
     }
 
     /// Whether the threads of a warp that use `value` together all have the same.
@@ -65,10 +107,11 @@ impl Facts {
 }
 
 impl Analysis {
-    pub fn new(program: &Checked, mode: Mode) -> Self {
+    /// `module` has one entry point, and no overrides.
+    pub fn new(module: &Module, info: &ModuleInfo, target: Target<'_>) -> Self {
         let mut memory = Memory::default();
         for _ in 0..MOST_PASSES {
-            let mut pass = Pass::new(program, mode, &mut memory);
+            let mut pass = Pass::new(module, info, target, &mut memory);
             pass.entry_point();
             if pass.memory.steps > MOST_STEPS {
                 break;
@@ -77,11 +120,11 @@ impl Analysis {
                 return pass.found;
             }
         }
-        Self::empty(program)
+        Self::empty(module, info)
     }
 
-    fn empty(program: &Checked) -> Self {
-        let functions = walk::functions(&program.module, &program.info);
+    fn empty(module: &Module, info: &ModuleInfo) -> Self {
+        let functions = walk::functions(module, info);
         let facts = functions.map(|(function, _)| Facts {
             values: vec![None; function.expressions.len()],
             indices: vec![None; function.expressions.len()],
@@ -96,8 +139,8 @@ impl Analysis {
     }
 }
 
-/// A statement in one inlined copy of its function.
-type Site = (usize, *const Statement);
+/// One inlined copy of a function, and the address of a statement in it.
+type Site = (usize, usize);
 
 /// What lasts from one pass to the next.
 #[derive(Default)]
@@ -111,8 +154,9 @@ struct Memory {
 }
 
 struct Pass<'a> {
-    program: &'a Checked,
-    mode: Mode,
+    module: &'a Module,
+    info: &'a ModuleInfo,
+    target: Target<'a>,
     memory: &'a mut Memory,
     found: Analysis,
     is_settled: bool,
@@ -141,12 +185,18 @@ struct Frame<'a> {
 }
 
 impl<'a> Pass<'a> {
-    fn new(program: &'a Checked, mode: Mode, memory: &'a mut Memory) -> Self {
+    fn new(
+        module: &'a Module,
+        info: &'a ModuleInfo,
+        target: Target<'a>,
+        memory: &'a mut Memory,
+    ) -> Self {
         Self {
-            program,
-            mode,
+            module,
+            info,
+            target,
             memory,
-            found: Analysis::empty(program),
+            found: Analysis::empty(module, info),
             is_settled: true,
             symbols: Symbols::default(),
             forms: HashMap::new(),
@@ -156,28 +206,28 @@ impl<'a> Pass<'a> {
     }
 
     fn entry_point(&mut self) {
-        let program = self.program;
+        let module = self.module;
         let mut state = State::default();
         // Every global has a slot, so that its handle is its index.
-        for (_, global) in program.module.global_variables.iter() {
+        for (_, global) in module.global_variables.iter() {
             let init = global
                 .init
                 .filter(|_| global.space == AddressSpace::Private);
             let range = init.map_or(Interval::exactly(0), |init| self.constant(init));
             (state.variables).push(self.symbols.item(Known::uniform(range)));
         }
-        let inputs = program.entry().function.arguments.iter();
+        let inputs = module.entry_points[0].function.arguments.iter();
         let inputs = inputs.map(|it| self.input(it.ty, &it.binding)).collect();
         self.inline(None, 0, inputs, state);
     }
 
     fn input(&mut self, ty: Handle<Type>, binding: &Option<naga::Binding>) -> Item {
-        let program = self.program;
-        if let TypeInner::Struct { members, .. } = &program.module.types[ty].inner {
+        let module = self.module;
+        if let TypeInner::Struct { members, .. } = &module.types[ty].inner {
             let parts = Vec::from_iter(members.iter().map(|it| self.input(it.ty, &it.binding)));
             return self.compose(&parts);
         }
-        let size = program.entry().workgroup_size;
+        let size = module.entry_points[0].workgroup_size;
         let threads: u32 = size.iter().product();
         let below = |count: u32| Interval::new(0, i64::from(count) - 1);
         let along = |axis: usize| match (size[axis], size[..axis].iter().product::<u32>()) {
@@ -198,6 +248,7 @@ impl<'a> Pass<'a> {
                 return self.compose(&parts);
             }
             Some(BuiltIn::LocalInvocationIndex) => (below(threads), Varies::BY_LANE),
+            _ if matches!(self.target, Target::Driver) => (Interval::ANY, Varies::FREELY),
             Some(BuiltIn::SubgroupInvocationId) => (below(threads.min(32)), Varies::BY_LANE),
             Some(BuiltIn::SubgroupId) => (below(threads.div_ceil(32)), Varies::NEVER),
             Some(BuiltIn::SubgroupSize) => (Interval::exactly(32), Varies::NEVER),

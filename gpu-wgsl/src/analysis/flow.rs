@@ -5,8 +5,7 @@ use naga::{Block, CollectiveOperation, Function, GatherMode, Handle, Statement, 
 use super::known::{Interval, Known, Varies};
 use super::state::{Item, State};
 use super::values::{Implications, MOST_IMPLICATIONS};
-use super::{Frame, MOST_STEPS, Pass, Site, Value};
-use crate::front::library::Intrinsic;
+use super::{Frame, MOST_STEPS, Pass, Site, Target, Value};
 use crate::walk;
 
 const BREAK: u8 = 1;
@@ -99,7 +98,8 @@ impl<'a> Pass<'a> {
         arguments: Vec<Item>,
         mut state: State,
     ) -> Option<(State, Item)> {
-        let (module, (function, info)) = (&self.program.module, self.program.function(callee));
+        let module = self.module;
+        let (function, info) = walk::function(module, self.info, callee);
         let mut frame = Frame {
             function,
             info,
@@ -165,7 +165,7 @@ impl<'a> Pass<'a> {
         statement: &'a Statement,
         mut state: State,
     ) -> Outcome {
-        let site = (frame.copy, std::ptr::from_ref(statement));
+        let site = (frame.copy, std::ptr::from_ref(statement).addr());
         if let Statement::Loop {
             ref body,
             ref continuing,
@@ -208,7 +208,8 @@ impl<'a> Pass<'a> {
                 self.store(&mut state, x[0], x[1]);
                 Known::NOTHING
             }
-            Statement::Call { function, .. } if Intrinsic::of(self.program, function).is_some() => {
+            Statement::Call { function, .. } if matches!(self.target, Target::Cuda { is_intrinsic, .. } if is_intrinsic(function)) =>
+            {
                 let varies = x.iter().map(|it| it.known.varies.derived()).max();
                 unbounded(varies.unwrap_or(Varies::FREELY))
             }
@@ -377,6 +378,9 @@ impl<'a> Pass<'a> {
         self.memory.loops.insert(site, carried);
 
         let mut after = frame.broken.take();
+        if matches!(self.target, Target::Driver) {
+            after = self.join(after, state);
+        }
         (frame.broken, frame.continued) = outer;
         self.note_split(frame, site, jumps.divergent != 0);
         if jumps.divergent != 0 {

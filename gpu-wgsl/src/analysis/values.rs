@@ -8,8 +8,8 @@ use naga::{
 };
 
 use super::known::{Interval, Known, Varies};
-use super::state::{Item, State, Symbol, Target};
-use super::{Frame, Pass, Value};
+use super::state::{Item, Pointee, State, Symbol};
+use super::{Frame, Pass, Target, Value};
 use crate::walk;
 
 /// A way to compute a value that gives the same each time.
@@ -76,7 +76,7 @@ fn compared(op: BinaryOperator, left: Item, right: Item) -> Implications {
 
 impl<'a> Pass<'a> {
     fn ty(&self, frame: &Frame<'a>, value: Value) -> &'a TypeInner {
-        frame.info[value].ty.inner_with(&self.program.module.types)
+        frame.info[value].ty.inner_with(&self.module.types)
     }
 
     /// The type of a scalar or a vector of integers that are followed.
@@ -85,7 +85,7 @@ impl<'a> Pass<'a> {
         (scalar != Scalar::BOOL && Interval::of(scalar) != Interval::ANY).then_some(scalar)
     }
 
-    fn formed(&mut self, form: Form, known: Known, variable: Option<Target>) -> Item {
+    fn formed(&mut self, form: Form, known: Known, variable: Option<Pointee>) -> Item {
         let symbol = *(self.forms.entry(form)).or_insert_with(|| self.symbols.next());
         Item {
             symbol,
@@ -107,7 +107,7 @@ impl<'a> Pass<'a> {
         if let Some(&range) = self.memory.constants.get(&value) {
             return range;
         }
-        let module = &self.program.module;
+        let module = self.module;
         let range = match module.global_expressions[value] {
             Expression::Literal(value) => literal(value),
             Expression::ZeroValue(_) => Interval::exactly(0),
@@ -156,7 +156,7 @@ impl<'a> Pass<'a> {
 
     pub(super) fn evaluate(&mut self, frame: &Frame<'a>, state: &State, value: Value) -> Item {
         self.memory.steps += 1;
-        let (module, expression) = (&self.program.module, &frame.function.expressions[value]);
+        let (module, expression) = (self.module, &frame.function.expressions[value]);
         let operands = walk::operands(expression);
         let x = Vec::from_iter(operands.iter().map(|&it| self.read(frame, state, it)));
         let varies = x.iter().map(|it| it.known.varies.derived()).max();
@@ -166,11 +166,11 @@ impl<'a> Pass<'a> {
         let address = Known::uniform(Interval::ANY);
         let whole = |slot| {
             let is_whole = true;
-            Some(Target { slot, is_whole })
+            Some(Pointee { slot, is_whole })
         };
         let part = || {
             let is_whole = false;
-            x[0].variable.map(|target| Target { is_whole, ..target })
+            x[0].variable.map(|target| Pointee { is_whole, ..target })
         };
 
         let range = match *expression {
@@ -260,7 +260,7 @@ impl<'a> Pass<'a> {
             varies: pointer.known.varies,
         };
         match (pointer.variable, ty.pointer_space()) {
-            (Some(Target { slot, is_whole }), _) => {
+            (Some(Pointee { slot, is_whole }), _) => {
                 let contents = state.refine(state.variables[slot]);
                 if is_whole {
                     return contents;
@@ -280,7 +280,14 @@ impl<'a> Pass<'a> {
                 self.formed(Form::Load(pointer.symbol, None), address, None)
             }
             (_, Some(AddressSpace::Storage { access }))
-                if !access.contains(StorageAccess::STORE) && !self.mode.concurrent =>
+                if !access.contains(StorageAccess::STORE)
+                    && matches!(
+                        self.target,
+                        Target::Cuda {
+                            is_concurrent: false,
+                            ..
+                        }
+                    ) =>
             {
                 self.symbols.item(address)
             }
@@ -290,8 +297,8 @@ impl<'a> Pass<'a> {
 
     pub(super) fn store(&mut self, state: &mut State, pointer: Item, value: Item) {
         match pointer.variable {
-            Some(Target { slot, is_whole }) if is_whole => state.variables[slot] = value,
-            Some(Target { slot, .. }) => {
+            Some(Pointee { slot, is_whole }) if is_whole => state.variables[slot] = value,
+            Some(Pointee { slot, .. }) => {
                 let mut known = state.variables[slot].known.join(value.known);
                 known.varies = known.varies.max(pointer.known.varies);
                 state.variables[slot] = self.symbols.item(known);

@@ -4,27 +4,27 @@ use naga::{BinaryOperator, Scalar, ScalarKind};
 
 /// Holds every integer and `bool` in a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::cuda) struct Interval {
-    pub low: i64,
-    pub high: i64,
+pub struct Interval {
+    pub(crate) low: i64,
+    pub(crate) high: i64,
     /// How many of the lowest bits are zero, up to 32.
-    pub zeros: u32,
+    pub(crate) zeros: u32,
 }
 
 impl Interval {
-    pub const ANY: Self = Self::new(i64::MIN, i64::MAX);
+    pub(crate) const ANY: Self = Self::new(i64::MIN, i64::MAX);
 
-    pub const fn new(low: i64, high: i64) -> Self {
+    pub(crate) const fn new(low: i64, high: i64) -> Self {
         let zeros = 0;
         Self { low, high, zeros }
     }
 
-    pub fn exactly(value: i64) -> Self {
+    pub(crate) fn exactly(value: i64) -> Self {
         Self::new(value, value).with_zeros(value.trailing_zeros())
     }
 
     /// All values of a type. Floats and 64-bit integers are not followed.
-    pub fn of(scalar: Scalar) -> Self {
+    pub(crate) fn of(scalar: Scalar) -> Self {
         let bits = 8 * u32::from(scalar.width);
         match scalar.kind {
             ScalarKind::Bool => Self::new(0, 1),
@@ -39,25 +39,26 @@ impl Interval {
         Self { zeros, ..self }
     }
 
-    pub fn constant(self) -> Option<i64> {
+    pub(crate) fn constant(self) -> Option<i64> {
         (self.low == self.high).then_some(self.low)
     }
 
+    /// Whether it holds only indices of an array of this length.
     pub fn is_below(self, length: u32) -> bool {
         self.low >= 0 && self.high < length.into()
     }
 
-    pub fn is_multiple_of(self, power_of_two: u32) -> bool {
+    pub(crate) fn is_multiple_of(self, power_of_two: u32) -> bool {
         self.zeros >= power_of_two.ilog2()
     }
 
-    pub fn join(self, other: Self) -> Self {
+    pub(crate) fn join(self, other: Self) -> Self {
         Self::new(self.low.min(other.low), self.high.max(other.high))
             .with_zeros(self.zeros.min(other.zeros))
     }
 
     /// If the two have nothing in common the code never runs, and any answer is right.
-    pub fn meet(self, other: Self) -> Self {
+    pub(crate) fn meet(self, other: Self) -> Self {
         let zeros = self.zeros.max(other.zeros);
         let (low, high) = (self.low.max(other.low), self.high.min(other.high));
         let high = high >> zeros << zeros;
@@ -68,7 +69,7 @@ impl Interval {
     }
 
     /// What is left of the numbers once they have wrapped into a type.
-    pub fn wrapped(self, scalar: Scalar) -> Self {
+    pub(crate) fn wrapped(self, scalar: Scalar) -> Self {
         let all = Self::of(scalar);
         if all == Self::ANY || scalar == Scalar::BOOL {
             all
@@ -80,7 +81,7 @@ impl Interval {
     }
 
     /// The result of an operator on integers of up to 32 bits, before it wraps.
-    pub fn apply(self, op: BinaryOperator, other: Self, scalar: Scalar) -> Self {
+    pub(crate) fn apply(self, op: BinaryOperator, other: Self, scalar: Scalar) -> Self {
         use BinaryOperator as B;
         let (a, b) = (self, other);
         let common_zeros = a.zeros.min(b.zeros);
@@ -130,18 +131,18 @@ impl Interval {
         Self::new(a.min(b).min(c).min(d), a.max(b).max(c).max(d))
     }
 
-    pub fn min(self, other: Self) -> Self {
+    pub(crate) fn min(self, other: Self) -> Self {
         (self.corners(other, i64::min)).with_zeros(self.zeros.min(other.zeros))
     }
 
-    pub fn max(self, other: Self) -> Self {
+    pub(crate) fn max(self, other: Self) -> Self {
         (self.corners(other, i64::max)).with_zeros(self.zeros.min(other.zeros))
     }
 }
 
 /// How many of a value's lowest bits may differ among the threads of a warp that are active where it is used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::cuda) struct Varies(u32);
+pub(super) struct Varies(u32);
 
 impl Varies {
     pub const NEVER: Self = Self(0);
@@ -190,7 +191,7 @@ impl Varies {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::cuda) struct Known {
+pub(super) struct Known {
     pub range: Interval,
     pub varies: Varies,
 }
