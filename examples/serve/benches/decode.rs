@@ -22,7 +22,7 @@ async fn time<T: Real>(device: &Device, checkpoint: &Checkpoint) -> Outcome {
     let (mut engine, client) = Engine::<T>::new(device, checkpoint, capacity)?;
     for batch in [1, 8, 32] {
         let (mut times, mut texts) = (Vec::new(), Vec::new());
-        for _ in 0..5 {
+        for _ in 0..9 {
             texts.clear();
             for text in 0..batch {
                 let prompt =
@@ -37,12 +37,14 @@ async fn time<T: Real>(device: &Device, checkpoint: &Checkpoint) -> Outcome {
                         .await?,
                 );
             }
+            // The second call waits for the prompts' step.
             engine.step().await?;
+            engine.step().await?;
+            let start = Instant::now();
             for _ in 0..STEPS {
-                let start = Instant::now();
                 engine.step().await?;
-                times.push(start.elapsed().as_secs_f64());
             }
+            times.push(start.elapsed().as_secs_f64() / STEPS as f64);
         }
         let tokens = Vec::from_iter(std::iter::from_fn(|| {
             texts[batch - 1].try_recv().ok()?.ok()

@@ -4,8 +4,8 @@
     python3 examples/serve/benches/pytorch.py BENCHMARK    # the program that `cargo bench -p serve --no-run` names
 
 The model is GPT-2 small with random weights. PyTorch's step is a CUDA graph in bf16, with a static cache
-and its own choice of attention. It is timed twice: as a replay alone, and as a server runs it, with the tokens
-read back. The example's time includes planning the batch, uploading it and awaiting the tokens.
+and its own choice of attention. Its replays follow each other with nothing read back. The example's
+time includes planning each batch, uploading it and awaiting its tokens.
 The script fails unless the example's greedy tokens in f32 are those of `transformers`.
 """
 
@@ -20,14 +20,13 @@ from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
 from transformers import GPT2Config, GPT2LMHeadModel
 
 CONTEXT, STEPS = 256, 24
 
 
-def decode_graph(model: GPT2LMHeadModel, batch: int) -> tuple[Callable[[], None], Tensor]:
-    """A replay of the step, and the tokens that it updates."""
+def decode_graph(model: GPT2LMHeadModel, batch: int) -> Callable[[], None]:
+    """A replay of the step."""
     gpt, heads = model.transformer, model.config.n_head
     tokens = torch.zeros(batch, dtype=torch.long, device="cuda")
     position = torch.tensor([CONTEXT - 1], device="cuda")
@@ -49,18 +48,18 @@ def decode_graph(model: GPT2LMHeadModel, batch: int) -> tuple[Callable[[], None]
     with torch.cuda.graph(graph):
         step()
     # The closure keeps the graph's tensors alive.
-    return lambda keep=step: graph.replay(), tokens
+    return lambda keep=step: graph.replay()
 
 
-def microseconds(work: Callable[[], object], calls: int) -> float:
+def microseconds(work: Callable[[], None]) -> float:
     def once() -> float:
         start = time.perf_counter()
-        for _ in range(calls):
+        for _ in range(STEPS):
             work()
         torch.cuda.synchronize()
-        return (time.perf_counter() - start) / calls * 1e6
+        return (time.perf_counter() - start) / STEPS * 1e6
 
-    return statistics.median(once() for _ in range(120 // calls))
+    return statistics.median(once() for _ in range(9))
 
 
 @torch.no_grad()
@@ -83,12 +82,11 @@ def main() -> None:
 
     model.bfloat16()
     for batch in 1, 8, 32:
-        replay, tokens = decode_graph(model, batch)
-        alone, served = microseconds(replay, 20), microseconds(lambda: (replay(), tokens.tolist()), 1)
-        print(f"batch {batch:2}: PyTorch {alone:.0f} us a replay, {served:.0f} us with its tokens")
+        theirs = microseconds(decode_graph(model, batch))
+        print(f"batch {batch:2}: PyTorch {theirs:.0f} us")
         for kind in "bf16", "f16":
             took = ours[kind, batch][0]
-            print(f"          gpulane {kind:4} {took:.0f} us: {alone / took:.2f}x and {served / took:.2f}x the speed")
+            print(f"          gpulane {kind:4} {took:.0f} us: {theirs / took:.2f}x the speed")
 
 
 if __name__ == "__main__":

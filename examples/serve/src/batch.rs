@@ -8,6 +8,10 @@ pub const PAGE: usize = 16;
 /// The page of a row that only pads the batch.
 pub const NO_PAGE: u32 = u32::MAX;
 
+/// This plus `n` stands for the token that the running step draws for its pick `n`. So the next step
+/// can be queued before the host knows that token.
+pub const DRAWN: u32 = 1 << 31;
+
 /// How much a server takes on at once.
 #[derive(Clone, Copy, Debug)]
 pub struct Capacity {
@@ -55,6 +59,8 @@ pub struct Draw {
 pub struct Batch {
     pub rows: Vec<Row>,
     pub pages: Vec<u32>,
+    /// Whether some text has several rows.
+    pub has_prompt: bool,
     /// The rows that end their text, with how to draw its next token, and its index among the texts.
     pub picks: Vec<u32>,
     pub draws: Vec<Draw>,
@@ -64,6 +70,8 @@ pub struct Batch {
 /// A prompt and what has been drawn after it. `owner` is the engine's.
 pub struct Text<O> {
     pub tokens: Vec<u32>,
+    /// The length at which it ends.
+    pub end: usize,
     pub owner: O,
     draw: Draw,
     /// How many of the tokens are in the cache.
@@ -86,9 +94,10 @@ impl<O> Scheduler<O> {
     }
 
     /// The text must never outgrow the whole cache.
-    pub fn add(&mut self, tokens: Vec<u32>, draw: Draw, owner: O) {
+    pub fn add(&mut self, tokens: Vec<u32>, end: usize, draw: Draw, owner: O) {
         self.texts.push(Text {
             tokens,
+            end,
             owner,
             draw,
             cached: 0,
@@ -126,6 +135,9 @@ impl<O> Scheduler<O> {
     pub fn plan(&mut self, most_rows: usize) -> Batch {
         let mut batch = Batch::default();
         for at in 0..self.texts.len() {
+            if self.texts[at].tokens.len() == self.texts[at].end {
+                continue;
+            }
             if batch.rows.len() == most_rows || !self.reserve(at) {
                 break;
             }
@@ -141,6 +153,7 @@ impl<O> Scheduler<O> {
                 table: batch.pages.len() as u32,
             }));
             batch.pages.extend(&text.pages);
+            batch.has_prompt |= end - text.cached > 1;
             text.cached = end;
             if end == text.tokens.len() {
                 batch.picks.push(batch.rows.len() as u32 - 1);

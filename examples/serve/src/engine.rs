@@ -1,4 +1,5 @@
-//! The loop that serves requests. A step is one upload, one graph and one download.
+//! The loop that serves requests. A step is one upload, one graph and one download, and is queued while
+//! the one before it runs.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -7,7 +8,7 @@ use std::fmt;
 use gpulane::{Buffer, Device, Error, ErrorKind, Graph, Pending, Result, Stream, bytemuck, range};
 use tokio::sync::mpsc;
 
-use crate::batch::{Batch, Capacity, Draw, PAGE, Row, Scheduler};
+use crate::batch::{Batch, Capacity, DRAWN, Draw, PAGE, Row, Scheduler};
 use crate::checkpoint::Checkpoint;
 use crate::model::{Inputs, Model, Real};
 
@@ -34,8 +35,6 @@ type Reply = mpsc::UnboundedSender<Result<u32>>;
 struct Owner {
     reply: Reply,
     stop: Option<u32>,
-    /// The length at which the text ends.
-    end: usize,
 }
 
 /// Sends requests to an [`Engine`], which runs until all its clients are gone.
@@ -93,9 +92,12 @@ pub struct Engine<T> {
     scheduler: Scheduler<Owner>,
     /// The rows, draws, picks and pages of a step, one after the other.
     inputs: Buffer<u32>,
-    next: Buffer<u32>,
-    /// A step for each number of rows and of picks, rounded up to powers of two. They share their scratch.
-    graphs: HashMap<[usize; 2], Graph>,
+    drawn: Buffer<u32>,
+    /// The tokens of the step that was queued last.
+    running: Option<Pending<Vec<u32>>>,
+    /// A step for each number of rows and of picks, rounded up to powers of two, with and without prompts.
+    /// They share their scratch.
+    graphs: HashMap<([usize; 2], bool), Graph>,
 }
 
 impl<T: Real> Engine<T> {
@@ -126,7 +128,8 @@ impl<T: Real> Engine<T> {
             requests,
             scheduler: Scheduler::new(pages),
             inputs: stream.zeros(4 * rows + 5 * picks + pages)?.named("inputs"),
-            next: stream.empty(picks)?.named("next tokens"),
+            drawn: stream.zeros(picks)?.named("drawn tokens"),
+            running: None,
             graphs: HashMap::new(),
             stream,
         };
@@ -161,7 +164,8 @@ impl<T: Real> Engine<T> {
         }
     }
 
-    /// Waits for work, and runs one step. Gives `false` once no more can come.
+    /// Waits for work, queues a step, and sends the tokens of the step before. Gives `false` once no more
+    /// work can come.
     pub async fn step(&mut self) -> Result<bool> {
         self.scheduler.remove(|text| text.owner.reply.is_closed());
         while self.scheduler.texts.len() < self.capacity.texts {
@@ -186,7 +190,7 @@ impl<T: Real> Engine<T> {
                     seed: [seed as u32, (seed >> 32) as u32],
                 };
                 let end = prompt.len() + tokens;
-                self.scheduler.add(prompt, draw, Owner { reply, stop, end });
+                self.scheduler.add(prompt, end, draw, Owner { reply, stop });
             }
         }
         if self.scheduler.texts.is_empty() {
@@ -194,17 +198,33 @@ impl<T: Real> Engine<T> {
         }
 
         let mut batch = self.scheduler.plan(self.capacity.step_tokens);
-        let next = self.queue(&mut batch)?.await?;
-        for (&at, token) in batch.texts.iter().zip(next) {
+        let queued = (!batch.rows.is_empty()).then(|| self.queue(&mut batch));
+        if let Some(running) = std::mem::replace(&mut self.running, queued.transpose()?) {
+            self.send(&running.await?);
+        }
+        for (pick, &at) in (DRAWN..).zip(&batch.texts) {
             let text = &mut self.scheduler.texts[at];
-            text.tokens.push(token);
-            if Some(token) == text.owner.stop || text.owner.reply.send(Ok(token)).is_err() {
-                text.owner.end = text.tokens.len();
+            text.tokens
+                .extend((text.tokens.len() < text.end).then_some(pick));
+        }
+        (self.scheduler).remove(|text| {
+            text.tokens
+                .get(text.end - 1)
+                .is_some_and(|&last| last < DRAWN)
+        });
+        Ok(true)
+    }
+
+    /// Gives each text the token that a step has `drawn` for it.
+    fn send(&mut self, drawn: &[u32]) {
+        for text in &mut self.scheduler.texts {
+            if let Some(token @ DRAWN..) = text.tokens.last_mut() {
+                *token = drawn[(*token - DRAWN) as usize];
+                if Some(*token) == text.owner.stop || text.owner.reply.send(Ok(*token)).is_err() {
+                    text.end = text.tokens.len();
+                }
             }
         }
-        self.scheduler
-            .remove(|text| text.tokens.len() == text.owner.end);
-        Ok(true)
     }
 
     fn queue(&mut self, batch: &mut Batch) -> Result<Pending<Vec<u32>>> {
@@ -222,7 +242,7 @@ impl<T: Real> Engine<T> {
         self.stream
             .write(&words, self.inputs.slice_mut(..words.len())?)?;
 
-        let graph = match self.graphs.entry(sizes) {
+        let graph = match self.graphs.entry((sizes, batch.has_prompt)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(unknown) => {
                 let ends = [4 * rows, 4 * rows + 4 * picks, 4 * rows + 5 * picks];
@@ -231,13 +251,14 @@ impl<T: Real> Engine<T> {
                     draws: self.inputs.slice(ends[0]..ends[1])?.cast()?,
                     picks: self.inputs.slice(ends[1]..ends[2])?,
                     pages: self.inputs.slice(ends[2]..)?,
+                    has_prompt: batch.has_prompt,
                 };
-                let next = self.next.slice_mut(..picks)?;
-                unknown.insert(self.stream.capture(|s| self.model.step(s, inputs, next))?)
+                let step = |s: &Stream| self.model.step(s, inputs, &mut self.drawn);
+                unknown.insert(self.stream.capture(step)?)
             }
         };
         self.stream.replay(graph)?;
-        self.stream.download(self.next.slice(..picks)?)
+        self.stream.download(self.drawn.slice(..picks)?)
     }
 }
 

@@ -26,12 +26,16 @@ fn value_at(page: u32, head: u32, token: u32, four: u32) -> u32 {
 @group(0) @binding(4) var<storage> scale: array<vec4f>;
 @group(0) @binding(5) var<storage> shift: array<vec4f>;
 @group(0) @binding(6) var<storage, read_write> y: array<Four>;
+@group(0) @binding(7) var<storage> drawn: array<u32>;
+@group(0) @binding(7) var<uniform> appends: u32;
 
 @compute @workgroup_size(THREADS)
 fn embed(@builtin(global_invocation_id) id: vec3u) {
     if id.x >= FOURS { return; }
     let row = rows[id.y];
-    x[id.y * FOURS + id.x] = widen(tokens[row.token * FOURS + id.x]) + positions[row.position * FOURS + id.x];
+    var token = row.token;
+    if token >= DRAWN { token = drawn[token - DRAWN]; }
+    x[id.y * FOURS + id.x] = widen(tokens[token * FOURS + id.x]) + positions[row.position * FOURS + id.x];
 }
 
 var<workgroup> moments: array<vec2f, THREADS + PARTS>;
@@ -68,26 +72,33 @@ fn normalise(@builtin(local_invocation_index) me: u32, @builtin(workgroup_id) gr
     }
 }
 
-// Stores each row's key and value in its page.
+// Stores one vector of a row's key and of its value in its page.
+fn store_in_page(at: u32, head: u32, four: u32) {
+    let row = rows[at];
+    let key = qkv[(3 * at + 1) * FOURS + head * HEAD_FOURS + four];
+    let value = qkv[(3 * at + 2) * FOURS + head * HEAD_FOURS + four];
+    if row.page == NO_PAGE { return; }
+    cache[key_at(row.page, head, row.position % PAGE, four)] = key;
+    cache[value_at(row.page, head, row.position % PAGE, four)] = value;
+}
+
+// The rows of a prompt need each other's keys, so this comes first if a step has any.
 @compute @workgroup_size(THREADS)
 fn append(@builtin(global_invocation_id) id: vec3u) {
-    let row = rows[id.y];
-    if id.x >= FOURS || row.page == NO_PAGE { return; }
-    let key = qkv[(3 * id.y + 1) * FOURS + id.x];
-    let value = qkv[(3 * id.y + 2) * FOURS + id.x];
-    cache[key_at(row.page, id.x / HEAD_FOURS, row.position % PAGE, id.x % HEAD_FOURS)] = key;
-    cache[value_at(row.page, id.x / HEAD_FOURS, row.position % PAGE, id.x % HEAD_FOURS)] = value;
+    if id.x < FOURS { store_in_page(id.y, id.x / HEAD_FOURS, id.x % HEAD_FOURS); }
 }
 
 // A softmax so far: its greatest score, the sum of its weights relative to that, and their sum of values.
 struct Softmax { mixed: vec4f, most: f32, weight: f32 }
 
 const HIDDEN = -1e30;
+const SCALE = inverseSqrt(f32(4 * HEAD_FOURS));
 var<workgroup> scores: array<f32, THREADS>;
 var<workgroup> softmaxes: array<Softmax, THREADS>;
 
 // One head's attention for one row. The threads form `PARTS` parts, which each take a page at a time.
 // In its part a thread first scores one token, and then mixes one vector of all the page's values.
+// The row's own key and value come from `qkv`. With `appends`, they go to the cache at the end.
 @compute @workgroup_size(THREADS)
 fn attend(@builtin(local_invocation_index) me: u32, @builtin(workgroup_id) group: vec3u) {
     let row = rows[group.y];
@@ -95,9 +106,14 @@ fn attend(@builtin(local_invocation_index) me: u32, @builtin(workgroup_id) group
     let part = me / PAGE;
     let mine = me % PAGE;
     let query = 3 * group.y * FOURS + head * HEAD_FOURS;
-    let len = select(row.position + 1, 0, row.page == NO_PAGE);
+    let len = row.position;
 
     var softmax = Softmax(vec4(), HIDDEN, 0);
+    if part == 0 {
+        var score = 0.0;
+        for (var four = 0u; four < HEAD_FOURS; four++) { score += dot(widen(qkv[query + four]), widen(qkv[query + FOURS + four])); }
+        softmax = Softmax(widen(qkv[query + 2 * FOURS + min(mine, HEAD_FOURS - 1)]), score * SCALE, 1);
+    }
     for (var start = 0u; start < len; start += THREADS) {
         let first = start + part * PAGE;
         let page = pages[row.table + min(first, row.position) / PAGE];
@@ -107,7 +123,7 @@ fn attend(@builtin(local_invocation_index) me: u32, @builtin(workgroup_id) group
         for (var four = 0u; four < HEAD_FOURS; four++) {
             score += dot(widen(qkv[query + four]), widen(cache[key_at(page, head, mine, four)]));
         }
-        scores[me] = select(HIDDEN, score * inverseSqrt(f32(4 * HEAD_FOURS)), first + mine < len);
+        scores[me] = select(HIDDEN, score * SCALE, first + mine < len);
         workgroupBarrier();
 
         var most = softmax.most;
@@ -126,6 +142,7 @@ fn attend(@builtin(local_invocation_index) me: u32, @builtin(workgroup_id) group
     }
     softmaxes[me] = softmax;
     workgroupBarrier();
+    storageBarrier();
 
     if me >= HEAD_FOURS { return; }
     var whole = Softmax(vec4(), HIDDEN, 0);
@@ -136,6 +153,6 @@ fn attend(@builtin(local_invocation_index) me: u32, @builtin(workgroup_id) group
         whole.mixed += its.mixed * fade;
         whole.weight += its.weight * fade;
     }
-    // The best token alone has a weight of 1. A row that only pads the batch has none.
-    y[group.y * FOURS + head * HEAD_FOURS + me] = narrow(whole.mixed / max(whole.weight, 1));
+    y[group.y * FOURS + head * HEAD_FOURS + me] = narrow(whole.mixed / whole.weight);
+    if appends != 0 { store_in_page(group.y, head, me); }
 }

@@ -1,16 +1,14 @@
 //! GPT-2 on a device, with its cache of keys and values.
 
 use gpulane::ops::{self, Element, Factor, Items, Map, Matmul, Matrix, MatrixMut, Philox};
-use gpulane::{Buffer, Grid, Kernel, NumberType, Result, Slice, SliceMut, Source, Stream, range};
+use gpulane::{Buffer, Grid, Kernel, NumberType, Result, Slice, Source, Stream, range};
 
-use crate::batch::{Draw, NO_PAGE, PAGE, Row};
+use crate::batch::{DRAWN, Draw, NO_PAGE, PAGE, Row};
 use crate::checkpoint::{Checkpoint, Config};
 
 /// The type of the weights and the cache: `f16`, `bf16` or `f32`. The residual stream is always `f32`.
 pub trait Real: Element<Wide = f32> + Factor<Self> + Factor<f32> {}
 impl<T: Element<Wide = f32> + Factor<T> + Factor<f32>> Real for T {}
-
-const GELU: &str = "old / (1 + exp(min(-1.5957691 * (old + 0.044715 * old * old * old), 80)))";
 
 /// A matrix with a row for each input, and a bias of the outputs' type.
 struct Linear<T, U> {
@@ -51,6 +49,8 @@ pub struct Model<T> {
 pub struct Inputs<'a> {
     pub rows: Slice<'a, Row>,
     pub pages: Slice<'a, u32>,
+    /// Whether some text has several rows.
+    pub has_prompt: bool,
     /// The rows whose next token is wanted, and how to draw it.
     pub picks: Slice<'a, u32>,
     pub draws: Slice<'a, Draw>,
@@ -77,6 +77,7 @@ impl Kernels {
             .alias::<[T; 4]>("Four")
             .declare::<Row>()
             .constant("NO_PAGE", NO_PAGE)
+            .constant("DRAWN", DRAWN)
             .constant("EPSILON", config.epsilon.unwrap_or(1e-5));
         let sizes = [
             ("WIDTH", config.width),
@@ -110,15 +111,20 @@ impl<T: Factor<U> + Element, U: Element + ops::Float> Linear<T, U> {
         })
     }
 
-    /// `y = x × weights + bias + beta × y`
-    fn apply(&self, s: &Stream, x: &Buffer<T>, beta: f64, y: &mut Buffer<U>) -> Result<()> {
+    /// `y = x × weights + bias`, and what else `matmul` asks for.
+    fn apply(
+        &self,
+        s: &Stream,
+        x: &Buffer<T>,
+        matmul: Matmul<'_, U>,
+        y: &mut Buffer<U>,
+    ) -> Result<()> {
         let (outputs, inputs) = (self.bias.len(), self.weights.len() / self.bias.len());
         let (rows, weights) = (
             x.len() / inputs,
             Matrix::new(&self.weights, inputs, outputs),
         );
-        let matmul = Matmul::new().bias(&self.bias).beta(beta);
-        matmul.run(
+        matmul.bias(&self.bias).run(
             s,
             Matrix::new(x, rows, inputs),
             weights,
@@ -177,15 +183,17 @@ impl<T: Real> Model<T> {
     }
 
     /// Adds the rows to the cache, and draws the token after each of those that are picked.
-    pub fn step(&mut self, s: &Stream, inputs: Inputs<'_>, next: SliceMut<'_, u32>) -> Result<()> {
+    /// `drawn` has the last step's tokens, and gets this one's.
+    pub fn step(&mut self, s: &Stream, inputs: Inputs<'_>, drawn: &mut Buffer<u32>) -> Result<()> {
         let Inputs {
             rows,
             pages,
+            has_prompt,
             picks,
             draws,
         } = inputs;
         let (kernels, count, width) = (&self.kernels, rows.len(), self.config.width);
-        let fours = Grid::threads_2d(width / 4, count);
+        let (fours, residual) = (Grid::threads_2d(width / 4, count), Matmul::new().beta(1.0));
         let normalised = |x: &Buffer<f32>, [scale, shift]: &Norm, picks: Option<Slice<'_, u32>>| {
             let count = picks.map_or(count, |picks| picks.len());
             let mut y = s.empty::<T>(count * width)?;
@@ -201,31 +209,45 @@ impl<T: Real> Model<T> {
         s.launch(
             &kernels.embed,
             fours,
-            (rows, &self.tokens, &self.positions, &mut x),
+            (rows, &self.tokens, &self.positions, &mut x, &*drawn),
         )?;
         for layer in &mut self.layers {
             {
                 range!("attention");
                 let (mut qkv, mut mixed) = (s.empty(3 * x.len())?, s.empty(x.len())?);
-                layer
-                    .qkv
-                    .apply(s, &normalised(&x, &layer.norms[0], None)?, 0.0, &mut qkv)?;
-                s.launch(&kernels.append, fours, (rows, &qkv, &mut layer.cache))?;
+                layer.qkv.apply(
+                    s,
+                    &normalised(&x, &layer.norms[0], None)?,
+                    Matmul::new(),
+                    &mut qkv,
+                )?;
+                if has_prompt {
+                    s.launch(&kernels.append, fours, (rows, &qkv, &mut layer.cache))?;
+                }
                 let heads = Grid::groups([self.config.heads as u32, count as u32, 1]);
                 s.launch(
                     &kernels.attend,
                     heads,
-                    (rows, pages, &qkv, &layer.cache, &mut mixed),
+                    (
+                        rows,
+                        pages,
+                        &qkv,
+                        &mut layer.cache,
+                        &mut mixed,
+                        u32::from(!has_prompt),
+                    ),
                 )?;
-                layer.mix.apply(s, &mixed, 1.0, &mut x)?;
+                layer.mix.apply(s, &mixed, residual, &mut x)?;
             }
             range!("feed forward");
             let mut hidden = s.empty(4 * x.len())?;
-            layer
-                .up
-                .apply(s, &normalised(&x, &layer.norms[1], None)?, 0.0, &mut hidden)?;
-            ops::map(s, Map::new(GELU), &mut hidden)?;
-            layer.down.apply(s, &hidden, 1.0, &mut x)?;
+            layer.up.apply(
+                s,
+                &normalised(&x, &layer.norms[1], None)?,
+                Matmul::new().gelu(true),
+                &mut hidden,
+            )?;
+            layer.down.apply(s, &hidden, residual, &mut x)?;
         }
 
         range!("sample");
@@ -254,6 +276,10 @@ impl<T: Real> Model<T> {
         let scores = scores
             .functions(Philox::WGSL)
             .functions(include_str!("sample.wgsl"));
-        ops::argmax(s, Items::new(scores).rows(padded), next)
+        ops::argmax(
+            s,
+            Items::new(scores).rows(padded),
+            drawn.slice_mut(..picks.len())?,
+        )
     }
 }

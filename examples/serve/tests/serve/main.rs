@@ -139,15 +139,37 @@ fn a_refused_or_cancelled_request_harms_no_other() -> Result<()> {
             );
         }
         engine.step().await?;
+        engine.step().await?;
         assert!(waiting.is_empty() && cancelled.len() == 1);
         // The only page is free for the next step.
         drop((cancelled, client));
+        engine.step().await?;
         engine.step().await?;
         assert_eq!(waiting.len(), 1);
         engine.run().await?;
         tiny.assert_greedy(&request(4, 3).prompt, &received(&mut waiting)?, 1e-4);
         Ok(())
     })
+}
+
+/// The step after the one that drew it is queued by then.
+fn a_text_ends_before_its_stop_token() -> Result<()> {
+    let (tiny, device) = (Tiny::new()?, Mock::builder().build().device(0)?);
+    let start = || start::<f32>(&device, tiny.folder.path(), [2, 16, 32]);
+    let plain = [request(2, 6), request(5, 6)];
+    let mut texts = generate(start()?, &plain)?;
+    let stop = texts[0].last().copied();
+    texts[0] = texts[0]
+        .iter()
+        .copied()
+        .take_while(|&it| Some(it) != stop)
+        .collect();
+    let [first, second] = plain;
+    assert_eq!(
+        generate(start()?, &[Request { stop, ..first }, second])?,
+        texts
+    );
+    Ok(())
 }
 
 fn draws_follow_the_softmax_and_do_not_depend_on_the_batch() -> Result<()> {
@@ -249,6 +271,7 @@ fn main() -> ExitCode {
     let mut tests = tests![
         texts_share_a_full_cache_under_every_schedule,
         a_refused_or_cancelled_request_harms_no_other,
+        a_text_ends_before_its_stop_token,
         draws_follow_the_softmax_and_do_not_depend_on_the_batch,
         each_connection_gets_its_text_or_its_error,
     ];
