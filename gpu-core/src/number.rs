@@ -116,7 +116,7 @@ pub trait Struct: Scalar {}
 macro_rules! numbers {
     ($($variant:ident $ty:ident),*) => {
         /// A [`Number`] type, as a value.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
         #[non_exhaustive]
         pub enum NumberType {
             $(#[doc = concat!("`", stringify!($ty), "`")] $variant,)*
@@ -164,3 +164,16 @@ macro_rules! numbers {
 }
 
 numbers!(I8 i8, U8 u8, I16 i16, U16 u16, I32 i32, U32 u32, I64 i64, U64 u64, F16 f16, Bf16 bf16, F32 f32, F64 f64, F8E4M3 f8e4m3, F8E5M2 f8e5m2);
+
+impl NumberType {
+    /// The `enable` that a WGSL source needs for it, or nothing. WGSL's name for it is Rust's.
+    pub const fn wgsl_directive(self) -> &'static str {
+        match self {
+            Self::F16 => "enable f16; ",
+            Self::Bf16 => "enable bf16; ",
+            Self::F64 => "enable wgpu_f64; ",
+            Self::I16 | Self::U16 => "enable wgpu_int16; ",
+            _ => "",
+        }
+    }
+}

@@ -124,3 +124,14 @@ pub fn misfit(call: impl fmt::Display, why: impl fmt::Display) -> Error {
         format_args!("cannot {call}: {why}"),
     )
 }
+
+/// Checks that the argument `name`, of `len` numbers, is just one.
+pub fn check_single(call: &str, name: &str, len: usize) -> Result<()> {
+    match len {
+        1 => Ok(()),
+        _ => Err(misfit(
+            call,
+            format!("the {name} is {len} numbers; slice one out"),
+        )),
+    }
+}

@@ -3,6 +3,7 @@
 //! A kernel computes in vectors of four `Sum`s. For a tensor `x` it calls `load_x(at, count)`, which
 //! gives the `count` elements from `at` on and then zeros, and `store_x(at, count, vector)`.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use gpu_core::NumberType;
@@ -11,44 +12,17 @@ use gpu_core::NumberType;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Tensor {
     name: &'static str,
-    element: Element,
+    element: NumberType,
     writable: bool,
     /// Whether every access is to a whole vector at a multiple of four.
     in_fours: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Element {
-    F16,
-    Bf16,
-    F32,
-    F64,
-}
-
-impl Element {
-    pub fn of<T: crate::Float>() -> Self {
-        match T::TYPE {
-            NumberType::F16 => Self::F16,
-            NumberType::Bf16 => Self::Bf16,
-            NumberType::F64 => Self::F64,
-            _ => Self::F32,
-        }
-    }
-
-    fn name(self) -> &'static str {
-        ["f16", "bf16", "f32", "f64"][self as usize]
-    }
-
-    fn directive(self) -> &'static str {
-        ["enable f16;\n", "enable bf16;\n", "", "enable wgpu_f64;\n"][self as usize]
-    }
 }
 
 impl Tensor {
     pub fn read<T: crate::Float>(name: &'static str, in_fours: bool) -> Self {
         Self {
             name,
-            element: Element::of::<T>(),
+            element: T::TYPE,
             writable: false,
             in_fours,
         }
@@ -62,13 +36,13 @@ impl Tensor {
     }
 
     fn declare(&self, binding: usize, text: &mut String) -> std::fmt::Result {
-        let (name, element) = (self.name, self.element.name());
+        let (name, element) = (self.name, self.element);
         let (stored, wide, suffix) = match self.in_fours {
             true => (format!("vec4<{element}>"), "vec4<Sum>", "x4"),
-            false => (element.into(), "Sum", ""),
+            false => (element.to_string(), "Sum", ""),
         };
         let (widen, narrow) = match self.element {
-            Element::Bf16 => (format!("from_bf16{suffix}"), format!("to_bf16{suffix}")),
+            NumberType::Bf16 => (format!("from_bf16{suffix}"), format!("to_bf16{suffix}")),
             _ => (wide.into(), stored.clone()),
         };
         let each = "for (var i = 0u; i < 4; i++) { if i < count";
@@ -100,12 +74,13 @@ impl Tensor {
 
 /// `body`, which has `uniforms` bindings, with the declarations of `Sum` and of `tensors`.
 pub fn source(body: &str, uniforms: usize, tensors: &[Tensor]) -> String {
-    let mut elements: Vec<_> = tensors.iter().map(|tensor| tensor.element).collect();
-    elements.sort();
-    elements.dedup();
-    let sum = elements.iter().copied().fold(Element::F32, Element::max);
-    let mut text: String = elements.into_iter().map(Element::directive).collect();
-    text += &format!("{body}\nalias Sum = {};\n", sum.name());
+    let elements = BTreeSet::from_iter(tensors.iter().map(|tensor| tensor.element));
+    let sum = match elements.contains(&NumberType::F64) {
+        true => NumberType::F64,
+        false => NumberType::F32,
+    };
+    let mut text = String::from_iter(elements.into_iter().map(NumberType::wgsl_directive));
+    text += &format!("{body}\nalias Sum = {sum};\n");
     for (at, tensor) in tensors.iter().enumerate() {
         let _ = tensor.declare(uniforms + at, &mut text);
     }

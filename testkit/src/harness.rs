@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use gpu_cuda::libraries;
 use libtest_mimic::Trial;
+use proptest::test_runner::{RngAlgorithm, TestRng};
 
 /// A test that passes unless it panics or gives an error.
 pub fn test(
@@ -74,4 +75,9 @@ pub fn assert_error<T>(outcome: gpu_core::Result<T>, kind: gpu_core::ErrorKind, 
         error.kind() == kind && parts.iter().all(|part| error.to_string().contains(part)),
         "expected {kind:?} with {parts:?}, got {error:?}"
     );
+}
+
+/// The same random numbers in every run.
+pub fn seeded(seed: u8) -> TestRng {
+    TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32])
 }

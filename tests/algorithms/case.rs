@@ -10,7 +10,7 @@ use gpulane::{
     f16,
 };
 use proptest::prelude::{Rng, RngExt};
-use proptest::test_runner::{RngAlgorithm, TestRng};
+use proptest::test_runner::TestRng;
 
 /// What the references need of a number.
 pub trait Sample: Element + Debug + PartialEq {
@@ -56,10 +56,6 @@ pub fn has<T: Sample>(s: &Stream) -> bool {
     T::NEEDS
         .iter()
         .all(|&it| s.device().supports(Capability::WgslFeature(it)))
-}
-
-pub fn seeded(seed: u8) -> TestRng {
-    TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32])
 }
 
 /// Several tiles anywhere, and on a GPU more than run at once.

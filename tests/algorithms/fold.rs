@@ -4,7 +4,8 @@ use gpulane::ops::{self, Items, Map, Operator, Philox, Predicate};
 use gpulane::{Reduce, Result, Stream, bf16, f16};
 use libtest_mimic::Trial;
 
-use crate::case::{Case, Cut, Guarded, Sample, any, has, long, seeded, small};
+use crate::case::{Case, Cut, Guarded, Sample, any, has, long, small};
+use gpu_testkit::harness::seeded;
 
 /// An identity and an operator.
 type Monoid<W> = (W, fn(W, W) -> W);

@@ -4,7 +4,8 @@ use gpulane::ops::{self, Map};
 use gpulane::{Result, Stream, bf16};
 use libtest_mimic::Trial;
 
-use crate::case::{Case, Cut, Guarded, any, has, long, seeded, small};
+use crate::case::{Case, Cut, Guarded, any, has, long, small};
+use gpu_testkit::harness::seeded;
 
 fn a_map_sees_its_inputs_and_the_old_result(s: &Stream) -> Result<()> {
     let (mut random, table) = (seeded(9), s.upload(&[100i32, 200, 300])?);

@@ -7,7 +7,8 @@ use gpulane::ops::{self, Items, Sort};
 use gpulane::{DeviceKind, Result, Stream, bf16, f16};
 use libtest_mimic::Trial;
 
-use crate::case::{Case, Cut, Guarded, Sample, any, has, long, seeded};
+use crate::case::{Case, Cut, Guarded, Sample, any, has, long};
+use gpu_testkit::harness::seeded;
 
 /// The indices of `keys` once each piece is sorted.
 fn order<K: Sample>(case: &Case, keys: &[K], descending: bool) -> Vec<usize> {

@@ -10,8 +10,8 @@ use gpulane::{
 use libtest_mimic::Trial;
 use proptest::prelude::RngExt;
 
-use crate::harness::{assert_error, needing, test, tests};
-use crate::tensor::{Tensor, epsilon, indices, seeded};
+use crate::harness::{assert_error, needing, seeded, test, tests};
+use crate::tensor::{Tensor, epsilon, indices};
 use crate::{everywhere, simulated};
 
 pub fn tests() -> Vec<Trial> {

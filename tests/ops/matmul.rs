@@ -6,8 +6,8 @@ use gpulane::{Capability, DeviceKind, ErrorKind, Result, Stream, Waits, bf16, f1
 use libtest_mimic::Trial;
 use proptest::prelude::{Rng, RngExt};
 
-use crate::harness::{assert_error, tests};
-use crate::tensor::{Tensor, epsilon, seeded};
+use crate::harness::{assert_error, seeded, tests};
+use crate::tensor::{Tensor, epsilon};
 use crate::{everywhere, simulated};
 
 pub fn tests() -> Vec<Trial> {
@@ -49,6 +49,7 @@ struct Case {
     alpha: f64,
     beta: f64,
     bias: bool,
+    gelu: bool,
 }
 
 impl Case {
@@ -61,6 +62,7 @@ impl Case {
             alpha: 1.0,
             beta: 0.0,
             bias: false,
+            gelu: false,
         }
     }
 
@@ -79,6 +81,7 @@ impl Case {
             alpha: [1.0, -0.3][random.random_range(0..2)],
             beta: [0.0, 1.0, 0.7][random.random_range(0..3)],
             bias: random.random(),
+            gelu: random.random_ratio(1, 3),
         }
     }
 
@@ -112,7 +115,7 @@ impl Case {
             }};
         }
         let (mut matmul, bias_slice) = (
-            Matmul::new().alpha(alpha).beta(beta),
+            Matmul::new().alpha(alpha).beta(beta).gelu(self.gelu),
             bias.slice().slice(..columns)?,
         );
         if self.bias {
@@ -136,10 +139,15 @@ impl Case {
             let parts = [product, beta * c.at([matrix, row, column]), bias];
             // cuBLASLt may round to `U` before it adds the bias. The constant is for subnormal halves.
             let rounding = 2.0 * epsilon::<U>() * (1e-4 + parts.map(f64::abs).iter().sum::<f64>());
-            (
-                parts.iter().sum(),
+            let (x, error) = (
+                parts.iter().sum::<f64>(),
                 rounding + 8.0 * epsilon::<U::Sum>() * size,
-            )
+            );
+            let inner = (2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3));
+            match self.gelu {
+                true => (0.5 * x * (1.0 + inner.tanh()), 1.5 * error),
+                false => (x, error),
+            }
         })
     }
 }
@@ -191,6 +199,15 @@ fn edges(s: &Stream) -> Result<()> {
         [2, 3, 5, 601],
     ] {
         full(sizes).check::<f32, f32>(s)?;
+    }
+    for depth in [5, 601] {
+        let (gelu, alpha) = (true, 40.0);
+        Case {
+            gelu,
+            alpha,
+            ..full([2, 3, 5, depth])
+        }
+        .check::<f32, f32>(s)?;
     }
     Case {
         alpha: 0.0,

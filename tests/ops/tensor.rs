@@ -3,11 +3,6 @@
 use gpulane::ops::Float;
 use gpulane::{Buffer, NumberType, Result, Slice, SliceMut, Stream};
 use proptest::prelude::{Rng, RngExt};
-use proptest::test_runner::{RngAlgorithm, TestRng};
-
-pub fn seeded(seed: u8) -> TestRng {
-    TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32])
-}
 
 /// Half the distance from 1 to the next number.
 pub fn epsilon<T: Float>() -> f64 {

@@ -207,10 +207,7 @@ impl fmt::Debug for Source {
 /// The `enable` that the numbers of `shape` need.
 fn directive(shape: &Shape) -> &'static str {
     match shape.innermost() {
-        Shape::Number(NumberType::F16) => "enable f16; ",
-        Shape::Number(NumberType::Bf16) => "enable bf16; ",
-        Shape::Number(NumberType::F64) => "enable wgpu_f64; ",
-        Shape::Number(NumberType::I16 | NumberType::U16) => "enable wgpu_int16; ",
+        Shape::Number(number) => number.wgsl_directive(),
         _ => "",
     }
 }

@@ -11,8 +11,6 @@ pub trait Element: Number + Named {
 /// What WGSL calls a type. Other crates cannot name this trait, so they cannot add an [`Element`].
 pub trait Named {
     const NAME: &str;
-    /// The directive that a source needs for it.
-    const ENABLE: &str;
     /// The functions to and from its wide type.
     const WIDEN: &str;
     const NARROW: &str;
@@ -43,14 +41,13 @@ pub trait Wide: Copy + PartialOrd + std::fmt::Debug {
 }
 
 macro_rules! elements {
-    ($($ty:ident: $wide:ident, $kind:expr, $enable:literal, $widen:literal, $narrow:literal;)*) => {$(
+    ($($ty:ident: $wide:ident, $kind:expr, $widen:literal, $narrow:literal;)*) => {$(
         impl Element for $ty {
             type Wide = $wide;
         }
 
         impl Named for $ty {
             const NAME: &str = stringify!($ty);
-            const ENABLE: &str = $enable;
             const WIDEN: &str = $widen;
             const NARROW: &str = $narrow;
             const KIND: Kind = $kind;
@@ -59,14 +56,14 @@ macro_rules! elements {
 }
 
 elements! {
-    u32: u32, Kind::Unsigned, "", "", "";
-    i32: i32, Kind::Signed, "", "", "";
-    u64: u64, Kind::Unsigned, "", "", "";
-    i64: i64, Kind::Signed, "", "", "";
-    f16: f32, Kind::Float(11), "enable f16;", "f32", "f16";
-    bf16: f32, Kind::Float(8), "enable bf16;", "from_bf16", "to_bf16";
-    f32: f32, Kind::Float(24), "", "", "";
-    f64: f64, Kind::Float(53), "enable wgpu_f64;", "", "";
+    u32: u32, Kind::Unsigned, "", "";
+    i32: i32, Kind::Signed, "", "";
+    u64: u64, Kind::Unsigned, "", "";
+    i64: i64, Kind::Signed, "", "";
+    f16: f32, Kind::Float(11), "f32", "f16";
+    bf16: f32, Kind::Float(8), "from_bf16", "to_bf16";
+    f32: f32, Kind::Float(24), "", "";
+    f64: f64, Kind::Float(53), "", "";
 }
 
 macro_rules! wide {

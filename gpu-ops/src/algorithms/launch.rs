@@ -5,8 +5,8 @@ use std::fmt::{Display, Write};
 
 use bytemuck::Pod;
 use gpu_core::{
-    Argument, Device, DeviceKind, Grid, Kernel, Result, Scalar, Slice, SliceMut, Source, Stream,
-    Workload,
+    Argument, Device, DeviceKind, Grid, Kernel, NumberType, Result, Scalar, Slice, SliceMut,
+    Source, Stream, Workload,
 };
 
 use super::element::{Element, Kind, Named};
@@ -27,7 +27,7 @@ type File<Text> = (&'static str, Text);
 struct Recipe {
     entry: &'static str,
     threads: usize,
-    directives: BTreeSet<&'static str>,
+    numbers: BTreeSet<NumberType>,
     declarations: String,
     users: Vec<File<String>>,
 }
@@ -50,7 +50,7 @@ impl<'a> Launch<'a> {
             recipe: Recipe {
                 entry,
                 threads: THREADS,
-                directives: BTreeSet::new(),
+                numbers: BTreeSet::new(),
                 declarations: String::with_capacity(1024),
                 users: Vec::new(),
             },
@@ -94,8 +94,8 @@ impl<'a> Launch<'a> {
         }
     }
 
-    pub fn enable(&mut self, directive: &'static str) {
-        self.recipe.directives.insert(directive);
+    pub fn enable(&mut self, number: NumberType) {
+        self.recipe.numbers.insert(number);
     }
 
     /// Declares `Wide`, and the functions of `wide.wgsl`.
@@ -106,7 +106,7 @@ impl<'a> Launch<'a> {
             _ => ("u64", "0x7ff0000000000000lu"),
         };
         let is_float = matches!(W::KIND, Kind::Float(_));
-        self.enable(W::ENABLE);
+        self.enable(W::TYPE);
         self.include([wgsl!("wide")]);
         self.declare(format_args!(
             "alias Wide = {name}; alias Bits = {bits}; const WIDE_WORDS = {words}u; \
@@ -145,14 +145,14 @@ impl<'a> Launch<'a> {
 
     /// An array of which the kernel reads all.
     pub fn input<T: Element>(&mut self, name: impl Display, data: Slice<'a, T>) {
-        self.enable(T::ENABLE);
+        self.enable(T::TYPE);
         self.bytes += data.len() * size_of::<T>();
         self.read(name, format_args!("array<{}>", T::NAME), data);
     }
 
     /// An array of which the kernel writes all.
     pub fn output<T: Element>(&mut self, name: &str, data: SliceMut<'a, T>) {
-        self.enable(T::ENABLE);
+        self.enable(T::TYPE);
         self.bytes += data.len() * size_of::<T>();
         self.write(name, format_args!("array<{}>", T::NAME), data);
     }
@@ -179,7 +179,7 @@ impl<'a> Launch<'a> {
 
 impl Recipe {
     fn compile(&self, files: &[File<&str>]) -> Result<Kernel> {
-        let directives = String::from_iter(self.directives.iter().copied());
+        let directives = String::from_iter(self.numbers.iter().map(|it| it.wgsl_directive()));
         let declarations = format!("const THREADS = {}u;\n{}", self.threads, self.declarations);
         let ours = [files, &[("declarations", &declarations)]].concat();
         // Where the user has declared one of our names, ours gives way.

@@ -115,7 +115,7 @@ impl<T: Element, S: Input<T>> Operand for Each<S, T> {
 
 impl<T: Element, S: Input<T>> Operand for Array<S, T> {
     fn bind<'a>(&'a self, name: &str, _: String, launch: &mut Launch<'a>) -> Parameter {
-        launch.enable(T::ENABLE);
+        launch.enable(T::TYPE);
         let attributes = launch.pass(self.0.as_slice());
         let variable = format!("{attributes} var<storage> {name}: array<{}>;\n", T::NAME);
         launch.include_users("Map::array", variable);
@@ -125,7 +125,7 @@ impl<T: Element, S: Input<T>> Operand for Array<S, T> {
 
 impl<T: Element> Operand for Value<T> {
     fn bind<'a>(&'a self, _: &str, global: String, launch: &mut Launch<'a>) -> Parameter {
-        launch.enable(T::ENABLE);
+        launch.enable(T::TYPE);
         launch.value(&global, T::NAME, self.0);
         Some((T::NAME, global))
     }
@@ -167,7 +167,7 @@ impl<T: Element> Sequence for Map<'_, T> {
             launch.include_users("Map::functions", format!("{functions}\n"));
         }
         let (ty, wide, narrow, expression) = (T::NAME, T::Wide::NAME, T::NARROW, self.expression);
-        launch.enable(T::ENABLE);
+        launch.enable(T::TYPE);
         launch.include_users(
             "Map::new",
             format!("fn {name}_map({parameters}) -> {wide} {{ return {wide}({expression}\n); }}\n"),

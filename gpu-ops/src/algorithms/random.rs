@@ -7,7 +7,7 @@ use gpu_core::{AsSlice, Capability, DeviceMemory, Result, SliceMut, Stream, Wgsl
 use super::element::{Element, Kind};
 use super::launch::{Launch, THREADS};
 use super::sequence::Shape;
-use crate::layout::misfit;
+use crate::layout::check_single;
 use crate::{Float, Input, Output};
 
 /// Random numbers from Philox4x32-10. The same seed gives the same bits on every backend.
@@ -117,11 +117,10 @@ impl<'a> Philox<'a> {
             false => launch.include([wgsl!("high_product")]),
         }
         match self.replay.as_deref().map(AsSlice::as_slice) {
-            Some(replay) if replay.len() != 1 => {
-                let why = format!("the replay is {} numbers; slice one out", replay.len());
-                return Err(misfit("draw random numbers", why));
+            Some(replay) => {
+                check_single("draw random numbers", "replay", replay.len())?;
+                launch.read("replay", "u32", replay);
             }
-            Some(replay) => launch.read("replay", "u32", replay),
             None => launch.declare("const replay = 0u;"),
         }
         let state = [self.seed, self.seed >> 32, self.draw, self.draw >> 32];

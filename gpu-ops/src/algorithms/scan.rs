@@ -7,7 +7,7 @@ use super::launch::{Launch, THREADS, groups, is_resident, run_length};
 use super::operator::{Monoid, Operator};
 use super::sequence::{Sequence, Shape, declare_items};
 use crate::Output;
-use crate::layout::misfit;
+use crate::layout::{check_single, misfit};
 
 /// For each item, the sum of its segment up to and with it.
 #[track_caller]
@@ -113,10 +113,7 @@ pub fn select<T: Element, F: Element>(
         );
         return Err(misfit("select", why));
     }
-    if count.len() != 1 {
-        let why = format!("the count is {} numbers; slice one out", count.len());
-        return Err(misfit("select", why));
-    }
+    check_single("select", "count", count.len())?;
 
     let mut launch = Launch::new("select_flagged", shape);
     launch.include([wgsl!("select")]);

@@ -7,7 +7,7 @@ use gpu_core::{AsSlice, DeviceMemory, Error, ErrorKind, Result, Slice};
 use super::element::{Element, Named};
 use super::launch::Launch;
 use crate::Input;
-use crate::layout::{MOST_INDEXED, misfit};
+use crate::layout::{MOST_INDEXED, check_single, misfit};
 
 /// The input of an algorithm: `&` a buffer, a slice, a [`Map`](super::Map), or [`Items`] of one of those.
 pub trait Sequence {
@@ -110,10 +110,7 @@ impl Extent<'_> {
         let len = shape.len;
         if let Some(count) = &self.count {
             let count = count.as_slice();
-            if count.len() != 1 {
-                let why = format!("the count is {} numbers; slice one out", count.len());
-                return Err(misfit("take the first items", why));
-            }
+            check_single("take the first items", "count", count.len())?;
             shape.count = Some(count);
         }
         match &self.segments {

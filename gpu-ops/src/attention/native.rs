@@ -4,15 +4,14 @@ use std::sync::LazyLock;
 
 use gpu_core::backend::choice;
 use gpu_core::{
-    AsSlice, AsSliceMut, Capability, Device, DeviceKind, Grid, Kernel, NativeKernel, Result, Slice,
-    SliceMut, Stream,
+    AsSlice, AsSliceMut, Capability, Device, DeviceKind, Grid, Kernel, NativeKernel, NumberType,
+    Result, Slice, SliceMut, Stream,
 };
 
 use super::problem::{Backward, Inputs, Problem};
 use crate::Float;
 use crate::kernels::Kernels;
 use crate::layout::is_aligned;
-use crate::wgsl::Element;
 
 pub(super) fn takes<T: Float>(device: &Device, inputs: &Inputs<'_, T>) -> bool {
     size_of::<T>() == 2
@@ -33,7 +32,7 @@ enum Pass {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Variant {
     pass: Pass,
-    element: Element,
+    element: NumberType,
     panels: u32,
     aligned: bool,
     hopper: bool,
@@ -52,7 +51,7 @@ impl Variant {
                 .header("tiles.cuh", include_str!("tiles.cuh"))
                 .option(format!(
                     "-DBFLOAT={}",
-                    u8::from(self.element == Element::Bf16)
+                    u8::from(self.element == NumberType::Bf16)
                 ))
                 .option(format!("-DPANELS={}", self.panels))
                 .option(format!("-DALIGNED={}", u8::from(self.aligned)))
@@ -108,7 +107,7 @@ fn variant<'a, T: Float>(
         LazyLock::new(|| choice("GPULANE_WGMMA", &[("on", true), ("off", false)]));
     Ok(Variant {
         pass,
-        element: Element::of::<T>(),
+        element: T::TYPE,
         panels: inputs.problem.size.div_ceil(64),
         aligned: inputs.runs_in(8) && inputs.qkv.into_iter().chain(others).all(is_aligned),
         hopper: device.info().compute_capability == Some((9, 0)) && WGMMA.clone()? != Some(false),

@@ -3,14 +3,13 @@
 use std::ops::{AddAssign, Mul};
 
 use gpu_core::{
-    Capability, Device, DeviceKind, Error, ErrorKind, Grid, NativeKernel, Result, Simulation,
-    Stream, bf16, f16,
+    Capability, Device, DeviceKind, Error, ErrorKind, Grid, NativeKernel, NumberType, Result,
+    Simulation, Stream, bf16, f16,
 };
 
 use super::product::{Operands, Product, Stored, with_operands};
 use crate::Float;
 use crate::kernels::Kernels;
-use crate::wgsl::Element;
 
 pub(super) fn takes(device: &Device) -> bool {
     device.info().kind == DeviceKind::Simulated && device.supports(Capability::NativeKernels)
@@ -18,8 +17,8 @@ pub(super) fn takes(device: &Device) -> bool {
 
 #[track_caller]
 pub(super) fn run<T: Float, U: Float>(stream: &Stream, operands: Operands<'_, T, U>) -> Result<()> {
-    static KERNELS: Kernels<[Element; 2]> = Kernels::new();
-    let kernel = KERNELS.get([Element::of::<T>(), Element::of::<U>()], |&elements| {
+    static KERNELS: Kernels<[NumberType; 2]> = Kernels::new();
+    let kernel = KERNELS.get([T::TYPE, U::TYPE], |&elements| {
         let no_code = NativeKernel::library("matmul", |_| {
             Err(Error::new(
                 ErrorKind::Unsupported,
@@ -45,14 +44,14 @@ pub(super) fn run<T: Float, U: Float>(stream: &Stream, operands: Operands<'_, T,
 }
 
 /// This is not generic, so that the loops are compiled with this crate's optimisation level.
-fn simulation(elements: [Element; 2]) -> fn(&Simulation<'_>) -> Result<()> {
+fn simulation(elements: [NumberType; 2]) -> fn(&Simulation<'_>) -> Result<()> {
     match elements {
-        [Element::F16, Element::F16] => simulate::<f16, f16, f32>,
-        [Element::F16, _] => simulate::<f16, f32, f32>,
-        [Element::Bf16, Element::Bf16] => simulate::<bf16, bf16, f32>,
-        [Element::Bf16, _] => simulate::<bf16, f32, f32>,
-        [Element::F32, _] => simulate::<f32, f32, f32>,
-        [Element::F64, _] => simulate::<f64, f64, f64>,
+        [NumberType::F16, NumberType::F16] => simulate::<f16, f16, f32>,
+        [NumberType::F16, _] => simulate::<f16, f32, f32>,
+        [NumberType::Bf16, NumberType::Bf16] => simulate::<bf16, bf16, f32>,
+        [NumberType::Bf16, _] => simulate::<bf16, f32, f32>,
+        [NumberType::F32, _] => simulate::<f32, f32, f32>,
+        _ => simulate::<f64, f64, f64>,
     }
 }
 
@@ -91,13 +90,16 @@ where
                     p.beta * c.to_f64()
                 };
                 let bias = bias.get(row * p.bias[1] + column * p.bias[2]);
-                *c = U::from_f64(
-                    p.alpha * sum.to_f64() + old + bias.map_or(0.0, |bias| bias.to_f64()),
-                );
+                let x = p.alpha * sum.to_f64() + old + bias.map_or(0.0, |bias| bias.to_f64());
+                *c = U::from_f64(if p.gelu == 0 { x } else { gelu(x) });
             }
         }
     }
     Ok(())
+}
+
+fn gelu(x: f64) -> f64 {
+    x / (1.0 + (-(8.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x * x * x)).exp())
 }
 
 /// One matrix of a factor, row by row as the product sees it.

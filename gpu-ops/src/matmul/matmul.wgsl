@@ -10,6 +10,7 @@ override A_TRANSPOSED: bool;
 override B_TRANSPOSED: bool;
 // Whether all three sizes are multiples of 4.
 override WHOLE_BLOCKS: bool;
+override GELU: bool;
 
 // In blocks.
 const SLAB = 8u;
@@ -105,6 +106,12 @@ fn put(matrix: u32, row: u32, column: u32, sums: vec4<Sum>) {
     if alpha_beta.y != 0 { result += alpha_beta.y * load_c(at, left); }
     if product.bias.x != 0 { result += load_bias(row, 1).x; }
     if product.bias.y != 0 { result += load_bias(column, left); }
+    if GELU {
+        // Past 12 the gate is open or shut to the last bit, and the cube could overflow.
+        let x = clamp(result, vec4(-12), vec4(12));
+        let fade = exp(-1.5957691216057308 * abs(x + 0.044715 * x * x * x));
+        result = select(result, x * fade, result < vec4(0)) / (1 + fade);
+    }
     store_c(at, left, result);
 }
 

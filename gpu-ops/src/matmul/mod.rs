@@ -53,6 +53,7 @@ pub struct Matmul<'a, U> {
     beta: f64,
     bias: Option<Slice<'a, U>>,
     tf32: bool,
+    gelu: bool,
 }
 
 impl<U: Float> Default for Matmul<'_, U> {
@@ -69,6 +70,7 @@ impl<'a, U: Float> Matmul<'a, U> {
             beta: 0.0,
             bias: None,
             tf32: false,
+            gelu: false,
         }
     }
 
@@ -91,6 +93,11 @@ impl<'a, U: Float> Matmul<'a, U> {
     /// Lets a device round `f32` factors to the 11 significant bits of TF32, to use its tensor cores.
     pub fn tf32(self, tf32: bool) -> Self {
         Self { tf32, ..self }
+    }
+
+    /// Passes each result through GELU, in its form with `tanh`. That mostly takes no launch of its own.
+    pub fn gelu(self, gelu: bool) -> Self {
+        Self { gelu, ..self }
     }
 
     /// Queues the product. A factor that is one matrix serves every matrix of a batch.
@@ -224,6 +231,7 @@ impl<'a, U: Float> Matmul<'a, U> {
             c: c.strides,
             bias,
             tf32: self.tf32.into(),
+            gelu: self.gelu.into(),
         };
         Ok(Checked {
             product,

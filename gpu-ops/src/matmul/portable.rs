@@ -86,6 +86,7 @@ pub(super) fn run<T: Float, U: Float>(stream: &Stream, operands: Operands<'_, T,
         beta: 0.0,
         c: dense,
         bias: [0; 3],
+        gelu: 0,
         ..product
     };
     let partial = Operands {
@@ -167,7 +168,7 @@ fn launch<T: Float, U: Float>(
     parts: usize,
     operands: Operands<'_, T, U>,
 ) -> Result<()> {
-    static KERNELS: Kernels<(Entry, [Tensor; 4], [bool; 3])> = Kernels::new();
+    static KERNELS: Kernels<(Entry, [Tensor; 4], [bool; 4])> = Kernels::new();
     let Operands {
         product: p,
         a,
@@ -187,6 +188,7 @@ fn launch<T: Float, U: Float>(
         stored[0].transposed,
         stored[1].transposed,
         sizes.iter().all(|size| size % 4 == 0),
+        p.gelu != 0,
     ];
     let tiles = |side: usize| {
         let groups = [
@@ -211,6 +213,7 @@ fn launch<T: Float, U: Float>(
             ("A_TRANSPOSED", flags[0].into()),
             ("B_TRANSPOSED", flags[1].into()),
             ("WHOLE_BLOCKS", flags[2].into()),
+            ("GELU", flags[3].into()),
         ];
         let more = match entry {
             Entry::Cooperative(shape) => shape.source([in_fours[0], in_fours[1]]),

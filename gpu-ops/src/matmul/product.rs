@@ -6,7 +6,7 @@ use gpu_core::{NativeKernel, Scalar, Slice, SliceMut, Workload};
 use crate::Float;
 use crate::layout::Layout;
 
-/// `c = alpha × a × b + beta × c + bias`
+/// `c = alpha × a × b + beta × c + bias`, or GELU of that.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Product {
@@ -24,7 +24,9 @@ pub(super) struct Product {
     /// One of these is 1 if there is a bias, and the rest are 0.
     pub bias: [usize; 3],
     /// 1 if the factors may be rounded to TF32.
-    pub tf32: u64,
+    pub tf32: u32,
+    /// 1 if the results go through GELU.
+    pub gelu: u32,
 }
 
 impl Scalar for Product {}

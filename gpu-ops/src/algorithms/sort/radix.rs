@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use bytemuck::Pod;
-use gpu_core::{AsSlice, AsSliceMut, Buffer, Result, SliceMut, Stream};
+use gpu_core::{AsSlice, AsSliceMut, Buffer, NumberType, Result, SliceMut, Stream};
 
 use crate::algorithms::element::{Element, Kind};
 use crate::algorithms::launch::{Launch, THREADS, groups, is_resident, run_length};
@@ -65,7 +65,7 @@ impl<'a> Array<'a> {
         let ty = format!("array<array<u{word}, {words}>>");
         let names = [format!("source_{at}"), format!("target_{at}")];
         if self.word_bytes == 2 {
-            launch.enable("enable wgpu_int16;");
+            launch.enable(NumberType::U16);
             launch.read(&names[0], &ty, source.cast::<u16>()?);
         } else {
             launch.read(&names[0], &ty, source.cast::<u32>()?);

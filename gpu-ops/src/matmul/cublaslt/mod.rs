@@ -11,14 +11,14 @@ use std::sync::{Mutex, PoisonError};
 
 use api::{Api, Heuristic, Raw};
 use gpu_core::{
-    AsSlice, AsSliceMut, Device, Error, ErrorKind, Grid, LibraryCall, NativeKernel, Result, Stream,
+    AsSlice, AsSliceMut, Device, Error, ErrorKind, Grid, LibraryCall, NativeKernel, NumberType,
+    Result, SliceMut, Stream,
 };
 
 use super::portable;
 use super::product::{Operands, Product, Stored, with_operands};
 use crate::Float;
 use crate::kernels::Kernels;
-use crate::wgsl::Element;
 
 /// What NVIDIA recommends from Hopper on.
 const WORKSPACE: usize = 32 << 20;
@@ -30,7 +30,9 @@ const DESC_TRANSA: c_int = 3;
 const DESC_TRANSB: c_int = 4;
 const DESC_EPILOGUE: c_int = 7;
 const DESC_BIAS_POINTER: c_int = 8;
+const EPILOGUE_NONE: u32 = 1;
 const EPILOGUE_BIAS: u32 = 4;
+const EPILOGUE_GELU: u32 = 32;
 const PREF_MAX_WORKSPACE_BYTES: c_int = 1;
 const PREF_REDUCTION_SCHEME_MASK: c_int = 3;
 const PREF_MIN_ALIGNMENT_BYTES: [c_int; 4] = [5, 6, 7, 8];
@@ -39,22 +41,18 @@ const COMPUTE_32F: c_int = 68;
 const COMPUTE_64F: c_int = 70;
 const COMPUTE_32F_FAST_TF32: c_int = 77;
 
-/// `cudaDataType`
-fn data_type(element: Element) -> c_int {
+/// The `cudaDataType` of a [`Float`].
+fn data_type(element: NumberType) -> c_int {
     match element {
-        Element::F32 => 0,
-        Element::F64 => 1,
-        Element::F16 => 2,
-        Element::Bf16 => 14,
+        NumberType::F64 => 1,
+        NumberType::F16 => 2,
+        NumberType::Bf16 => 14,
+        _ => 0,
     }
 }
 
 pub(super) fn takes<T: Float>(device: &Device, product: &Product) -> bool {
-    let oldest = if Element::of::<T>() == Element::Bf16 {
-        8
-    } else {
-        7
-    };
+    let oldest = if T::TYPE == NumberType::Bf16 { 8 } else { 7 };
     let fits = |Stored { layout, .. }: &Stored| {
         let mut numbers = layout.sizes.iter().chain(&layout.strides[1..]);
         numbers.all(|&number| i32::try_from(number).is_ok())
@@ -68,8 +66,8 @@ pub(super) fn takes<T: Float>(device: &Device, product: &Product) -> bool {
 
 #[track_caller]
 pub(super) fn run<T: Float, U: Float>(stream: &Stream, operands: Operands<'_, T, U>) -> Result<()> {
-    static KERNELS: Kernels<[Element; 2]> = Kernels::new();
-    let kernel = KERNELS.get([Element::of::<T>(), Element::of::<U>()], |&elements| {
+    static KERNELS: Kernels<[NumberType; 2]> = Kernels::new();
+    let kernel = KERNELS.get([T::TYPE, U::TYPE], |&elements| {
         let api = api::get()
             .ok_or_else(|| Error::new(ErrorKind::Unavailable, "cuBLASLt was not found"))?;
         // SAFETY: the launch below is the only one, and passes checked operands of these types.
@@ -91,21 +89,32 @@ pub(super) fn run<T: Float, U: Float>(stream: &Stream, operands: Operands<'_, T,
         mut bias,
         mut c,
     } = operands;
-    // cuBLASLt adds a bias only along the contiguous axis.
+    // cuBLASLt adds a bias only along the contiguous axis, and its GELU is only as exact as 16 bits.
+    let (no_bias, activates_after) = (bias.slice(..0)?, product.gelu != 0 && size_of::<U>() > 2);
+    let finish = |product, bias, c: SliceMut<'_, U>| {
+        portable::finish(stream, product, stream.empty(0)?.as_slice(), bias, c)
+    };
+    let rest = Product {
+        beta: 1.0,
+        bias: [0; 3],
+        ..product
+    };
     if product.bias[1] != 0 {
         kernel.load(stream.device())?;
-        portable::finish(
-            stream,
-            product,
-            stream.empty(0)?.as_slice(),
-            bias,
-            c.as_slice_mut(),
-        )?;
-        (product.beta, product.bias, bias) = (1.0, [0; 3], bias.slice(..0)?);
+        finish(Product { gelu: 0, ..product }, bias, c.as_slice_mut())?;
+        (product, bias) = (rest, no_bias);
     }
-    let _declared = product.workload::<T, U>().enter();
-    // SAFETY: `Operands` lie inside their slices, and cuBLASLt touches only what their strides reach.
-    unsafe { stream.launch_unchecked(&kernel, Grid::groups([1; 3]), (product, a, b, bias, c)) }
+    {
+        product.gelu &= u32::from(!activates_after);
+        let _declared = product.workload::<T, U>().enter();
+        let arguments = (product, a, b, bias, c.as_slice_mut());
+        // SAFETY: `Operands` lie inside their slices, and cuBLASLt touches only what their strides reach.
+        unsafe { stream.launch_unchecked(&kernel, Grid::groups([1; 3]), arguments) }?;
+    }
+    match activates_after {
+        true => finish(rest, no_bias, c),
+        false => Ok(()),
+    }
 }
 
 /// The handle of the device whose context is current. All threads may use it at once.
@@ -127,7 +136,7 @@ fn handle(api: &Api, device: usize) -> Result<Raw> {
 /// The call's arguments are [`Operands`] of these element types that [`takes`] accepts.
 unsafe fn multiply(
     api: &Api,
-    [factors, results]: [Element; 2],
+    [factors, results]: [NumberType; 2],
     call: &LibraryCall<'_>,
 ) -> Result<()> {
     let p: Product = call.value("product")?;
@@ -152,24 +161,23 @@ unsafe fn multiply(
         .each_ref()
         .map(|it| std::ptr::from_ref(it).cast::<c_void>());
     let (compute, scale, [alpha, beta]) = match factors {
-        Element::F64 => (
+        NumberType::F64 => (
             COMPUTE_64F,
             factors,
             wide.each_ref().map(|it| std::ptr::from_ref(it).cast()),
         ),
-        Element::F32 if p.tf32 != 0 => (COMPUTE_32F_FAST_TF32, factors, in_f32),
-        _ => (COMPUTE_32F, Element::F32, in_f32),
+        NumberType::F32 if p.tf32 != 0 => (COMPUTE_32F_FAST_TF32, factors, in_f32),
+        _ => (COMPUTE_32F, NumberType::F32, in_f32),
     };
     let mut operation = (api.operation(compute, data_type(scale))?)
         .with(DESC_TRANSA, i32::from(b_stored.transposed))?
         .with(DESC_TRANSB, i32::from(a_stored.transposed))?;
-    let mut bias = 0;
+    let (mut bias, mut epilogue) = (0, p.gelu * EPILOGUE_GELU);
     if p.bias[2] != 0 {
-        bias = call.pointer("bias")? as usize;
-        operation = operation
-            .with(DESC_EPILOGUE, EPILOGUE_BIAS)?
-            .with(DESC_BIAS_POINTER, bias)?;
+        (bias, epilogue) = (call.pointer("bias")? as usize, epilogue | EPILOGUE_BIAS);
+        operation = operation.with(DESC_BIAS_POINTER, bias)?;
     }
+    let operation = operation.with(DESC_EPILOGUE, epilogue.max(EPILOGUE_NONE))?;
 
     // A product that is split along its depth must be summed in full precision, and in a fixed order.
     let mut preference = (api.preference()?)
