@@ -186,7 +186,7 @@ impl Sort {
                 .map(|values| Array::new(stream, values))
                 .transpose()?,
         );
-        let mut radix = Radix::new(stream, shape, arrays.len())?;
+        let radix = Radix::new(stream, shape, arrays.len());
         let by_key = Digits::of::<K>(self.descending);
         if shape.segments.is_none() {
             return radix.sort(&mut arrays, by_key);

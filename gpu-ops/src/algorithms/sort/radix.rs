@@ -6,16 +6,16 @@ use bytemuck::Pod;
 use gpu_core::{AsSlice, AsSliceMut, Buffer, NumberType, Result, SliceMut, Stream};
 
 use crate::algorithms::element::{Element, Kind};
-use crate::algorithms::launch::{Launch, THREADS, groups, is_resident, run_length};
+use crate::algorithms::launch::{Launch, RESIDENT, THREADS, groups, is_resident, run_length};
 use crate::algorithms::operator::Monoid;
 use crate::algorithms::sequence::Shape;
 use crate::layout::misfit;
 
-/// The most workgroups that count digits.
-const MOST_CHUNKS: usize = 2048;
+/// The words before the states in a sort's tables.
+const TOTALS: usize = 5 * 256;
 
 /// The workgroup memory of `sort_scatter`, beside its tile.
-const OTHER_BYTES: usize = 4 * (9 * THREADS + 256 + 288 + 32);
+const OTHER_BYTES: usize = 4 * (9 * THREADS + 2 * 256 + 288 + 48);
 
 /// Items that a sort moves back and forth between their own memory and a spare copy.
 pub struct Array<'a> {
@@ -114,9 +114,8 @@ impl Digits {
     /// Declares `digit(i)` of the first array, for one pass.
     fn declare(&self, launch: &mut Launch<'_>, pass: usize, word_bytes: usize, words: usize) {
         let (sign, is_float) = (1u32 << (8 * word_bytes - 1), self.flips[0] != self.flips[1]);
-        launch.include([wgsl!("digit")]);
         launch.declare(format_args!(
-            "const KEY_WORDS = {words}u; const SIGN = {sign}u; const FLOAT_KEYS = {is_float};"
+            "const KEY_WORDS = {words}u; const WORD_BYTES = {word_bytes}u; const SIGN = {sign}u; const FLOAT_KEYS = {is_float};"
         ));
         let (word, shift) = (pass / word_bytes, 8 * (pass % word_bytes));
         let in_word = |bits: u64| (bits >> (8 * word_bytes * word)) as u32 & (sign | (sign - 1));
@@ -129,7 +128,7 @@ impl Digits {
     }
 }
 
-/// The tiling of a sort, and its tables of counts.
+/// The tiling of a sort.
 pub struct Radix<'a> {
     stream: &'a Stream,
     shape: Shape<'a>,
@@ -137,12 +136,10 @@ pub struct Radix<'a> {
     threads: usize,
     run: usize,
     tiles: usize,
-    chunks: usize,
-    tables: Buffer<u32>,
 }
 
 impl<'a> Radix<'a> {
-    pub fn new(stream: &'a Stream, shape: Shape<'a>, arrays: usize) -> Result<Self> {
+    pub fn new(stream: &'a Stream, shape: Shape<'a>, arrays: usize) -> Self {
         // Long tiles make long runs of stores, but there must be enough of them to go round. Several
         // arrays need the longest, which only a larger workgroup has registers for.
         let (device, limits) = (stream.device(), &stream.device().info().limits);
@@ -155,69 +152,68 @@ impl<'a> Radix<'a> {
         };
         let run = run_length(device, run, 4, OTHER_BYTES);
         let tiles = shape.len.div_ceil(threads * run);
-        let chunks = tiles.clamp(1, MOST_CHUNKS);
-        Ok(Self {
+        Self {
             stream,
             shape,
             threads,
             run,
             tiles,
-            chunks,
-            tables: stream.empty(256 * (1 + chunks + tiles))?,
-        })
+        }
     }
 
-    fn start(&self, entry: &'static str) -> Launch<'a> {
-        let mut launch = Launch::new(entry, self.shape);
-        launch.include([wgsl!("sort")]);
+    fn start<'b>(&self, entry: &'static str, tables: &'b mut Buffer<u32>) -> Launch<'b>
+    where
+        'a: 'b,
+    {
+        let (mut launch, run) = (Launch::new(entry, self.shape), self.run);
+        launch.include([wgsl!("digit")]);
         launch.declare(format_args!(
-            "const RUN = {}u; const TILE = {}u; const MOST_CHUNKS = {}u;",
-            self.run,
-            self.threads * self.run,
-            MOST_CHUNKS
+            "const RUN = {run}u; const TILE = {}u;",
+            self.threads * run
         ));
-        launch.value("most_chunks", "u32", self.chunks as u32);
+        launch.write("tables", "array<atomic<u32>>", tables.as_slice_mut());
         launch
     }
 
     /// Sorts all of `arrays` by the first.
     #[track_caller]
-    pub fn sort(&mut self, arrays: &mut [Array<'_>], digits: Digits) -> Result<()> {
+    pub fn sort(&self, arrays: &mut [Array<'_>], digits: Digits) -> Result<()> {
+        let stream = self.stream;
+        let mut tables = stream.empty(TOTALS + 2 * 256 * self.tiles)?;
         for pass in 0..digits.passes {
-            if self.tiles > 1 {
-                self.count(&mut arrays[0], digits, pass)?;
+            let keys = &mut arrays[0];
+            if self.tiles > 1 && pass % keys.word_bytes == 0 {
+                stream.fill(tables.slice_mut(..TOTALS)?, 0)?;
+                let mut launch = self.start("sort_count", &mut tables);
+                launch.include([wgsl!("sort_count")]);
+                digits.declare(&mut launch, pass, keys.word_bytes, keys.words);
+                keys.bind(&mut launch, 0, pass, false)?;
+                launch.run(stream, self.tiles.min(2 * RESIDENT))?;
             }
-            self.scatter(arrays, digits, pass)?;
+            self.scatter(
+                self.start("sort_scatter", &mut tables),
+                arrays,
+                digits,
+                pass,
+            )?;
         }
         Ok(())
     }
 
     #[track_caller]
-    fn count(&mut self, keys: &mut Array<'_>, digits: Digits, pass: usize) -> Result<()> {
-        let mut launch = self.start("sort_count");
-        launch.include([wgsl!("sort_count")]);
-        digits.declare(&mut launch, pass, keys.word_bytes, keys.words);
-        keys.bind(&mut launch, 0, pass, false)?;
-        launch.write("tables", "array<u32>", self.tables.as_slice_mut());
-        launch.run(self.stream, self.chunks)?;
-
-        let mut launch = self.start("sort_offsets");
-        launch.include([wgsl!("sort_offsets")]);
-        Monoid::<u32>::sum().declare(&mut launch, false);
-        launch.write("tables", "array<u32>", self.tables.as_slice_mut());
-        launch.run(self.stream, 256)
-    }
-
-    #[track_caller]
-    fn scatter(&self, arrays: &mut [Array<'_>], digits: Digits, pass: usize) -> Result<()> {
-        let mut launch = self.start("sort_scatter");
-        launch.include([wgsl!("sort_scatter")]);
+    fn scatter<'b>(
+        &self,
+        mut launch: Launch<'b>,
+        arrays: &'b mut [Array<'_>],
+        digits: Digits,
+        pass: usize,
+    ) -> Result<()> {
+        launch.include([wgsl!("sort_look_back"), wgsl!("sort_scatter")]);
         launch.threads(self.threads);
         Monoid::<u32>::sum().declare(&mut launch, false);
         digits.declare(&mut launch, pass, arrays[0].word_bytes, arrays[0].words);
-        launch.read("tables", "array<u32>", self.tables.as_slice());
 
-        let resident = is_resident(self.stream.device(), self.shape);
+        let resident = self.tiles > 1 && is_resident(self.stream.device(), self.shape);
         let keys_alone = arrays.len() == 1 && arrays[0].words == 1;
         let [mut loads, mut stores, mut carries] = [const { String::new() }; 3];
         for (at, array) in arrays.iter_mut().enumerate() {
@@ -246,5 +242,43 @@ impl<'a> Radix<'a> {
             self.stream,
             groups(self.stream.device(), self.shape, self.tiles),
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpu_mock::Mock;
+
+    use super::*;
+
+    /// The tickets start at the last tile, so its workgroup finds that no other has run.
+    #[test]
+    fn a_workgroup_that_is_left_alone_counts_the_other_tiles() -> Result<()> {
+        const TILES: usize = 11;
+        let mock = Mock::builder()
+            .limits(|limits| limits.shared_bytes = 15 << 10)
+            .build();
+        let (s, len) = (&mock.device(0)?.stream("main")?, TILES * THREADS);
+        let keys = Vec::from_iter((0..len as u32).map(|i| i << 8 | (i * i % 251)));
+        let mut totals = vec![0; TOTALS + 2 * 256 * TILES];
+        keys.iter().for_each(|key| totals[*key as usize % 256] += 1);
+        totals[4 * 256] = TILES as u32 - 1;
+
+        let (radix, mut own) = (Radix::new(s, Shape::whole(len)?, 1), s.upload(&keys)?);
+        assert_eq!(radix.tiles, TILES);
+        let mut arrays = [Array::new(s, own.as_slice_mut())?];
+        s.fill(&mut arrays[0].spare, 0)?;
+        let mut tables = s.upload(&totals)?;
+        let launch = radix.start("sort_scatter", &mut tables);
+        radix.scatter(launch, &mut arrays, Digits::of::<u32>(false), 0)?;
+
+        let mut expected = keys.clone();
+        expected.sort_by_key(|key| key % 256);
+        expected
+            .iter_mut()
+            .for_each(|key| *key *= u32::from(*key >= keys[len - THREADS]));
+        let moved = s.download(arrays[0].spare.as_slice().cast::<u32>()?)?;
+        assert_eq!(moved.wait()?, expected);
+        Ok(())
     }
 }

@@ -11,6 +11,7 @@ var<workgroup> staged: array<u32, TILE>;
 var<private> entries: array<u32, RUN>;
 // For each digit, what to add to a place in the sorted tile to get the place in the result.
 var<workgroup> bases: array<u32, THREADS>;
+var<workgroup> ticket: u32;
 
 // Each thread has a column of 16 counters, two to a word. A ninth row spreads the scan over the banks.
 var<workgroup> counters: array<atomic<u32>, 9 * THREADS>;
@@ -82,14 +83,20 @@ fn sort_by_nibble(shift: u32) {
     workgroupBarrier();
 }
 
-// This thread's digit's count in the whole input, in the tiles before this one, and in this one.
-fn digit_counts(tile: u32) -> vec3u {
-    // A lone tile needs no tables, and the host may have left them out.
-    if tiles() == 1 || me >= 256 { return vec3u(); }
-    var in_chunk = 0u;
-    if tile % tiles_in_chunk() != 0 { in_chunk = tables[tile_row(tile - 1) + me]; }
-    let earlier = tables[chunk_row(tile / tiles_in_chunk()) + me] + in_chunk;
-    return vec3(tables[me], earlier, tables[tile_row(tile) + me] - in_chunk);
+// Where the digits from `least` on start in the sorted tile.
+fn start_of(least: u32) -> u32 {
+    var start = 0u;
+    for (var bit = 0u; bit <= firstLeadingBit(TILE); bit++) {
+        let next = min(start + (1u << (firstLeadingBit(TILE) - bit)), TILE);
+        if entry_digit(staged[next - 1]) < least { start = next; }
+    }
+    return start;
+}
+
+// Tiles start in their order, so each looks back only at workgroups that are running or done.
+fn take_tile() -> u32 {
+    if me == 0 && capacity > TILE { ticket = atomicAdd(&tables[TICKETS + turn()], 1u); }
+    return workgroupUniformLoad(&ticket);
 }
 
 // Moves one word of each item of an array to where its entry went.
@@ -108,24 +115,34 @@ fn carry(first: u32, which: u32, word: u32) {
 }
 
 @compute @workgroup_size(THREADS)
-fn sort_scatter(
-    @builtin(local_invocation_index) thread: u32,
-    @builtin(workgroup_id) group: vec3u,
-    @builtin(num_workgroups) groups: vec3u,
-) {
+fn sort_scatter(@builtin(local_invocation_index) thread: u32) {
     start(thread);
-    for (var tile = group.x; tile < tiles(); tile += groups.x) {
+    loop {
+        let tile = take_tile();
+        if tile >= tiles() { break; }
         for (var k = 0u; k < RUN; k++) { entries[k] = load_entry(tile, me + k * THREADS); }
-        let counts = digit_counts(tile);
+        // The host may have left out the tables of a lone tile.
+        var total = 0u;
+        if tiles() > 1 && me < 256 {
+            total = atomicLoad(&tables[256 * turn() + me]);
+            atomicStore(&tables[state_at(turn() + 1, tile)], 0u);
+        }
         for (var k = 0u; k < RUN; k++) { staged[k * THREADS + me] = entries[k]; }
         // What fills up the last tile sorts after all else.
         let first = tile * TILE;
         for (var i = len + (me - len) % THREADS; i < first + TILE; i += THREADS) { staged[i - first] = 255 << DIGIT; }
-        // The smaller digits of the other tiles come first, and then this digit in the earlier tiles.
-        bases[me] = scan_group(Partial(counts.x - counts.z, false)).before.value + counts.y;
+        bases[me] = scan_group(Partial(total, false)).before.value;
 
         sort_by_nibble(0);
         sort_by_nibble(4);
+
+        // All smaller digits come first, and then this digit in the earlier tiles.
+        if tiles() > 1 {
+            var own = vec2u();
+            if me < 256 { own = vec2(start_of(me), start_of(me + 1)); }
+            bases[me] += before_tile(tile, own.y - own.x) - own.x;
+            workgroupBarrier();
+        }
 
         forget_indices();
         for (var k = 0u; k < RUN; k++) { entries[k] = staged[k * THREADS + me]; }
