@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::ptr::{null, null_mut};
 
-use cudarc::driver::sys::{CUgraph, CUgraphNode, CUresult, CUstreamCaptureMode};
 use gpu_core::backend::{GraphDescriptor, Origin, Stream as _, StreamDescriptor};
 use gpu_core::{Error, ErrorKind, Result};
 use smallvec::SmallVec;
 
 use crate::context::{Context, Handle};
 use crate::driver::Status;
+use crate::driver::sys::{CUgraph, CUgraphNode, CUstreamCaptureMode};
 use crate::graph::{Api, Graph, graph_call};
 use crate::stream::Stream;
 
@@ -63,7 +63,7 @@ impl Template {
                 ends: Vec::new(),
             });
             let made = recorded.and_then(|leaves| template?.with_nodes(&leaves));
-            if ended != Status::of(CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) {
+            if ended != Status::STREAM_CAPTURE_INVALIDATED {
                 return made;
             }
             cause = made.err();

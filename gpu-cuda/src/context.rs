@@ -6,11 +6,11 @@ use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 
-use cudarc::driver::sys::CUlimit::CU_LIMIT_STACK_SIZE;
-use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUevent, CUstream};
 use gpu_core::Result;
 use gpu_core::internal::lock;
 
+use crate::driver::sys::CUlimit::CU_LIMIT_STACK_SIZE;
+use crate::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUevent, CUstream};
 use crate::driver::{self, Driver, Status, call};
 
 /// An opaque handle of one of NVIDIA's libraries.

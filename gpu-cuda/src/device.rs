@@ -5,8 +5,6 @@ use std::ffi::{CStr, c_void};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use cudarc::driver::sys::CUdevice_attribute::*;
-use cudarc::driver::sys::CUuuid;
 use gpu_core::backend::{
     self, Backend, Capability, Collective, CommunicatorId, CommunicatorOptions, DeviceInfo,
     DeviceKind, GraphDescriptor, KernelCode, Memory, Module, StreamDescriptor,
@@ -16,6 +14,8 @@ use gpu_core::{Error, ErrorKind, Result};
 
 use crate::capture::capture;
 use crate::context::{Context, foreign};
+use crate::driver::sys::CUdevice_attribute::*;
+use crate::driver::sys::CUuuid;
 use crate::driver::{Status, call};
 use crate::memory::{AddressRange, Allocation};
 use crate::stream::{DIRECT_WRITE_BYTES, Stream};

@@ -4,11 +4,11 @@ use std::any::Any;
 use std::ptr::null_mut;
 use std::time::Duration;
 
-use cudarc::driver::sys::{CUevent, CUevent_flags, CUstream};
 use gpu_core::internal::lock;
 use gpu_core::{Result, backend};
 
 use crate::context::{Context, Handle, call_on_handle, foreign};
+use crate::driver::sys::{CUevent, CUevent_flags, CUstream};
 use crate::driver::{Status, call};
 
 /// How many unused events of each kind a device keeps.

@@ -3,16 +3,16 @@
 use std::ffi::{c_uint, c_void};
 use std::ptr::{NonNull, null_mut};
 
-use cudarc::driver::sys::CUpointer_attribute::*;
-use cudarc::driver::sys::{
-    CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE, CU_MEMHOSTREGISTER_READ_ONLY,
-    CUmemorytype,
-};
 use gpu_core::backend::Access;
 use gpu_core::{Error, ErrorKind, Result};
 
 use crate::context::{Context, Handle};
 use crate::driver::call;
+use crate::driver::sys::CUpointer_attribute::*;
+use crate::driver::sys::{
+    CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE, CU_MEMHOSTREGISTER_READ_ONLY,
+    CUmemorytype,
+};
 use crate::memory::{Allocation, Place};
 use crate::stream::Stream;
 
@@ -97,15 +97,10 @@ impl Stream {
     ///
     /// As for `Device::adopt_stream`.
     pub unsafe fn adopt(context: &'static Context, handle: *mut c_void) -> Result<Self> {
+        // Any thread may queue a stream's work, so no thread's own default stream would do. But each of
+        // those takes turns with the legacy one.
         let raw = match handle.addr() {
-            0 => std::ptr::without_provenance_mut(LEGACY),
-            PER_THREAD => {
-                return Err(Error::new(
-                    ErrorKind::Unsupported,
-                    "the per-thread default stream cannot be adopted, since any thread may queue a stream's work\n\
-                     help: use a stream of gpulane's, and `sync` it before the other code goes on",
-                ));
-            }
+            0 | PER_THREAD => std::ptr::without_provenance_mut(LEGACY),
             _ => handle.cast(),
         };
         let (_entered, mut its) = (context.enter()?, null_mut());

@@ -5,13 +5,13 @@ use std::ffi::c_uint;
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use cudarc::driver::sys::{CUgraph, CUgraphExec, CUgraphNode, CUstream, CUstreamCaptureMode};
 use gpu_core::Result;
 use gpu_core::backend::{self, GraphDescriptor, Module, Op, OwnedOp};
 use gpu_core::internal::lock;
 
 use crate::capture::{Template, new_stream};
 use crate::context::{Context, Handle, RawStream, foreign};
+use crate::driver::sys::{CUgraph, CUgraphExec, CUgraphNode, CUstream, CUstreamCaptureMode};
 use crate::driver::{Driver, Status};
 use crate::kernel;
 use crate::loader::functions;

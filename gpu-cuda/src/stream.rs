@@ -4,12 +4,12 @@ use std::any::Any;
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use cudarc::driver::sys::{CUresult, CUstream, CUstream_flags};
 use gpu_core::backend::{self, Arg, Op, Origin, Priority, Region, Rows, Run, StreamDescriptor};
 use gpu_core::{Error, ErrorKind, Result};
 use smallvec::SmallVec;
 
 use crate::context::{Context, Entered, Handle, RawStream, call_on_handle, foreign};
+use crate::driver::sys::{CUstream, CUstream_flags};
 use crate::driver::{Status, call};
 use crate::event::Event;
 use crate::graph::Graph;
@@ -155,7 +155,7 @@ impl Stream {
                 ),
             };
             // The driver may refuse a pitch that it did not choose, as it does one past 2 GiB.
-            if status == Status::of(CUresult::CUDA_ERROR_INVALID_VALUE) {
+            if status == Status::INVALID_VALUE {
                 return rows
                     .runs(*from, *to)
                     .try_for_each(|(from, to)| self.copy(&from, &to));

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::Mutex;
 
-use cudarc::driver::sys::{CUdevice, CUdevice_attribute};
 use gpu_core::backend::Topology;
 use gpu_core::internal::lock;
 use gpu_core::{DeviceInfo, PeerPath, Result};
 
 use crate::context::Context;
 use crate::driver::Status;
+use crate::driver::sys::CUdevice_P2PAttribute as Attribute;
+use crate::driver::sys::{CUdevice, CUdevice_attribute};
 use crate::nvml;
 
 #[derive(Debug)]
@@ -95,7 +96,6 @@ fn ask_driver(device: &Context, peer: &Context) -> Option<PeerPath> {
 
 /// NVLink carries all of CUDA's atomic operations, and PCIe does not.
 fn has_native_atomics(device: &Context, peer: &Context) -> bool {
-    use cudarc::driver::sys::CUdevice_P2PAttribute as Attribute;
     type Get = unsafe extern "C" fn(*mut c_int, Attribute, CUdevice, CUdevice) -> Status;
     let atomics = Attribute::CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED;
     let mut value = 0;

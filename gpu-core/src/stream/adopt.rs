@@ -14,7 +14,8 @@ use crate::{Buffer, Device, Refused, Result, Stream, Waits, submit};
 
 impl Device {
     /// A [`Stream`] whose work goes on a stream of other code. On CUDA `handle` is a `CUstream` of
-    /// the device's primary context, and null is the legacy default stream.
+    /// the device's primary context, and null is the legacy default stream. That also stands in for the
+    /// per-thread one, since CUDA orders the two.
     ///
     /// Its events and [`sync`](Stream::sync) also cover what the other code has queued there. To
     /// queue such work after gpulane's, or on gpulane's buffers, use [`Stream::external`].

@@ -2,11 +2,13 @@
 //! library's own threads.
 
 mod defer;
+mod forks;
 mod mutex;
 pub(crate) mod threads;
 mod wait_list;
 
 pub(crate) use defer::{CriticalSection, defer};
+pub use forks::Forks;
 pub use mutex::lock;
 pub(crate) use mutex::{Mutex, MutexGuard, Rank, assert_unlocked};
 pub(crate) use wait_list::{WaitList, Wakeups};

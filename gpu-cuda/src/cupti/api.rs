@@ -3,10 +3,10 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
 
-use cudarc::driver::sys::CUcontext;
 use gpu_core::{Error, ErrorKind, Result};
 
 use super::layout::CallbackData;
+use crate::driver::sys::CUcontext;
 use crate::loader::{Found, Library, Wanted, functions};
 
 pub(super) type Subscriber = *mut c_void;

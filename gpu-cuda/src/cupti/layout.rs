@@ -7,7 +7,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use cudarc::driver::sys::CUcontext;
+use crate::driver::sys::CUcontext;
 
 pub(super) type Object = *mut c_void;
 pub(super) type Names = *const *const c_char;

@@ -24,13 +24,13 @@ use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Once, Weak};
 
-use cudarc::driver::sys::CUctx_st;
 use gpu_core::Result;
 use gpu_core::backend::{self, ActivityKind, Ticket, Witness};
 use gpu_core::internal::lock;
 
 use crate::context::{Context, Handle};
 use crate::driver::check_not_forked;
+use crate::driver::sys::CUctx_st;
 use crate::graph::Graph;
 use crate::stream::Stream;
 use api::{Cupti, Subscriber, cupti_call};

@@ -1,9 +1,9 @@
 //! A device's theoretical peaks, at its highest clock.
 
-use cudarc::driver::sys::CUdevice_attribute::*;
 use gpu_core::backend::PeakRates;
 
 use crate::context::Context;
+use crate::driver::sys::CUdevice_attribute::*;
 
 /// The multiply-adds of one multiprocessor in a cycle: of `f16`, `f32` and `f64`, and of its tensor
 /// cores on dense `f16`. Zero is unknown.

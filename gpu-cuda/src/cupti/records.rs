@@ -6,13 +6,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use cudarc::driver::sys::CUcontext;
 use gpu_core::backend::{Activity, ActivityKind, Scheduler, SystemScheduler};
 use gpu_core::internal::lock;
 
 use super::api::text;
 use super::layout::{self, CONCURRENT_KERNEL, DOWNLOADS, MEMCPY, MEMSET, PEER_MEMCPY, UPLOADS};
 use super::{Tracing, names, tracing};
+use crate::driver::sys::CUcontext;
 
 /// A buffer holds about 1,200 kernels, which is how far a profile that is read while they run lags.
 type Buffer = [u64; 32 << 10];

@@ -1,24 +1,24 @@
 //! Every function of the [driver API](https://docs.nvidia.com/cuda/cuda-driver-api/) that is used.
-//!
-//! The types are cudarc's. The functions are looked up here, because cudarc's own lookup panics on a
-//! missing one, cannot be given a path, and reads a newer driver's unknown status into an enum.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
-use cudarc::driver::sys::{
+use super::Status;
+use crate::driver::sys::{
     self, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction, CUjit_option,
     CUmodule, CUpointer_attribute, CUstream, CUuuid,
 };
-
-use super::Status;
 use crate::loader::functions;
 
-/// Declares the table, and has the compiler compare each signature before `unchecked` with cudarc's
-/// binding.
+/// Declares the table, and in tests has the compiler compare the number and the sizes of each function's
+/// arguments with cudarc's binding.
 macro_rules! checked_functions {
-    ($(fn $name:ident($($arg:ty),* $(,)?);)* unchecked { $($others:tt)* }) => {
-        functions!(Api -> Status { $(fn $name($($arg),*);)* $($others)* });
-        $(const _: unsafe fn($($arg),*) -> sys::CUresult = sys::$name;)*
+    ($(fn $name:ident($($arg:ty),* $(,)?);)*) => {
+        functions!(Api -> Status { $(fn $name($($arg),*);)* });
+        #[cfg(test)]
+        #[allow(clippy::all, clippy::undocumented_unsafe_blocks, reason = "nothing calls it")]
+        const _: fn() = || unsafe {
+            $(let _ = cudarc::driver::sys::$name($(std::mem::transmute::<$arg, _>(None.unwrap())),*);)*
+        };
     };
 }
 
@@ -26,8 +26,8 @@ macro_rules! checked_functions {
 checked_functions! {
     fn cuInit(c_uint);
     fn cuDriverGetVersion(*mut c_int);
-    fn cuGetErrorName(sys::CUresult, *mut *const c_char);
-    fn cuGetErrorString(sys::CUresult, *mut *const c_char);
+    fn cuGetErrorName(Status, *mut *const c_char);
+    fn cuGetErrorString(Status, *mut *const c_char);
 
     fn cuDeviceGetCount(*mut c_int);
     fn cuDeviceGet(*mut CUdevice, c_int);
@@ -80,14 +80,11 @@ checked_functions! {
     fn cuModuleGetFunction(*mut CUfunction, CUmodule, *const c_char);
     fn cuOccupancyMaxActiveBlocksPerMultiprocessor(*mut c_int, CUfunction, c_int, usize);
     fn cuLaunchKernel(CUfunction, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, CUstream, *mut *mut c_void, *mut *mut c_void);
-
-    unchecked {
-        fn cuFuncGetAttribute(*mut c_int, FunctionAttribute, CUfunction);
-        fn cuFuncSetAttribute(CUfunction, FunctionAttribute, c_int);
-    }
+    fn cuFuncGetAttribute(*mut c_int, FunctionAttribute, CUfunction);
+    fn cuFuncSetAttribute(CUfunction, FunctionAttribute, c_int);
 }
 
-/// `CUfunction_attribute`. The bindings have those for clusters only for some versions.
+/// `CUfunction_attribute`.
 #[derive(Clone, Copy)]
 #[repr(u32)]
 pub(crate) enum FunctionAttribute {
@@ -122,7 +119,7 @@ impl LaunchAttribute {
     }
 }
 
-/// `CUlaunchConfig`, which the bindings have only for some versions.
+/// `CUlaunchConfig`.
 #[repr(C)]
 pub(crate) struct LaunchConfig {
     pub blocks: [c_uint; 3],

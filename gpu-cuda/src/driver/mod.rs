@@ -1,32 +1,31 @@
 //! The loaded CUDA driver, and its errors as ours.
 
 mod api;
+pub(crate) mod sys;
 
 use std::ffi::{CStr, c_char};
 use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 pub(crate) use api::{FunctionAttribute, LaunchAttribute, LaunchConfig};
-use cudarc::driver::sys::CUresult;
+use gpu_core::internal::Forks;
 use gpu_core::{Error, ErrorKind, Result};
 
 use crate::loader::{Library, Wanted};
 
-/// A `CUresult`, which may be one that is newer than the bindings.
+/// A `CUresult`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
 #[must_use]
 pub(crate) struct Status(pub u32);
 
 impl Status {
-    pub const SUCCESS: Self = Self::of(CUresult::CUDA_SUCCESS);
-    pub const INVALID_CONTEXT: Self = Self::of(CUresult::CUDA_ERROR_INVALID_CONTEXT);
-    pub const NOT_READY: Self = Self::of(CUresult::CUDA_ERROR_NOT_READY);
-
-    pub const fn of(result: CUresult) -> Self {
-        Self(result as u32)
-    }
+    pub const SUCCESS: Self = Self(0);
+    pub const INVALID_VALUE: Self = Self(1);
+    pub const INVALID_CONTEXT: Self = Self(201);
+    pub const NOT_FOUND: Self = Self(500);
+    pub const NOT_READY: Self = Self(600);
+    pub const STREAM_CAPTURE_INVALIDATED: Self = Self(901);
 
     fn kind(self) -> ErrorKind {
         match self.0 {
@@ -111,7 +110,7 @@ impl Driver {
             Error::new(ErrorKind::Unavailable, message)
         })?;
         driver.version = version;
-        watch_for_forks();
+        FORKS.watch();
         Ok(driver)
     }
 
@@ -126,13 +125,10 @@ impl Driver {
 
     #[cold]
     fn error(&self, status: Status, function: &str) -> Error {
-        let describe = |describe: unsafe extern "C" fn(CUresult, *mut *const c_char) -> Status| {
+        let describe = |describe: unsafe extern "C" fn(Status, *mut *const c_char) -> Status| {
             let mut text = std::ptr::null();
-            // SAFETY: `CUresult` and `Status` are both passed as a C `int`, and the driver refuses a
-            // value that it does not know. On success `text` is a static string.
+            // SAFETY: the driver refuses a value that it does not know. On success `text` is a static string.
             unsafe {
-                let describe: unsafe extern "C" fn(Status, *mut *const c_char) -> Status =
-                    std::mem::transmute(describe);
                 (describe(status, &mut text) == Status::SUCCESS && !text.is_null())
                     .then(|| CStr::from_ptr(text).to_string_lossy())
             }
@@ -154,25 +150,9 @@ impl Driver {
     }
 }
 
-static FORKED: AtomicBool = AtomicBool::new(false);
-
-fn watch_for_forks() {
-    #[cfg(unix)]
-    {
-        extern "C" fn in_child() {
-            FORKED.store(true, Ordering::Relaxed);
-        }
-        // SAFETY: the handler only stores to an atomic, which is allowed between `fork` and `exec`.
-        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
-    }
-}
+static FORKS: Forks = Forks::new("CUDA");
 
 #[inline]
 pub(crate) fn check_not_forked() -> Result<()> {
-    if FORKED.load(Ordering::Relaxed) {
-        let message = "this process is a fork of one that had opened CUDA, and the driver does not survive a fork; \
-                       fork before opening a device, or start a new process";
-        return Err(Error::new(ErrorKind::Unavailable, message));
-    }
-    Ok(())
+    FORKS.check()
 }

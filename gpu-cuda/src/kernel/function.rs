@@ -3,10 +3,10 @@
 use std::ffi::{c_uint, c_void};
 use std::ptr::null_mut;
 
-use cudarc::driver::sys::{CUfunction, CUstream};
 use gpu_core::{Error, ErrorKind, Result};
 
 use crate::context::{Context, Handle, RawStream};
+use crate::driver::sys::{CUfunction, CUstream};
 use crate::driver::{FunctionAttribute, LaunchAttribute, LaunchConfig, Status, call};
 
 /// A kernel in a context. It stays loaded for as long as its `Lease` lives. Calls but

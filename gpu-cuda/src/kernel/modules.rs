@@ -12,7 +12,6 @@ use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
 use std::sync::{Arc, LazyLock, Mutex};
 
-use cudarc::driver::sys::{CUjit_option, CUmodule, CUresult};
 use gpu_core::backend::{Header, KernelCode, NativeSource};
 use gpu_core::internal::lock;
 use gpu_core::{Error, ErrorKind, Result};
@@ -20,6 +19,7 @@ use gpu_core::{Error, ErrorKind, Result};
 use super::function::{Block, Function};
 use crate::compile::{Unit, VariableUsers, shipped};
 use crate::context::{Context, Handle};
+use crate::driver::sys::{CUjit_option, CUmodule};
 use crate::driver::{FunctionAttribute, Status, call};
 
 /// All that decides what is in a module.
@@ -209,7 +209,7 @@ impl Loaded {
             let get = context.driver.api.cuModuleGetFunction;
             // SAFETY: the module is loaded in the current context, and both pointers outlive the call.
             let status = unsafe { get(&mut raw, module.raw.0, symbol.as_ptr()) };
-            if status != Status::of(CUresult::CUDA_ERROR_NOT_FOUND) {
+            if status != Status::NOT_FOUND {
                 let found = context.driver.check(status, "cuModuleGetFunction");
                 found.map_err(|cause| failed(entry, "does not load", cause))?;
                 let raw = Handle(raw);

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 
-use cudarc::driver::sys::CUdevice_attribute::*;
 use gpu_core::backend::{Arg, KernelCode, Launch, Module, NativeCode, ParameterKind};
 use gpu_core::{Error, ErrorKind, Result};
 
@@ -12,6 +11,7 @@ use super::modules::{self, Code, Lease};
 use super::parameters::{Parameters, elements};
 use crate::compile::Architecture;
 use crate::context::{Context, RawStream, foreign};
+use crate::driver::sys::CUdevice_attribute::*;
 use crate::driver::{FunctionAttribute, LaunchAttribute};
 use crate::memory::Allocation;
 

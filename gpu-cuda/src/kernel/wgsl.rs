@@ -4,7 +4,6 @@ use std::num::NonZeroUsize;
 use std::sync::OnceLock;
 use std::thread;
 
-use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
 use gpu_core::backend::{Arg, Capability, Launch, Module, NativeSource};
 use gpu_core::{Error, ErrorKind, Kernel, Result, WgslFeature};
 use gpu_wgsl::cuda::{Mode, Source, Turns, Variant, parts};
@@ -15,6 +14,7 @@ use super::modules::{self, Code, Lease};
 use super::parameters::{Parameters, elements};
 use crate::context::{Context, RawStream, foreign};
 use crate::driver::call;
+use crate::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
 use crate::memory::Allocation;
 
 /// What a device of this architecture can run of WGSL.

@@ -8,16 +8,16 @@ use std::ops::Range;
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
-use cudarc::driver::sys::{
-    CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUDA_MEMCPY2D, CUDA_MEMCPY3D_PEER,
-    CUdeviceptr, CUmemorytype,
-};
 use gpu_core::backend::{HOST_ALIGNMENT, Memory, Region, Rows};
 use gpu_core::{Error, Result};
 pub(crate) use range::{AddressRange, share_with_peers};
 
 use crate::context::{Context, Handle, foreign};
 use crate::driver::call;
+use crate::driver::sys::{
+    CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUDA_MEMCPY2D, CUDA_MEMCPY3D_PEER,
+    CUdeviceptr, CUmemorytype,
+};
 
 #[derive(Debug)]
 pub(crate) struct Allocation {

@@ -6,14 +6,14 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use cudarc::driver::sys::CUdevice_attribute::*;
-use cudarc::driver::sys::{CUdevice, CUdeviceptr};
 use gpu_core::backend::{self, Memory};
 use gpu_core::internal::lock;
 use gpu_core::{Error, ErrorKind, Result};
 
 use super::Allocation;
 use crate::context::Context;
+use crate::driver::sys::CUdevice_attribute::*;
+use crate::driver::sys::{CUdevice, CUdeviceptr};
 use crate::driver::{Driver, Status};
 use crate::loader::functions;
 

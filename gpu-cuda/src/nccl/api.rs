@@ -3,9 +3,9 @@
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
-use cudarc::driver::sys::CUstream;
 use gpu_core::{Error, ErrorKind, Result};
 
+use crate::driver::sys::CUstream;
 use crate::loader::{Found, Library, Wanted, functions};
 
 pub(super) type Comm = *mut c_void;

@@ -4,11 +4,11 @@ use std::any::Any;
 use std::fmt;
 use std::ptr::null_mut;
 
-use cudarc::driver::sys::{CUgraphExec, CUstreamCaptureMode};
 use gpu_core::{Result, backend};
 
 use crate::capture::new_stream;
 use crate::context::{Context, Handle, foreign};
+use crate::driver::sys::{CUgraphExec, CUstreamCaptureMode};
 use crate::graph::{Api, graph_call};
 use crate::stream::Stream;
 

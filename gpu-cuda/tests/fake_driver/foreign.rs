@@ -56,14 +56,9 @@ fn only_a_stream_of_the_devices_context_is_adopted_and_it_is_never_destroyed() {
                 .adopt_stream("adopted", handle, ())
                 .map_err(Into::into);
             refused(elsewhere, ErrorKind::WrongDevice, &["cuda:0"]);
-            let per_thread = devices[0]
-                .adopt_stream("adopted", without_provenance_mut(2), ())
-                .map_err(Into::into);
-            refused(
-                per_thread,
-                ErrorKind::Unsupported,
-                &["per-thread", "`sync`"],
-            );
+            let per_thread = devices[0].adopt_stream("adopted", without_provenance_mut(2), ())?;
+            let legacy = per_thread.external((), |raw| raw.stream())?;
+            assert_eq!(legacy.addr(), 1);
             devices[1].adopt_stream("adopted", handle, ())?.sync()?;
         }
         assert_eq!((fake("fakeLiveStreams"), fake("fakeDepth")), (1, 0));
