@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use gpu_core::backend::setting;
 use gpu_core::internal::lock;
-use gpu_core::{Device, DeviceKind, Error, ErrorKind, Result};
+use gpu_core::{Capability, Device, DeviceKind, Error, ErrorKind, Result};
 
 type Open = fn() -> Result<Vec<Device>>;
 
@@ -129,7 +129,7 @@ impl Choice {
     /// Every device of the backend, of which there is at least one.
     pub fn devices(&self) -> Result<Vec<Device>> {
         let Some(name) = self.backend else {
-            return best();
+            return best(available());
         };
         let Some((_, open)) = available().into_iter().find(|(other, _)| *other == name) else {
             return Err(unavailable(format_args!(
@@ -149,16 +149,21 @@ impl Choice {
 }
 
 /// The GPUs of the first backend that has any, or failing that a software driver. So a card that
-/// both CUDA and wgpu see is used once, through CUDA.
-fn best() -> Result<Vec<Device>> {
-    let (mut software, mut tried) = (None, String::new());
-    for (name, open) in available().into_iter().filter(|(name, _)| *name != "mock") {
+/// both CUDA and wgpu see is used once, through CUDA, unless it is too old for WGSL there.
+fn best(backends: Vec<(&str, Open)>) -> Result<Vec<Device>> {
+    let (mut too_old, mut software, mut tried) = (None, None, String::new());
+    for (name, open) in backends.into_iter().filter(|(name, _)| *name != "mock") {
         match open().map(|devices| (devices.first().map(|device| device.info().kind), devices)) {
             // A scheduler hides cards with this variable, which means nothing to Vulkan.
             Ok((Some(DeviceKind::Gpu), _))
                 if name == "wgpu" && std::env::var_os("CUDA_VISIBLE_DEVICES").is_some() =>
             {
                 tried += "\n  wgpu: not used, since CUDA_VISIBLE_DEVICES is set; ask for it with GPULANE_DEVICE=wgpu"
+            }
+            Ok((Some(DeviceKind::Gpu), devices))
+                if name == "cuda" && !devices.iter().any(|it| it.supports(Capability::Wgsl)) =>
+            {
+                too_old = Some(devices)
             }
             Ok((Some(DeviceKind::Gpu), mut devices)) => {
                 // Work that is shared among all devices would go at a software driver's pace.
@@ -176,7 +181,7 @@ fn best() -> Result<Vec<Device>> {
     if tried.is_empty() {
         tried += "\n  this program was built with no backend; turn on gpulane's `cuda` or `wgpu` feature";
     }
-    software.ok_or_else(|| {
+    too_old.or(software).ok_or_else(|| {
         unavailable(format_args!(
             "no GPU was found{tried}\nhelp: set GPULANE_DEVICE=mock to run on the simulator"
         ))
@@ -252,6 +257,32 @@ mod tests {
                 "{error}"
             );
         }
+    }
+
+    #[test]
+    fn cuda_gives_way_on_a_card_that_has_no_wgsl_there_but_not_to_software() {
+        fn open<const GPU: bool, const WGSL: bool>() -> Result<Vec<Device>> {
+            let describe = |info: &mut gpu_core::DeviceInfo| {
+                info.kind = if GPU {
+                    DeviceKind::Gpu
+                } else {
+                    DeviceKind::Software
+                };
+                info.capabilities.retain(|_| WGSL);
+            };
+            Ok(vec![
+                gpu_testkit::Null {
+                    describe,
+                    ..Default::default()
+                }
+                .device()?,
+            ])
+        }
+        let has_wgsl = |other: Open| {
+            let chosen = best(vec![("cuda", open::<true, false>), ("other", other)]);
+            chosen.unwrap()[0].supports(Capability::Wgsl)
+        };
+        assert!(has_wgsl(open::<true, true>) && !has_wgsl(open::<false, true>));
     }
 
     #[test]

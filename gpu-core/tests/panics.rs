@@ -12,6 +12,7 @@ use gpu_testkit::Null;
 fn unfinished_backend() -> Result<Stream> {
     Null {
         submit: |_| unimplemented!("submit"),
+        ..Null::default()
     }
     .device()?
     .stream("main")

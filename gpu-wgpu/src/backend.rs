@@ -7,7 +7,7 @@ use gpu_core::backend::{self, Backend};
 use gpu_core::{Error, ErrorKind, Result};
 
 use crate::context::Source;
-use crate::context::{at_once, catching};
+use crate::context::{FORKS, at_once, catching};
 use crate::device::Device;
 use crate::{ranges, vulkan};
 
@@ -33,6 +33,7 @@ impl Wgpu {
     ///
     /// `Unavailable` if there is no adapter.
     pub fn new() -> Result<Self> {
+        FORKS.check()?;
         let descriptor = wgpu::InstanceDescriptor {
             backends: wgpu::Backends::VULKAN | wgpu::Backends::METAL | wgpu::Backends::DX12,
             flags: wgpu::InstanceFlags::empty(),

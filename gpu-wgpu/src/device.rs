@@ -8,7 +8,7 @@ use gpu_core::internal::lock;
 use gpu_core::{DeviceInfo, Error, ErrorKind, Result};
 
 use crate::byte_kernels::Builtin;
-use crate::context::{Context, Source};
+use crate::context::{Context, FORKS, Source};
 use crate::kernel::Kernel;
 use crate::memory::Pinned;
 use crate::open::Open;
@@ -20,27 +20,20 @@ pub struct Device {
     source: Source,
     listener: Option<Arc<Listener>>,
     open: Mutex<Option<Arc<Open>>>,
-    process: u32,
 }
 
 impl Device {
     pub fn new(source: Source, listener: Option<Arc<Listener>>) -> Self {
+        FORKS.watch();
         Self {
             source,
             listener,
             open: Mutex::default(),
-            process: std::process::id(),
         }
     }
 
     pub fn open(&self) -> Result<Arc<Open>> {
-        if self.process != std::process::id() {
-            return Err(Error::new(
-                ErrorKind::Unavailable,
-                "this process is a fork of the one that opened wgpu, and a driver does not survive that\n\
-                 help: fork before the first use of gpulane, or start the child with `exec`",
-            ));
-        }
+        FORKS.check()?;
         let mut open = lock(&self.open);
         if let Some(open) = &*open {
             return Ok(open.clone());

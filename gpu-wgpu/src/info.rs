@@ -111,6 +111,12 @@ pub fn describe(
         .into();
     ours.bindings = limits
         .max_storage_buffers_per_shader_stage
+        // Metal counts a kernel's uniform among its buffers.
+        .min(
+            limits
+                .max_buffers_and_acceleration_structures_per_shader_stage
+                .saturating_sub(1),
+        )
         .min(MOST_BUFFERS);
     ours.group_size = [
         limits.max_compute_workgroup_size_x,

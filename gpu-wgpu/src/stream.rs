@@ -197,11 +197,18 @@ impl Event {
     }
 
     fn ticks(&self) -> Result<u64> {
-        let ticks = self.ticks.as_ref().and_then(|ticks| ticks.get().copied());
-        ticks.ok_or_else(|| {
-            let text = "the event is not a complete timestamp";
-            Error::new(ErrorKind::InvalidArgument, text)
-        })
+        match self.ticks.as_ref().and_then(|ticks| ticks.get()) {
+            // Some releases of macOS leave them all so.
+            Some(0) => Err(Error::new(
+                ErrorKind::Unsupported,
+                "the driver has left a timestamp at zero",
+            )),
+            Some(&ticks) => Ok(ticks),
+            None => Err(Error::new(
+                ErrorKind::InvalidArgument,
+                "the event is not a complete timestamp",
+            )),
+        }
     }
 }
 

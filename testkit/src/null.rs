@@ -13,11 +13,16 @@ use gpu_core::{Device, Error, Result};
 pub struct Null {
     /// Called for each operation, in place of running it.
     pub submit: fn(&Op<'_>) -> Result<()>,
+    /// Changes what its device says of itself.
+    pub describe: fn(&mut DeviceInfo),
 }
 
 impl Default for Null {
     fn default() -> Self {
-        Self { submit: |_| Ok(()) }
+        Self {
+            submit: |_| Ok(()),
+            describe: |_| {},
+        }
     }
 }
 
@@ -48,6 +53,7 @@ impl backend::Device for Null {
             Capability::StridedCopies,
         ];
         info.capabilities.extend(claimed);
+        (self.describe)(&mut info);
         info
     }
 

@@ -9,13 +9,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::{self, Poll, Waker};
 
-use gpu_core::internal::panic_text;
+use gpu_core::internal::{Forks, panic_text};
 use gpu_core::{Error, ErrorKind, Result};
 use wgpu::{ErrorFilter, wgc};
 
 use crate::exit::Pass;
 
 pub use bind_groups::{BindGroups, Key};
+
+pub static FORKS: Forks = Forks::new("wgpu");
 
 /// What a device is opened from.
 #[derive(Clone)]
@@ -120,6 +122,7 @@ impl Context {
     /// Fails once the device is lost, always with the first cause.
     #[inline]
     pub fn check(&self) -> Result<()> {
+        FORKS.check()?;
         match self.loss.get() {
             Some(error) => Err(error.clone()),
             None if self.core_device.is_valid() => Ok(()),

@@ -27,7 +27,14 @@ const QUERIES: u32 = 256;
 pub struct Leftovers {
     /// What the arena starts with. A loop that repeats its values writes nothing.
     arena: Vec<u8>,
-    queries: Option<(wgpu::QuerySet, wgpu::Buffer)>,
+    queries: Option<Queries>,
+}
+
+struct Queries {
+    set: wgpu::QuerySet,
+    resolved: wgpu::Buffer,
+    /// A kernel that does nothing. Metal gives a pass with no dispatch the time zero.
+    idle: Option<wgpu::ComputePipeline>,
 }
 
 /// What a submission needs until it has ended, and what must happen then.
@@ -214,17 +221,23 @@ impl<'a> Recording<'a> {
 
     fn timestamp(&mut self, slot: Arc<OnceLock<u64>>, leftovers: &mut Leftovers) -> Result<()> {
         // Only the boundaries of a pass can be timed on every API.
+        let queries = leftovers.queries(&self.queue.context)?;
         let writes = wgpu::ComputePassTimestampWrites {
-            query_set: &leftovers.queries(&self.queue.context)?.0,
+            query_set: &queries.set,
             beginning_of_pass_write_index: Some(self.timestamps.len() as u32),
             end_of_pass_write_index: None,
         };
-        self.passes
-            .plain_encoder()
-            .begin_compute_pass(&wgpu::ComputePassDescriptor {
-                label: None,
-                timestamp_writes: Some(writes),
-            });
+        let mut pass =
+            self.passes
+                .plain_encoder()
+                .begin_compute_pass(&wgpu::ComputePassDescriptor {
+                    label: None,
+                    timestamp_writes: Some(writes),
+                });
+        if let Some(idle) = &queries.idle {
+            pass.set_pipeline(idle);
+            pass.dispatch_workgroups(1, 1, 1);
+        }
         self.timestamps.push(slot);
         Ok(())
     }
@@ -233,19 +246,19 @@ impl<'a> Recording<'a> {
         if self.timestamps.is_empty() {
             return Ok(());
         }
-        let (queries, resolved) = leftovers.queries(&self.queue.context)?;
+        let Queries { set, resolved, .. } = leftovers.queries(&self.queue.context)?;
         let slots = std::mem::take(&mut self.timestamps);
         let count = slots.len() as u32;
         self.passes
             .encoder()
-            .resolve_query_set(queries, 0..count, resolved, 0);
+            .resolve_query_set(set, 0..count, resolved, 0);
         let len = u64::from(count * wgpu::QUERY_SIZE);
         self.read_back(resolved, 0, len, Target::Timestamps(slots))
     }
 }
 
 impl Leftovers {
-    fn queries(&mut self, context: &Context) -> Result<&(wgpu::QuerySet, wgpu::Buffer)> {
+    fn queries(&mut self, context: &Context) -> Result<&Queries> {
         const LABEL: &str = "gpulane timestamps";
         let queries = match self.queries.take() {
             Some(queries) => queries,
@@ -259,9 +272,34 @@ impl Leftovers {
                 })?;
                 let bytes = u64::from(QUERIES * wgpu::QUERY_SIZE);
                 let usage = BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC;
-                (set, context.buffer(LABEL, bytes, usage)?)
+                let is_metal = context.device.adapter_info().backend == wgpu::Backend::Metal;
+                let idle = || {
+                    context.guard(ErrorKind::Compile, "time a pass", || {
+                        idle_kernel(&context.device)
+                    })
+                };
+                Queries {
+                    set,
+                    resolved: context.buffer(LABEL, bytes, usage)?,
+                    idle: is_metal.then(idle).transpose()?,
+                }
             }
         };
         Ok(self.queries.insert(queries))
     }
+}
+
+fn idle_kernel(device: &wgpu::Device) -> wgpu::ComputePipeline {
+    let source = wgpu::ShaderSource::Wgsl("@compute @workgroup_size(1) fn idle() {}".into());
+    device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label: None,
+        layout: None,
+        module: &device.create_shader_module(wgpu::ShaderModuleDescriptor {
+            label: None,
+            source,
+        }),
+        entry_point: None,
+        compilation_options: Default::default(),
+        cache: None,
+    })
 }

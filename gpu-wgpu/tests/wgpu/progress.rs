@@ -21,6 +21,7 @@ crate::cases![
     more_timestamps_than_one_query_set_has_stay_in_order,
     an_idle_device_makes_no_calls_and_wakes_no_thread,
     the_threads_end_with_the_last_handle,
+    a_forked_child_gets_an_error_that_names_the_fork,
     a_process_may_exit_with_work_queued,
 ];
 
@@ -188,6 +189,32 @@ pub fn act_as_child() -> bool {
         std::mem::forget((stream, x));
     }
     is_child
+}
+
+fn a_forked_child_gets_an_error_that_names_the_fork(lab: &Lab) -> Result<()> {
+    let stream = lab.stream()?;
+    let mut x = stream.upload(&[1u32])?;
+    stream.sync()?;
+    #[cfg(unix)]
+    // SAFETY: the other threads are idle, and the child ends without running the harness a second time.
+    unsafe {
+        let (child, mut status) = (libc::fork(), -1);
+        if child == 0 {
+            let calls = [
+                gpu_wgpu::Wgpu::new().map(drop),
+                stream.empty::<u32>(1 << 24).map(drop),
+                stream.fill(&mut x, 2),
+            ];
+            let names_it = |call: &Result<()>| {
+                call.as_ref()
+                    .is_err_and(|it| it.to_string().contains("fork"))
+            };
+            libc::_exit((!calls.iter().all(names_it)).into());
+        }
+        assert_eq!((libc::waitpid(child, &mut status, 0), status), (child, 0));
+    }
+    assert_eq!(stream.download(&x)?.wait()?, [1]);
+    Ok(())
 }
 
 fn a_process_may_exit_with_work_queued(_: &Lab) -> Result<()> {
