@@ -26,6 +26,8 @@ fn pages() -> Vec<Run> {
 }
 
 fn timed(stream: &Stream, mut call: impl FnMut() -> gpulane::Result<()>) -> Outcome<f64> {
+    // The first call also clears the buffers' histories of another contender's 4,096 copies.
+    call().and_then(|()| stream.sync())?;
     each(1, || Ok(call().and_then(|()| stream.sync())?))
 }
 

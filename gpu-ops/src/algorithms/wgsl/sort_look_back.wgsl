@@ -9,7 +9,7 @@ const OWN_COUNT = 1u;
 const RUNNING_COUNT = TILE + 2;
 
 // How many states a thread reads at once, and how often it reads one that is missing.
-const WINDOW = 8u;
+const WINDOW = 2u;
 const PATIENCE = 256u;
 
 var<workgroup> recounted: array<atomic<u32>, 256>;
