@@ -137,6 +137,7 @@ pub fn run(rig: &Rig) -> Outcome {
         println!("  that is: {blocking:.0} us late, and {ours:.0} us");
     }
 
+    let thread_time = || cpu_times().map_or(0.0, |[_, thread]| thread);
     println!("\nThe CPU time of waiting, the executor's thread included");
     for (what, shortest, spread, count) in [
         ("steps of 0.5 ms", 500, 1, 600),
@@ -145,7 +146,6 @@ pub fn run(rig: &Rig) -> Outcome {
     ] {
         print_cpu(what, || {
             (0..count).try_fold(0.0, |queuing, n| {
-                let thread_time = || cpu_times().map_or(0.0, |[_, thread]| thread);
                 let before = thread_time();
                 steps.launch(f64::from(shortest + n * 7919 % spread) / 1e6)?;
                 let (event, after) = (steps.stream.record()?, thread_time());
@@ -154,6 +154,20 @@ pub fn run(rig: &Rig) -> Outcome {
             })
         })?;
     }
+    let (rounds, event) = (
+        steps.rounds(0.5e-3),
+        rig.context.new_event(Some(CU_EVENT_BLOCKING_SYNC))?,
+    );
+    print_cpu("steps of 0.5 ms on a raw blocking event", || {
+        (0..600).try_fold(0.0, |queuing, _| {
+            let before = thread_time();
+            // SAFETY: both halves have `LEN` floats, and only this stream uses them.
+            unsafe { rig.raw_launch(peer.cu_stream(), [input, input, output], LEN, rounds) }?;
+            let after = event.record(&peer).map(|()| thread_time())?;
+            event.synchronize()?;
+            Ok(queuing + after - before)
+        })
+    })?;
     for count in [12, 500] {
         let streams = (0..count).map(|_| rig.device.stream("waits"));
         let streams = streams.collect::<Result<Vec<_>, _>>()?;

@@ -118,7 +118,7 @@ fn run(options: &Options) -> Result<()> {
         if options.leak_device {
             std::mem::forget(devices[0].stream("leak")?.empty::<u8>(1 << 20)?);
         }
-        memory::check_modest(&devices)?;
+        memory::check_modest(&devices, workers.len())?;
         let sample = Sample::take(&devices);
         sample.print(start.elapsed());
         samples.push(sample);

@@ -122,13 +122,14 @@ pub fn check_flat(samples: &[Sample]) -> Result<()> {
 }
 
 /// No pool may ever have reserved far more than its buffers' peak.
-pub fn check_modest(devices: &[Device]) -> Result<()> {
-    // CUDA's pages are large beside these buffers, and each that grows has its own.
-    let allowance = if devices[0].backend() == "cuda" {
-        128 << 20
+pub fn check_modest(devices: &[Device], threads: usize) -> Result<()> {
+    // CUDA's pages are far larger than these buffers, and each thread's can keep one mapped.
+    let pages = if devices[0].backend() == "cuda" {
+        threads
     } else {
-        64 << 20
+        0
     };
+    let allowance = (64 + 32 * pages) << 20;
     for pool in devices.iter().flat_map(|it| [it.pool(), it.pinned_pool()]) {
         let stats = pool.stats();
         if stats.peak_reserved > stats.peak_in_use * 3 / 2 + allowance {

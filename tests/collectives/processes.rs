@@ -3,6 +3,7 @@
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
+use gpulane::cuda::libraries::Found;
 use gpulane::{Collective, CommunicatorOptions, ErrorKind, Placement, Reduce, Result, Stream};
 use libtest_mimic::Trial;
 
@@ -70,7 +71,21 @@ pub fn tests() -> Vec<Trial> {
                     move || run_job(backend, name, size),
                 )
             };
-            trials.extend([on("mock"), needing_gpu(on("cuda"))]);
+            let mut cuda = needing_gpu(on("cuda"));
+            if name.starts_with("floats_of_8_bits") && !cuda.has_ignored_flag() {
+                let is_new = |nccl: Found| {
+                    nccl.version
+                        .split('.')
+                        .flat_map(str::parse::<u32>)
+                        .ge([2, 24])
+                };
+                cuda = needing(
+                    cuda,
+                    "NCCL 2.24",
+                    gpulane::cuda::libraries::nccl().is_ok_and(is_new),
+                );
+            }
+            trials.extend([on("mock"), cuda]);
         }
     }
     trials.push(needing_gpu(test(

@@ -195,7 +195,7 @@ type Open = fn() -> Result<Device>;
 type Test = Box<dyn FnOnce(&Stream) -> Result<()> + Send>;
 
 /// Generated cases test a GPU's compiler. `gpu-wgsl` already runs them on the interpreter and on lavapipe.
-fn tests(with_generated: bool) -> Vec<(String, Test)> {
+fn tests(device: &Device) -> Vec<(String, Test)> {
     macro_rules! named {
         ($($test:ident),*) => { vec![$((stringify!($test).to_owned(), Box::new($test) as Test)),*] };
     }
@@ -209,7 +209,8 @@ fn tests(with_generated: bool) -> Vec<(String, Test)> {
     ];
     for case in cases::all()
         .into_iter()
-        .filter(|case| with_generated || case.variants().len() > 1)
+        .filter(|case| device.info().kind == DeviceKind::Gpu || case.variants().len() > 1)
+        .filter(|case| !case.strays || device.backend() == "cuda")
     {
         let name = format!("agrees_with_the_interpreter::{}", case.name);
         tests.push((
@@ -258,7 +259,7 @@ fn main() {
             );
             continue;
         }
-        for (name, test) in tests(open().is_ok_and(|it| it.info().kind == DeviceKind::Gpu)) {
+        for (name, test) in tests(&open().unwrap()) {
             let run = move || test(&open()?.stream("test")?);
             trials.push(Trial::test(format!("{backend}::{name}"), move || {
                 run().map_err(|error| format!("{error:?}").into())

@@ -97,7 +97,11 @@ fn run<T: Element, U: Element>(
     };
     // The totals of the workgroups make at most one tile, which a second launch reduces.
     let tiles = shape.len.div_ceil(THREADS * run);
-    let groups = groups(stream.device(), shape, tiles).min(THREADS * run);
+    let groups = match tiles {
+        // One workgroup is through with these before a second launch could start.
+        ..=4 => 1,
+        _ => groups(stream.device(), shape, tiles).min(THREADS * run),
+    };
     let mut totals;
     let mut launch = start(shape);
     declare_items(items, &mut launch);

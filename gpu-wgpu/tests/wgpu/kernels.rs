@@ -18,6 +18,7 @@ crate::cases![
     a_grid_of_too_many_dispatches_is_refused_with_the_limit,
     more_values_than_wgpu_has_uniforms_keep_their_layouts,
     rewriting_keeps_every_kind_of_statement,
+    a_function_takes_a_pointer_to_a_part_of_a_variable,
     overrides_reach_their_own_entry_point_by_name_or_id,
     a_slice_as_large_as_a_binding_may_be_binds_at_an_odd_offset,
 ];
@@ -331,6 +332,27 @@ fn rewriting_keeps_every_kind_of_statement(lab: &Lab) -> Result<()> {
         expected.rotate_right(start);
         assert_eq!(stream.download(&x)?.wait()?, expected);
     }
+    Ok(())
+}
+
+fn a_function_takes_a_pointer_to_a_part_of_a_variable(lab: &Lab) -> Result<()> {
+    const SOURCE: &str = "
+        struct Pair { a: u32, b: array<u32, 2> }
+        @group(0) @binding(0) var<storage, read_write> x: array<u32, 4>;
+        var<private> kept: array<Pair, 2>;
+        fn add(to: ptr<function, u32>, by: u32) -> u32 { *to += by; return *to; }
+        fn double(it: ptr<private, u32>) { *it *= 2u; }
+        fn fill(pair: ptr<private, Pair>) { pair.b[1] = 7u; double(&pair.b[1]); }
+        @compute @workgroup_size(1) fn main() {
+            var cells = array(10u, 20u);
+            let sum = add(&cells[x[0]], 1u) + add(&cells[1], 2u);
+            fill(&kept[x[0]]);
+            x = array(cells[0], cells[1], sum, kept[1].b[1]);
+        }";
+    let (stream, kernel) = (lab.stream()?, Kernel::wgsl(SOURCE, "main")?);
+    let mut x = stream.upload(&[1u32; 4])?;
+    stream.launch(&kernel, Grid::threads(1), (&mut x,))?;
+    assert_eq!(stream.download(&x)?.wait()?, [10, 23, 44, 14]);
     Ok(())
 }
 

@@ -186,7 +186,11 @@ impl Sort {
                 .map(|values| Array::new(stream, values))
                 .transpose()?,
         );
-        let radix = Radix::new(stream, shape, arrays.len());
+        let radix = Radix::new(
+            stream,
+            shape,
+            arrays.len() + usize::from(shape.segments.is_some()),
+        );
         let by_key = Digits::of::<K>(self.descending);
         if shape.segments.is_none() {
             return radix.sort(&mut arrays, by_key);

@@ -146,8 +146,12 @@ impl<'a> Radix<'a> {
         let is_long = shape.len > 1 << 22 && shape.count.is_none();
         let is_roomy = limits.shared_bytes >= 96 << 10 && limits.group_threads >= 512;
         let (threads, run) = match is_long {
-            true if arrays > 1 && is_roomy => (512, 21),
-            true => (THREADS, 31),
+            true if arrays == 1 => (THREADS, 31),
+            // With more, the kernel would be too large for CUDA's writer to unroll.
+            true => (
+                if is_roomy { 512 } else { THREADS },
+                if arrays == 2 { 21 } else { 15 },
+            ),
             false => (THREADS, 15),
         };
         let run = run_length(device, run, 4, OTHER_BYTES);

@@ -397,7 +397,10 @@ impl Rewriter<'_> {
             if let (true, Statement::Loop { body, .. }) = (may_not_end, &mut statement) {
                 self.count_turns(body, &mut new);
             }
-            new.push(statement, span);
+            match statement {
+                Statement::Call { .. } => self.call(statement, &mut new),
+                _ => new.push(statement, span),
+            }
         }
         Ok(new)
     }

@@ -5,6 +5,7 @@ mod bools;
 mod function;
 mod handles;
 mod loops;
+mod pointers;
 mod ranges;
 pub mod tiles;
 
@@ -32,6 +33,7 @@ struct Plan<'a> {
     /// The type `u32`.
     word: Handle<Type>,
     atomics: Option<atomics::Types>,
+    copies: pointers::Copies,
 }
 
 /// The members of the uniform.
@@ -80,6 +82,7 @@ pub fn specialise(
         axes: vector(&mut module, VectorSize::Tri),
         word: scalar(&mut module, Scalar::U32),
         atomics: atomics::Types::add(&mut module),
+        copies: pointers::add_copies(&mut module),
     };
     for (handle, function) in module.functions.iter_mut() {
         function::rewrite(
