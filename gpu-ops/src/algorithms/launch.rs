@@ -242,6 +242,11 @@ pub fn groups(device: &Device, shape: Shape<'_>, tiles: usize) -> usize {
     }
 }
 
+/// Whether several workgroups with a whole tile in workgroup memory fit on one multiprocessor.
+pub fn is_roomy(device: &Device) -> bool {
+    device.info().limits.shared_bytes >= 96 << 10
+}
+
 /// The items for each thread: the odd number up to `most` that keeps a tile within workgroup memory,
 /// beside `other_bytes` there.
 pub fn run_length(device: &Device, most: usize, item_bytes: usize, other_bytes: usize) -> usize {

@@ -82,6 +82,7 @@ fn run<T: Element, U: Element>(
     if shape.segments.is_some() || !monoid.commutes() {
         let mut launch = Launch::new("reduce_in_order", shape);
         launch.include([wgsl!("reduce_in_order")]);
+        launch.declare("const PARTS = 1u;");
         declare_items(items, &mut launch);
         launch.results(results);
         return run_in_order(stream, launch, shape, monoid, segments);

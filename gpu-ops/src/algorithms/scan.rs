@@ -3,7 +3,7 @@
 use gpu_core::{AsSliceMut, Device, Reduce, Result, Stream};
 
 use super::element::{Element, Named, Wide};
-use super::launch::{Launch, THREADS, groups, is_resident, run_length};
+use super::launch::{Launch, THREADS, groups, is_resident, is_roomy, run_length};
 use super::operator::{Monoid, Operator};
 use super::sequence::{Sequence, Shape, declare_items};
 use crate::Output;
@@ -67,6 +67,7 @@ fn scan<T: Element, U: Element<Wide = T::Wide>>(
     launch.declare(format_args!("const EXCLUSIVE = {exclusive};"));
     declare_items(&items, &mut launch);
     launch.results(results);
+    declare_parts(stream.device(), &mut launch);
     run_in_order(stream, launch, shape, monoid, 0)
 }
 
@@ -129,7 +130,13 @@ pub fn select<T: Element, F: Element>(
     launch.output("kept", kept);
     launch.bytes = bytes;
     launch.write("kept_count", "u32", count);
+    declare_parts(stream.device(), &mut launch);
     run_in_order(stream, launch, shape, Monoid::<u32>::sum(), 0)
+}
+
+fn declare_parts(device: &Device, launch: &mut Launch<'_>) {
+    let parts = if is_roomy(device) { 1 } else { 8 };
+    launch.declare(format_args!("const PARTS = {parts}u;"));
 }
 
 /// Runs a kernel that calls `scan_tile`, with enough threads to visit `segments` segments too.
@@ -205,7 +212,7 @@ mod tests {
         let shape = items.shape(None)?;
         let mut launch = Launch::new("scan", shape);
         launch.include([wgsl!("scan")]);
-        launch.declare("const EXCLUSIVE = false;");
+        launch.declare("const EXCLUSIVE = false; const PARTS = 2u;");
         declare_items(&items, &mut launch);
         launch.results(alone.as_slice_mut());
         assert_eq!(

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use pace::{Budget, Forecast, SLACK};
+use pace::{Budget, Forecast};
 
 use super::Runtime;
 use crate::backend::{Blocked, Origin};
@@ -21,8 +21,6 @@ pub(super) struct Poller {
     asked: BTreeSet<QueueId>,
     /// Ends the thread's sleep, which would otherwise last until this time.
     sleep: Option<(Waker, Duration)>,
-    /// When the thread looks once more, if nobody waits by then.
-    comeback: Option<Duration>,
     is_running: bool,
     forecasts: BTreeMap<QueueId, Forecast>,
     budget: Budget,
@@ -52,7 +50,7 @@ impl Runtime {
         poller.asked.insert(fence.queue);
         if std::mem::replace(&mut poller.is_running, true) {
             let next = now + forecast.pause().max(poller.budget.debt(now));
-            let too_long = poller.sleep.take_if(|(_, until)| *until > next + SLACK);
+            let too_long = poller.sleep.take_if(|(_, until)| *until > next);
             drop(locked);
             too_long.into_iter().for_each(|(thread, _)| thread.wake());
             return Ok(());
@@ -99,8 +97,7 @@ impl Runtime {
             poller.budget.poll(now, queues, now.saturating_sub(began));
             watched.append(&mut poller.asked);
             let forecasts = watched.iter().filter_map(|it| poller.forecasts.get(it));
-            let comeback = poller.comeback.take();
-            let Some(next) = forecasts.map(Forecast::next_poll).min().or(comeback) else {
+            let Some(next) = forecasts.map(Forecast::next_poll).min() else {
                 poller.is_running = false;
                 return;
             };
@@ -137,7 +134,6 @@ impl Runtime {
         if !(poller.budget.debt(now).is_zero() && forecast.hand_over()) {
             return true;
         }
-        poller.comeback = forecast.next_due();
         drop(locked);
         let mut locked = self.queue(queue).lock();
         let (first, has_more) = (

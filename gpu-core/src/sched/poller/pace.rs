@@ -3,8 +3,7 @@
 //! A sleep costs a few microseconds of CPU, so polling often enough to be on time would take a good
 //! part of a core, and waking the waiter takes tens more. But programs repeat their steps. The poller
 //! therefore expects a wait to last as long as the last one, and sleeps through most of it. Just before
-//! the expected end it wakes the waiter, which polls for itself with no pause. If steps are short, it
-//! then sleeps until that point of the next one, so that nobody has to wake it when that begins.
+//! the expected end it wakes the waiter, which polls for itself with no pause.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -15,9 +14,6 @@ const fn micros(count: u64) -> Duration {
 
 /// What a sleep costs in CPU time, which is also about how late it ends.
 const SLEEP: Duration = micros(6);
-
-/// A sleep that ends this much too late is not worth cutting short.
-pub(super) const SLACK: Duration = micros(20);
 
 /// Polling may use one part in this many of a core.
 const SHARE: u32 = 16;
@@ -32,8 +28,6 @@ pub(super) struct Forecast {
     pub awaited: Option<u64>,
     /// When that began.
     since: Duration,
-    /// How long after the wait before it.
-    period: Duration,
     /// How long it had lasted at the last poll.
     polled: Duration,
     /// How long the last one lasted.
@@ -47,7 +41,6 @@ pub(super) struct Forecast {
 impl Forecast {
     pub fn begin(&mut self, awaited: u64, now: Duration) {
         (self.awaited, self.is_handed_over) = (Some(awaited), false);
-        self.period = now.saturating_sub(self.since);
         (self.since, self.polled) = (now, Duration::ZERO);
     }
 
@@ -81,12 +74,6 @@ impl Forecast {
     /// Like [`is_due`](Self::is_due), but only once in a wait.
     pub fn hand_over(&mut self) -> bool {
         self.is_due() && !std::mem::replace(&mut self.is_handed_over, true)
-    }
-
-    /// When the next wait is likely to be due, if they follow each other quickly.
-    pub fn next_due(&self) -> Option<Duration> {
-        let last = self.last_stretch().filter(|_| self.period < micros(2000))?;
-        Some(self.since + self.period + last.start + SLACK / 2)
     }
 
     /// When the poller should poll next.

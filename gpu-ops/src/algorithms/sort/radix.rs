@@ -6,7 +6,9 @@ use bytemuck::Pod;
 use gpu_core::{AsSlice, AsSliceMut, Buffer, NumberType, Result, SliceMut, Stream};
 
 use crate::algorithms::element::{Element, Kind};
-use crate::algorithms::launch::{Launch, RESIDENT, THREADS, groups, is_resident, run_length};
+use crate::algorithms::launch::{
+    Launch, RESIDENT, THREADS, groups, is_resident, is_roomy, run_length,
+};
 use crate::algorithms::operator::Monoid;
 use crate::algorithms::sequence::Shape;
 use crate::layout::misfit;
@@ -144,7 +146,7 @@ impl<'a> Radix<'a> {
         // arrays need the longest, which only a larger workgroup has registers for.
         let (device, limits) = (stream.device(), &stream.device().info().limits);
         let is_long = shape.len > 1 << 22 && shape.count.is_none();
-        let is_roomy = limits.shared_bytes >= 96 << 10 && limits.group_threads >= 512;
+        let is_roomy = is_roomy(device) && limits.group_threads >= 512;
         let (threads, run) = match is_long {
             true if arrays == 1 => (THREADS, 31),
             // With more, the kernel would be too large for CUDA's writer to unroll.

@@ -122,7 +122,7 @@ fn before_tile(tile: u32, total: Partial) -> Partial {
     return earlier;
 }
 
-// Gives the total of all before this thread's run, and leaves the tile in `staged`.
+// Gives the total of all before this thread's run, whose items `own` then gives.
 fn scan_tile(tile: u32, heads: u32) -> Value {
     stage(tile);
     let prefix = fold_staged(tile, heads);

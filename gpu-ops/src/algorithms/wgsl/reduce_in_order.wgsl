@@ -1,4 +1,4 @@
-// A scan that stores only the total at the end of each segment.
+// A scan that stores only the total at the end of each segment. It has one part.
 
 @compute @workgroup_size(THREADS)
 fn reduce_in_order(

@@ -8,14 +8,22 @@ fn scan(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) gro
         var sum = scan_tile(tile, heads);
         for (var k = 0u; k < RUN; k++) {
             let before = within_segment(sum, heads, k);
-            sum = combine(before, staged[me * RUN + k]);
-            staged[me * RUN + k] = select(sum, before, EXCLUSIVE);
+            sum = combine(before, own(k));
+            held[k] = select(sum, before, EXCLUSIVE);
+            if PARTS == 1 { staged[run_at(k)] = held[k]; }
         }
-        workgroupBarrier();
+        for (var part = 0u; part < PARTS; part++) {
+            if PARTS > 1 && me / PART_THREADS == part {
+                for (var k = 0u; k < RUN; k++) { staged[run_at(k)] = held[k]; }
+            }
+            workgroupBarrier();
+            if me / PART_THREADS == part {
+                for (var k = 0u; k < RUN; k++) { held[k] = staged[load_at(k)]; }
+            }
+            if PARTS > 1 { workgroupBarrier(); }
+        }
         for (var k = 0u; k < RUN; k++) {
-            let i = tile * TILE + k * THREADS + me;
-            let sum = staged[k * THREADS + me];
-            if i < len { store(i, sum); }
+            if index_of_load(tile, k) < len { store(index_of_load(tile, k), held[k]); }
         }
         if !BY_TICKET { break; }
     }

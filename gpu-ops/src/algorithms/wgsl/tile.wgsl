@@ -1,9 +1,16 @@
 // One workgroup's share of a scan. A tile is a run of `RUN` items for each thread. `RUN` is odd, so
 // that threads which walk their runs together use different banks.
+//
+// Neighbouring threads load neighbouring items, and hand them over through `staged`. With one part the
+// runs then stay there. Where a device has little workgroup memory, `PARTS` parts of the workgroup use it
+// in turn and keep their runs in registers, so that more workgroups fit.
 
 const TILE = THREADS * RUN;
+const PART_THREADS = THREADS / PARTS;
+const PART = PART_THREADS * RUN;
 
-var<workgroup> staged: array<Wide, TILE>;
+var<workgroup> staged: array<Wide, PART>;
+var<private> held: array<Wide, RUN>;
 var<workgroup> ticket: u32;
 
 // Even no items have one, which writes the results that there are.
@@ -16,16 +23,37 @@ fn take_tile(planned: u32) -> u32 {
     return workgroupUniformLoad(&ticket);
 }
 
+// Where this thread's load `k` is in `staged`, and among the items. Then where item `k` of its run is.
+fn load_at(k: u32) -> u32 { return k * PART_THREADS + me % PART_THREADS; }
+fn index_of_load(tile: u32, k: u32) -> u32 { return tile * TILE + me / PART_THREADS * PART + load_at(k); }
+fn run_at(k: u32) -> u32 { return me % PART_THREADS * RUN + k; }
+
+fn own(k: u32) -> Wide {
+    if PARTS == 1 { return staged[run_at(k)]; }
+    return held[k];
+}
+
 // All of a thread's loads are under way at once.
 fn stage(tile: u32) {
     forget_indices();
+    held = array<Wide, RUN>();
     if len > 0 {
-        var loaded: array<Wide, RUN>;
-        for (var k = 0u; k < RUN; k++) { loaded[k] = item(min(tile * TILE + me + k * THREADS, len - 1)); }
-        for (var k = 0u; k < RUN; k++) { staged[k * THREADS + me] = loaded[k]; }
+        for (var k = 0u; k < RUN; k++) { held[k] = item(min(index_of_load(tile, k), len - 1)); }
     }
-    for (var i = len + (me - len) % THREADS; i < tile * TILE + TILE; i += THREADS) { staged[i - tile * TILE] = neutral; }
-    workgroupBarrier();
+    if tile * TILE + TILE > len {
+        for (var k = 0u; k < RUN; k++) { held[k] = select(neutral, held[k], index_of_load(tile, k) < len); }
+    }
+    for (var part = 0u; part < PARTS; part++) {
+        if me / PART_THREADS == part {
+            for (var k = 0u; k < RUN; k++) { staged[load_at(k)] = held[k]; }
+        }
+        workgroupBarrier();
+        if PARTS == 1 { break; }
+        if me / PART_THREADS == part {
+            for (var k = 0u; k < RUN; k++) { held[k] = staged[run_at(k)]; }
+        }
+        workgroupBarrier();
+    }
 }
 
 // A bit for each item of this thread's run that starts a segment.
@@ -50,7 +78,7 @@ fn within_segment(before: Value, heads: u32, k: u32) -> Value {
 fn fold_staged(tile: u32, heads: u32) -> Prefix {
     var sum = identity();
     for (var k = 0u; k < RUN; k++) {
-        sum = combine(within_segment(sum, heads, k), lift(staged[me * RUN + k], tile * TILE + me * RUN + k));
+        sum = combine(within_segment(sum, heads, k), lift(own(k), tile * TILE + me * RUN + k));
     }
     return scan_group(Partial(sum, heads != 0));
 }
