@@ -94,7 +94,7 @@ pub struct Buffer {
     pub writable: bool,
     pub written: bool,
     /// The least that wgpu binds to its type, which includes one element of a runtime-sized array,
-    /// or a row of a cooperative matrix.
+    /// or a cooperative matrix.
     pub least_bytes: u64,
     /// A slice must start at a multiple of this many bytes to be bound where it is.
     pub alignment: u64,
@@ -130,7 +130,7 @@ impl Interface {
                 );
                 let has_tiles = with_tiles.contains(&variable);
                 let row = array.filter(|_| has_tiles);
-                let row = row.map_or(0, |array| u64::from(array.offset()) + tiles::ROW_BYTES);
+                let row = row.map_or(0, |array| u64::from(array.offset()) + tiles::LEAST_BYTES);
                 interface.buffers.push(Buffer {
                     variable,
                     argument,

@@ -51,7 +51,8 @@ impl Kernel {
 
     /// Compiles the plain variant. The others wait until a launch needs them.
     pub fn load(open: &Open, program: Program, is_indirect: bool) -> Result<Self> {
-        let source = compiling(&program, |_| Source::of(&program, is_indirect))?;
+        let lanes = open.context.device.adapter_info().subgroup_min_size;
+        let source = compiling(&program, |_| Source::of(&program, is_indirect, lanes))?;
         let interface = Interface::of(&program, &source.module);
         let limit = value_limit(&open.context.limits).saturating_sub(RESERVED_VALUE_BYTES);
         if interface.value_bytes > limit {

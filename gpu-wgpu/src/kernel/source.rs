@@ -18,12 +18,15 @@ pub struct Source {
     pub module: Module,
     pub info: ModuleInfo,
     pub analysis: Analysis,
+    /// What `subgroup_id` is to be kept below, if the analysis relies on that.
+    pub subgroups: Option<u32>,
 }
 
 impl Source {
     /// Recurses over the syntax, so it belongs on the compiler's stack.
-    pub fn of(program: &Program, is_indirect: bool) -> Result<Self> {
-        Self::read(program, is_indirect).map_err(|cause| {
+    /// No subgroup of the device has fewer than `lanes`.
+    pub fn of(program: &Program, is_indirect: bool, lanes: u32) -> Result<Self> {
+        Self::read(program, is_indirect, lanes).map_err(|cause| {
             let text = format!("wgpu cannot read kernel `{}`", program.entry());
             Error::caused_by(ErrorKind::Compile, text, cause)
         })
@@ -32,6 +35,7 @@ impl Source {
     fn read(
         program: &Program,
         is_indirect: bool,
+        lanes: u32,
     ) -> Result<Self, Box<dyn std::error::Error + Send + Sync>> {
         let mut module = front::wgsl::parse_str(program.source())?;
         (module.entry_points).retain(|entry| entry.name == program.entry());
@@ -59,11 +63,16 @@ impl Source {
             super::indirect::wrap_entry(&mut module);
             info = validator.validate(&module)?;
         }
-        let analysis = Analysis::new(&module, &info, Target::Driver);
+        // Only with cooperative matrices are subgroups sure to be full.
+        let has_matrices = !super::rewrite::tiles::variables(&module).is_empty();
+        let threads: u32 = program.workgroup_size().iter().product();
+        let subgroups = has_matrices.then(|| threads.div_ceil(lanes.max(1)));
+        let analysis = Analysis::new(&module, &info, Target::Driver { subgroups });
         Ok(Self {
             module,
             info,
             analysis,
+            subgroups,
         })
     }
 }
@@ -118,7 +127,7 @@ mod tests {
                 if group.x < 4 { coopStore(coopLoad<coop_mat8x8<f32, C>>(&x[0], 8), &x[64], 8); }
             }";
         let program = gpu_wgsl::compile(source, "main", &[]).unwrap();
-        gpu_wgsl::on_compiler_stack(|| Source::of(&program, true).map(drop))
+        gpu_wgsl::on_compiler_stack(|| Source::of(&program, true, 32).map(drop))
             .unwrap()
             .unwrap();
     }

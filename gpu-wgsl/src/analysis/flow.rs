@@ -378,7 +378,7 @@ impl<'a> Pass<'a> {
         self.memory.loops.insert(site, carried);
 
         let mut after = frame.broken.take();
-        if matches!(self.target, Target::Driver) {
+        if matches!(self.target, Target::Driver { .. }) {
             after = self.join(after, state);
         }
         (frame.broken, frame.continued) = outer;

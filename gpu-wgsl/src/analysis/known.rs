@@ -48,6 +48,11 @@ impl Interval {
         self.low >= 0 && self.high < length.into()
     }
 
+    /// Whether it holds nothing below 1.
+    pub fn is_positive(self) -> bool {
+        self.low > 0
+    }
+
     pub(crate) fn is_multiple_of(self, power_of_two: u32) -> bool {
         self.zeros >= power_of_two.ilog2()
     }

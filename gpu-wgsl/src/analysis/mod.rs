@@ -50,7 +50,10 @@ pub enum Target<'a> {
     },
     /// Any driver. Its subgroups have any size, and it may end a long loop early, as lavapipe does.
     /// The count of each shift must be taken modulo the width.
-    Driver,
+    Driver {
+        /// A bound on `subgroup_id`, if there is one.
+        subgroups: Option<u32>,
+    },
 }
 
 /// What holds for each function, wherever it is called from. The entry point is last.
@@ -230,6 +233,10 @@ impl<'a> Pass<'a> {
         let size = module.entry_points[0].workgroup_size;
         let threads: u32 = size.iter().product();
         let below = |count: u32| Interval::new(0, i64::from(count) - 1);
+        let subgroups = match self.target {
+            Target::Cuda { .. } => Some(threads.div_ceil(32)),
+            Target::Driver { subgroups } => subgroups,
+        };
         let along = |axis: usize| match (size[axis], size[..axis].iter().product::<u32>()) {
             (1, _) => Varies::NEVER,
             (_, before) if before % 32 == 0 => Varies::NEVER,
@@ -248,9 +255,9 @@ impl<'a> Pass<'a> {
                 return self.compose(&parts);
             }
             Some(BuiltIn::LocalInvocationIndex) => (below(threads), Varies::BY_LANE),
-            _ if matches!(self.target, Target::Driver) => (Interval::ANY, Varies::FREELY),
+            Some(BuiltIn::SubgroupId) => (subgroups.map_or(Interval::ANY, below), Varies::NEVER),
+            _ if matches!(self.target, Target::Driver { .. }) => (Interval::ANY, Varies::FREELY),
             Some(BuiltIn::SubgroupInvocationId) => (below(threads.min(32)), Varies::BY_LANE),
-            Some(BuiltIn::SubgroupId) => (below(threads.div_ceil(32)), Varies::NEVER),
             Some(BuiltIn::SubgroupSize) => (Interval::exactly(32), Varies::NEVER),
             Some(BuiltIn::NumSubgroups) => (
                 Interval::exactly(threads.div_ceil(32).into()),

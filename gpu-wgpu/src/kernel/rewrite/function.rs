@@ -213,7 +213,9 @@ impl Rewriter<'_> {
                     return self.pointer_to(Member::Value(at));
                 }
             }
-            Expression::FunctionArgument(at) if is_entry && variant.split => {
+            Expression::FunctionArgument(at)
+                if is_entry && (variant.split || self.plan.subgroups.is_some()) =>
+            {
                 let (value, argument) = (self.add(old.clone()), &function.arguments[at as usize]);
                 return self.input(value, argument.ty, argument.binding.as_ref());
             }
@@ -251,7 +253,7 @@ impl Rewriter<'_> {
         Ok(self.add(new))
     }
 
-    /// What an input of the entry point would be if the whole grid were one dispatch.
+    /// What an input of the entry point would be if the whole grid were one dispatch, and within what the analysis assumes.
     fn input(
         &mut self,
         value: Value,
@@ -267,7 +269,13 @@ impl Rewriter<'_> {
             }
             return Ok(self.add(Expression::Compose { ty, components }));
         }
-        let shift = match binding {
+        if let (Some(Binding::BuiltIn(BuiltIn::SubgroupId)), Some(count)) =
+            (binding, self.plan.subgroups)
+        {
+            let last = self.number(count - 1);
+            return Ok(self.math(MathFunction::Min, value, last));
+        }
+        let shift = match binding.filter(|_| self.plan.variant.split) {
             Some(Binding::BuiltIn(BuiltIn::NumWorkGroups)) => {
                 return self.load(Member::Grid(GridValue::Whole));
             }

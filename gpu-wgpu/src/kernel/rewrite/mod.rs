@@ -27,6 +27,7 @@ struct Plan<'a> {
     variant: Variant,
     /// Whether indices outside storage are ours to keep in range, and not wgpu's.
     clamps: bool,
+    subgroups: Option<u32>,
     uniform: Option<Handle<GlobalVariable>>,
     /// The type `vec3<u32>`.
     axes: Handle<Type>,
@@ -78,6 +79,7 @@ pub fn specialise(
         interface,
         variant,
         clamps,
+        subgroups: source.subgroups,
         uniform: add_uniform(&mut module, interface, variant),
         axes: vector(&mut module, VectorSize::Tri),
         word: scalar(&mut module, Scalar::U32),

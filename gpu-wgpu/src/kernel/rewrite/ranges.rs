@@ -60,7 +60,7 @@ mod tests {
             fn main(@builtin(local_invocation_index) me: u32, @builtin(subgroup_invocation_id) lane: u32) {{ {body} }}"
         );
         let program = gpu_wgsl::compile(&source, "main", &[]).unwrap();
-        let source = Source::of(&program, false).unwrap();
+        let source = Source::of(&program, false, 32).unwrap();
         let interface = Interface::of(&program, &source.module);
         let module = specialise(&source, &interface, Variant::default(), true).unwrap();
         let is_guard = |it: &Expression| {

@@ -1,14 +1,13 @@
 //! Keeps the loads and stores of cooperative matrices inside their arrays, which neither naga nor
 //! Vulkan's robust buffer access does.
 //!
-//! A load that would leave its array, or whose rows are not aligned, is moved to where it fits. That
-//! takes no branch, and for constant strides it folds to one `min`. Such a store is dropped.
+//! A matrix that would leave its array, or whose rows are not aligned, is moved to where it fits. For
+//! constant strides that folds to one `min`. It takes no branch, which would keep NVIDIA's compiler from
+//! unrolling the loop around it, and so an array of matrices out of registers.
 
 use gpu_core::Result;
 use gpu_wgsl::{analysis, walk};
-use wgpu::naga::BinaryOperator::{
-    Add, And, Equal, InclusiveOr, LessEqual, LogicalAnd, Multiply, Subtract,
-};
+use wgpu::naga::BinaryOperator::{Add, And, LessEqual, Multiply, Subtract};
 use wgpu::naga::proc::IndexableLength;
 use wgpu::naga::{
     Block, CooperativeData, Expression, Function, GlobalVariable, Handle, MathFunction, Module,
@@ -21,8 +20,8 @@ use super::unexpected;
 /// Each row starts at a multiple of this many bytes.
 pub const ROW_ALIGNMENT: u64 = 16;
 
-/// The bytes of the longest row. A load needs an array to have room for one.
-pub const ROW_BYTES: u64 = 64;
+/// The bytes of the largest matrix whose rows start as close together as they can. Arrays must have room for it.
+pub const LEAST_BYTES: u64 = 15 * ROW_ALIGNMENT + 64;
 
 /// The variables that cooperative matrices are loaded from or stored to.
 pub fn variables(module: &Module) -> Vec<Handle<GlobalVariable>> {
@@ -57,6 +56,8 @@ struct Tile {
     /// The length of a row.
     run: u32,
     alignment: u32,
+    /// The length of the array, if it is fixed.
+    fixed: Option<u32>,
     /// Whether it is always aligned and inside the array.
     has_room: bool,
 }
@@ -114,6 +115,7 @@ impl Rewriter<'_> {
             length,
             first,
             stride: self.new_value(data.stride),
+            fixed: known.length,
             side: known.side,
             run: known.run,
             alignment: known.alignment,
@@ -134,12 +136,45 @@ impl Rewriter<'_> {
         self.binary(Add, above, run)
     }
 
-    fn pointer(&mut self, tile: &Tile, first: Value) -> Value {
+    /// Where `tile` is to lie. Its stride is `least` or more, and the array has room for it with that.
+    fn place(&mut self, tile: &Tile, least: u32, data: &CooperativeData) -> CooperativeData {
+        let (mut first, mut stride) = (tile.first, tile.stride);
+        if least > 0 {
+            let least = self.number(least);
+            stride = self.math(MathFunction::Max, stride, least);
+        }
+        if !tile.has_room {
+            let shortest = (tile.side - 1) * least + tile.run;
+            let [least, shortest, mask] =
+                [least, shortest, !(tile.alignment - 1)].map(|it| self.number(it));
+            // A shorter slice is bound with zeros after it.
+            let length = self.math(MathFunction::Max, tile.length, shortest);
+            stride = self.binary(And, stride, mask);
+            let mut extent = self.extent(tile, stride);
+            let condition = self.binary(LessEqual, extent, length);
+            [stride, extent] = [(stride, least), (extent, shortest)].map(|(accept, reject)| {
+                self.add(Expression::Select {
+                    condition,
+                    accept,
+                    reject,
+                })
+            });
+            let last = self.binary(Subtract, length, extent);
+            first = self.math(MathFunction::Min, first, last);
+            first = self.binary(And, first, mask);
+        }
         let index = tile
             .start
             .map_or(first, |start| self.binary(Add, start, first));
-        let base = tile.array;
-        self.add(Expression::Access { base, index })
+        let pointer = self.add(Expression::Access {
+            base: tile.array,
+            index,
+        });
+        CooperativeData {
+            pointer,
+            stride,
+            ..*data
+        }
     }
 
     /// Where the old load `matrix` is to read.
@@ -150,35 +185,7 @@ impl Rewriter<'_> {
         matrix: Value,
     ) -> Result<CooperativeData> {
         let tile = self.tile(function, data, matrix)?;
-        if tile.has_room {
-            let (pointer, stride) = (self.pointer(&tile, tile.first), tile.stride);
-            return Ok(CooperativeData {
-                pointer,
-                stride,
-                ..*data
-            });
-        }
-        let [zero, run, mask] = [0, tile.run, !(tile.alignment - 1)].map(|it| self.number(it));
-        // A shorter slice is bound with zeros after it.
-        let length = self.math(MathFunction::Max, tile.length, run);
-        let stride = self.binary(And, tile.stride, mask);
-        let extent = self.extent(&tile, stride);
-        let condition = self.binary(LessEqual, extent, length);
-        let [stride, extent] = [(stride, zero), (extent, run)].map(|(accept, reject)| {
-            self.add(Expression::Select {
-                condition,
-                accept,
-                reject,
-            })
-        });
-        let last = self.binary(Subtract, length, extent);
-        let first = self.math(MathFunction::Min, tile.first, last);
-        let first = self.binary(And, first, mask);
-        Ok(CooperativeData {
-            pointer: self.pointer(&tile, first),
-            stride,
-            ..*data
-        })
+        Ok(self.place(&tile, 0, data))
     }
 
     /// Adds what replaces the old store of `matrix`.
@@ -190,38 +197,18 @@ impl Rewriter<'_> {
         block: &mut Block,
     ) -> Result<()> {
         let start = self.expressions.len() as u32;
-        let tile = self.tile(function, data, matrix)?;
-        let [zero, one, mask] = [0, 1, tile.alignment - 1].map(|it| self.number(it));
-        let extent = self.extent(&tile, tile.stride);
-        let last = self.binary(Subtract, tile.length, extent);
-        let both = self.binary(InclusiveOr, tile.first, tile.stride);
-        let misaligned = self.binary(And, both, mask);
-        let mut condition = self.binary(Equal, misaligned, zero);
-        for (low, high) in [
-            (one, tile.stride),
-            (extent, tile.length),
-            (tile.first, last),
-        ] {
-            let holds = self.binary(LessEqual, low, high);
-            condition = self.binary(LogicalAnd, condition, holds);
+        let mut tile = self.tile(function, data, matrix)?;
+        // Vulkan stores with no stride of zero.
+        let least = tile.alignment;
+        tile.has_room &= self.facts.range(data.stride).is_positive();
+        if tile
+            .fixed
+            .is_none_or(|length| length >= (tile.side - 1) * least + tile.run)
+        {
+            let (data, target) = (self.place(&tile, least, data), self.new_value(matrix));
+            self.emit(start..self.expressions.len() as u32, block);
+            block.push(Statement::CooperativeStore { target, data }, self.span);
         }
-        let data = CooperativeData {
-            pointer: self.pointer(&tile, tile.first),
-            stride: tile.stride,
-            ..*data
-        };
-        self.emit(start..self.expressions.len() as u32, block);
-        let target = self.new_value(matrix);
-        let accept = Block::from_vec(vec![Statement::CooperativeStore { target, data }]);
-        let reject = Block::new();
-        block.push(
-            Statement::If {
-                condition,
-                accept,
-                reject,
-            },
-            self.span,
-        );
         Ok(())
     }
 }
