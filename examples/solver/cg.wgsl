@@ -8,6 +8,9 @@ const PLANE = N * N;
 // The place in its plane of a thread's point `k`.
 fn place(group: vec3u, me: u32, k: u32) -> u32 { return (group.x * RUN + k) * THREADS + me; }
 
+// If the workgroups cover a plane exactly, the compiler drops these tests and shares neighbours' loads.
+fn is_inside(place: u32) -> bool { return PLANE % (RUN * THREADS) == 0 || place < PLANE; }
+
 // Once the residual is small enough the steps are zero, so a graph may run on past the end.
 fn ratio(a: Real, b: Real, running: bool) -> Real { return select(0, a / select(1, b, running), running); }
 
@@ -29,11 +32,18 @@ var<workgroup> sums: array<Real, THREADS>;
 
 fn store_share(group: vec3u, me: u32, mine: Real) {
     sums[me] = mine;
-    for (var half = THREADS / 2; half > 0; half /= 2) {
-        workgroupBarrier();
-        if me < half { sums[me] += sums[me + half]; }
+    workgroupBarrier();
+    if me < 16 {
+        var sum = mine;
+        for (var at = me + 16; at < THREADS; at += 16) { sum += sums[at]; }
+        sums[me] = sum;
     }
-    if me == 0 { shares[group.y * SHARES_IN_PLANE + group.x] = sums[0]; }
+    workgroupBarrier();
+    if me == 0 {
+        var sum = sums[0];
+        for (var at = 1u; at < min(THREADS, 16); at++) { sum += sums[at]; }
+        shares[group.y * SHARES_IN_PLANE + group.x] = sum;
+    }
 }
 
 // q = A p, and p . q. Here `p` has one more plane on each side.
@@ -41,16 +51,16 @@ fn store_share(group: vec3u, me: u32, mine: Real) {
 fn apply_stencil(@builtin(local_invocation_index) me: u32, @builtin(workgroup_id) group: vec3u) {
     var sum: Real;
     for (var k = 0u; k < RUN; k++) {
-        let at = min(place(group, me, k), PLANE - 1);
+        let at = select(0, place(group, me, k), is_inside(place(group, me, k)));
         let i = (group.y + 1) * PLANE + at;
         let along_x = select(0, p[i - 1], at % N > 0) + select(0, p[i + 1], at % N < N - 1);
         let along_y = select(0, p[i - N], at >= N) + select(0, p[i + N], at < PLANE - N);
         let product = 6 * p[i] - along_x - along_y - (p[i - PLANE] + p[i + PLANE]);
         results[k] = product;
-        sum += select(0, p[i] * product, place(group, me, k) < PLANE);
+        sum += select(0, p[i] * product, is_inside(place(group, me, k)));
     }
     for (var k = 0u; k < RUN; k++) {
-        if place(group, me, k) < PLANE { q[group.y * PLANE + place(group, me, k)] = results[k]; }
+        if is_inside(place(group, me, k)) { q[group.y * PLANE + place(group, me, k)] = results[k]; }
     }
     store_share(group, me, sum);
 }
@@ -64,10 +74,10 @@ fn step_residual(@builtin(local_invocation_index) me: u32, @builtin(workgroup_id
     var sum: Real;
     for (var k = 0u; k < RUN; k++) {
         let i = group.y * PLANE + place(group, me, k);
-        if place(group, me, k) < PLANE { results[k] = r[i] - alpha * q[i]; }
+        if is_inside(place(group, me, k)) { results[k] = r[i] - alpha * q[i]; }
     }
     for (var k = 0u; k < RUN; k++) {
-        if place(group, me, k) < PLANE { r[group.y * PLANE + place(group, me, k)] = results[k]; }
+        if is_inside(place(group, me, k)) { r[group.y * PLANE + place(group, me, k)] = results[k]; }
         sum += results[k] * results[k];
     }
     store_share(group, me, sum);
@@ -82,14 +92,14 @@ fn step_solution(@builtin(local_invocation_index) me: u32, @builtin(workgroup_id
     var solutions: array<Real, RUN>;
     for (var k = 0u; k < RUN; k++) {
         let i = group.y * PLANE + place(group, me, k);
-        if place(group, me, k) < PLANE {
+        if is_inside(place(group, me, k)) {
             solutions[k] = x[i] + alpha * p[i];
             results[k] = r[i] + beta * p[i];
         }
     }
     for (var k = 0u; k < RUN; k++) {
         let i = group.y * PLANE + place(group, me, k);
-        if place(group, me, k) < PLANE {
+        if is_inside(place(group, me, k)) {
             x[i] = solutions[k];
             p[i] = results[k];
         }

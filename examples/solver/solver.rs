@@ -57,7 +57,7 @@ impl<'a, T: Real> Solver<'a, T> {
     ) -> Result<Self> {
         let (plane, planes) = (n * n, planes_of(world, n));
         let threads = plane.next_power_of_two().min(256);
-        let run = plane.div_ceil(threads).min(64 / size_of::<T>());
+        let run = plane.div_ceil(threads).min(32 / size_of::<T>());
         let groups = plane.div_ceil(threads * run);
         let mut source = Source::new()
             .file("examples/solver/cg.wgsl", include_str!("cg.wgsl"))
