@@ -1,6 +1,5 @@
 //! The contract on the fake driver, which tests streams, events, memory and two devices with no GPU.
 
-#[cfg(target_os = "linux")]
 use std::ffi::c_void;
 use std::process::ExitCode;
 use std::ptr::NonNull;
@@ -11,7 +10,6 @@ use gpu_core::backend::{
     Backend, Device, Graph, GraphDescriptor, KernelCode, Memory, Module, Stream, StreamDescriptor,
 };
 use gpu_core::{Capability, DeviceInfo, DeviceKind, Error, ErrorKind, Result};
-use gpu_testkit::fake_cuda;
 
 /// Hides what the fake cannot do: kernels, the copies that take one, and collectives.
 #[derive(Debug)]
@@ -103,7 +101,7 @@ fn open() -> Result<Arc<dyn Backend>> {
 fn main() -> ExitCode {
     #[cfg(target_os = "linux")]
     {
-        let driver = fake_cuda::driver(&[]);
+        let driver = gpu_testkit::fake_cuda::driver(&[]);
         // SAFETY: no other thread has started.
         unsafe { std::env::set_var("GPULANE_LIBCUDA", driver) };
     }

@@ -10,16 +10,16 @@ pub(super) struct Lifetime {
     pub steps: Range<usize>,
 }
 
-trait Allocator: Default {
+trait Allocator {
     fn take(&mut self, bytes: usize) -> usize;
     fn give_back(&mut self, place: usize, bytes: usize);
 }
 
 /// Allocates and frees in the order of the steps, and gives each buffer's place.
-fn play<A: Allocator>(buffers: &[Lifetime]) -> (Vec<usize>, A) {
+fn play<A: Allocator>(mut allocator: A, buffers: &[Lifetime]) -> (Vec<usize>, A) {
     let mut order = Vec::from_iter(0..buffers.len());
     order.sort_by_key(|&at| (buffers[at].steps.start, Reverse(buffers[at].bytes)));
-    let (mut allocator, mut places) = (A::default(), vec![0; buffers.len()]);
+    let mut places = vec![0; buffers.len()];
     let mut live = BinaryHeap::<Reverse<(usize, usize)>>::new();
     for at in order {
         let Lifetime { bytes, steps } = &buffers[at];
@@ -37,13 +37,13 @@ fn play<A: Allocator>(buffers: &[Lifetime]) -> (Vec<usize>, A) {
 
 /// Each buffer's offset in one allocation, and the size of that.
 pub(super) fn by_offset(buffers: &[Lifetime]) -> (Vec<usize>, usize) {
-    let (offsets, gaps) = play::<Gaps>(buffers);
+    let (offsets, gaps) = play(Gaps::default(), buffers);
     (offsets, gaps.peak)
 }
 
 /// Each buffer's allocation, which serves one at a time, and the sizes of those.
 pub(super) fn by_slot(buffers: &[Lifetime]) -> (Vec<usize>, Vec<usize>) {
-    let (slots, Slots { sizes, .. }) = play(buffers);
+    let (slots, Slots { sizes, .. }) = play(Slots::default(), buffers);
     (slots, sizes)
 }
 

@@ -11,7 +11,7 @@ use crate::sync::{lock, threads};
 /// What a thread copies at a time.
 const PIECE: usize = 128 << 10;
 
-/// The least work that is worth another thread.
+/// The least work that is worth another thread, beyond the first four.
 const SHARE: usize = 512 << 10;
 
 const HUGE_PAGE: usize = 2 << 20;
@@ -69,7 +69,8 @@ impl Job {
         });
         *lock(&LATEST) = Arc::downgrade(&job);
         POSTED.fetch_add(1, Ordering::Release);
-        for _ in HELPERS.load(Ordering::Relaxed) + 1..THREADS.min(len.div_ceil(SHARE.max(piece))) {
+        let threads = len.div_ceil(SHARE).max(4).min(len.div_ceil(piece));
+        for _ in HELPERS.load(Ordering::Relaxed) + 1..THREADS.min(threads) {
             HELPERS.fetch_add(1, Ordering::Relaxed);
             // This thread does the pieces of a helper that is late or never starts.
             if threads::run(Box::new(help)).is_err() {

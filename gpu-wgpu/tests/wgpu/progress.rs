@@ -191,11 +191,16 @@ pub fn act_as_child() -> bool {
     is_child
 }
 
+#[cfg(not(unix))]
+fn a_forked_child_gets_an_error_that_names_the_fork(_: &Lab) -> Result<()> {
+    Err(skipped("there is no fork"))
+}
+
+#[cfg(unix)]
 fn a_forked_child_gets_an_error_that_names_the_fork(lab: &Lab) -> Result<()> {
     let stream = lab.stream()?;
     let mut x = stream.upload(&[1u32])?;
     stream.sync()?;
-    #[cfg(unix)]
     // SAFETY: the other threads are idle, and the child ends without running the harness a second time.
     unsafe {
         let (child, mut status) = (libc::fork(), -1);
