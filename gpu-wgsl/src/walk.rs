@@ -28,7 +28,7 @@ pub(crate) fn function<'a>(
 }
 
 /// The blocks directly inside a statement.
-pub(crate) fn blocks(statement: &Statement) -> Vec<&Block> {
+pub fn blocks(statement: &Statement) -> Vec<&Block> {
     match statement {
         Statement::Block(block) => vec![block],
         Statement::If { accept, reject, .. } => vec![accept, reject],
@@ -60,7 +60,7 @@ pub(crate) fn continues(statement: &Statement) -> bool {
 }
 
 /// The values that a statement brings into scope.
-pub(crate) fn results(statement: &Statement) -> impl Iterator<Item = Value> + use<> {
+pub fn results(statement: &Statement) -> impl Iterator<Item = Value> + use<> {
     let (range, result) = match *statement {
         Statement::Emit(ref range) => (Some(range.clone()), None),
         Statement::Call { result, .. } | Statement::Atomic { result, .. } => (None, result),

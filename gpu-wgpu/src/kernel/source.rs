@@ -12,6 +12,8 @@ use wgpu::naga::diagnostic_filter::{
 use wgpu::naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use wgpu::naga::{AddressSpace, Module, Span, StorageAccess, front};
 
+use super::rewrite::{tiles, unroll};
+
 /// One entry point and what it uses, with the overrides applied.
 #[derive(Debug)]
 pub struct Source {
@@ -64,10 +66,17 @@ impl Source {
             info = validator.validate(&module)?;
         }
         // Only with cooperative matrices are subgroups sure to be full.
-        let has_matrices = !super::rewrite::tiles::variables(&module).is_empty();
+        let has_matrices = !tiles::variables(&module).is_empty();
         let threads: u32 = program.workgroup_size().iter().product();
         let subgroups = has_matrices.then(|| threads.div_ceil(lanes.max(1)));
-        let analysis = Analysis::new(&module, &info, Target::Driver { subgroups });
+        let target = Target::Driver { subgroups };
+        let mut analysis = Analysis::new(&module, &info, target);
+        if has_matrices {
+            unroll::unroll(&mut module, &analysis);
+            compact(&mut module, KeepUnused::No);
+            info = validator.validate(&module)?;
+            analysis = Analysis::new(&module, &info, target);
+        }
         Ok(Self {
             module,
             info,
@@ -118,6 +127,28 @@ fn trust_uniformity(module: &mut Module) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn short_loops_that_store_matrices_are_written_out() {
+        let source = "enable wgpu_cooperative_matrix;
+            @group(0) @binding(0) var<storage, read_write> x: array<f32>;
+            @compute @workgroup_size(32) fn main() {
+                var sums: array<coop_mat8x8<f32, C>, 2>;
+                for (var i = 0; i < 2; i++) {
+                    for (var j = 1u; j < 4; j++) { if j < 2 { coopStore(sums[j], &x[64 * i], 8); } }
+                }
+                for (var k = 0u; k < 99; k++) { coopStore(sums[0], &x[64 * k], 8); }
+            }";
+        let program = gpu_wgsl::compile(source, "main", &[]).unwrap();
+        let module = Source::of(&program, false, 32).unwrap().module;
+        let (mut loops, mut stores) = (0, 0);
+        gpu_wgsl::walk::each(&module.entry_points[0].function.body, &mut |it| match it {
+            wgpu::naga::Statement::Loop { .. } => loops += 1,
+            wgpu::naga::Statement::CooperativeStore { .. } => stores += 1,
+            _ => {}
+        });
+        assert_eq!((loops, stores), (1, 7));
+    }
 
     #[test]
     fn a_matrix_under_a_test_of_the_workgroup_can_have_an_indirect_grid() {

@@ -1,12 +1,14 @@
 //! Loops that count up to a limit, and so must end.
 
-use naga::{BinaryOperator, Block, Expression, Function, Statement};
+use std::ops::Range;
+
+use naga::{BinaryOperator, Block, Expression, Function, Handle, LocalVariable, Statement};
 
 use super::{Facts, Interval, Value};
 use crate::walk;
 
 /// Splits a body that starts as naga writes `for` and `while`: the test's values, the test, the rest.
-pub(crate) fn leading_test(body: &[Statement]) -> Option<(&[Statement], Value, &[Statement])> {
+pub fn leading_test(body: &[Statement]) -> Option<(&[Statement], Value, &[Statement])> {
     let at = body
         .iter()
         .position(|statement| !matches!(statement, Statement::Emit(_)))?;
@@ -28,6 +30,10 @@ pub(crate) fn leading_test(body: &[Statement]) -> Option<(&[Statement], Value, &
 pub struct Counted {
     /// The most turns, if the limit and the step are constants.
     pub turns: Option<u32>,
+    /// The variable `i`.
+    pub counter: Handle<LocalVariable>,
+    /// All the values that it may have in a turn, if there are constant `turns` with a step of 1.
+    pub values: Option<Range<i64>>,
 }
 
 impl Counted {
@@ -92,6 +98,11 @@ impl Counted {
         let turns = limit.constant().zip(step.constant()).filter(|_| rises);
         let turns = turns.map(|(limit, step)| ((limit - start.low).max(0) + step - 1) / step);
         let turns = turns.and_then(|turns| turns.try_into().ok());
-        (untouched && rises).then_some(Self { turns })
+        let values = (turns.is_some() && step.low == 1).then_some(start.low..limit.low);
+        (untouched && rises).then_some(Self {
+            turns,
+            counter,
+            values,
+        })
     }
 }

@@ -7,7 +7,7 @@
 //! Memory safety rests on the intervals. A kernel that takes too long to settle gets no facts, and so
 //! keeps every check.
 
-pub(crate) mod counted;
+mod counted;
 mod flow;
 mod known;
 mod state;
@@ -21,7 +21,7 @@ use naga::{
     TypeInner,
 };
 
-pub use self::counted::Counted;
+pub use self::counted::{Counted, leading_test};
 use self::flow::Carried;
 pub use self::known::Interval;
 use self::known::{Known, Varies};

@@ -11,8 +11,7 @@ use super::subgroup::Scope;
 use super::text::{Lines, Text};
 use super::types::literal;
 use super::unroll;
-use crate::analysis::Counted;
-use crate::analysis::counted::leading_test;
+use crate::analysis::{Counted, leading_test};
 use crate::front::library::is_atomic_f64;
 use crate::walk;
 

@@ -8,6 +8,7 @@ mod loops;
 mod pointers;
 mod ranges;
 pub mod tiles;
+pub mod unroll;
 
 use gpu_core::{Error, ErrorKind, Result};
 use wgpu::naga::compact::{KeepUnused, compact};

@@ -1,9 +1,8 @@
 //! Keeps the loads and stores of cooperative matrices inside their arrays, which neither naga nor
 //! Vulkan's robust buffer access does.
 //!
-//! A matrix that would leave its array, or whose rows are not aligned, is moved to where it fits. For
-//! constant strides that folds to one `min`. It takes no branch, which would keep NVIDIA's compiler from
-//! unrolling the loop around it, and so an array of matrices out of registers.
+//! A matrix that would leave its array, or whose rows are not aligned, is moved to where it fits. That
+//! takes no branch, and for constant strides it folds to one `min`.
 
 use gpu_core::Result;
 use gpu_wgsl::{analysis, walk};
