@@ -43,17 +43,12 @@ impl Cooperative {
     pub fn source(self, in_fours: [bool; 2]) -> String {
         let Self { side, threads } = self;
         let matrix = format!("coop_mat{side}x{side}");
-        // Like `load_a`, but a conversion would make the kernel wait for each load in turn.
         let stored = |(name, in_fours)| {
-            let load = match in_fours {
-                true => format!("if count > 0 {{ four = {name}[at / 4]; }}"),
-                false => format!(
-                    "for (var i = 0u; i < 4; i++) {{ if i < count {{ four[i] = {name}[at + i]; }} }}"
-                ),
+            let four = match in_fours {
+                true => format!("{name}[at.x / 4]"),
+                false => format!("vec4({name}[at.x], {name}[at.y], {name}[at.z], {name}[at.w])"),
             };
-            format!(
-                "fn stored_{name}(at: u32, count: u32) -> vec4<f16> {{ var four: vec4<f16>; {load} return four; }}\n"
-            )
+            format!("fn stored_{name}(at: vec4u) -> vec4<f16> {{ return {four}; }}\n")
         };
         let stored = String::from_iter(["a", "b"].into_iter().zip(in_fours).map(stored));
         format!(
