@@ -179,7 +179,8 @@ mod tests {
                 let cache = &cache;
                 scope.spawn(move || {
                     for _ in 0..50 {
-                        cache.put("key", &entry(writer)).unwrap();
+                        // Windows may refuse to replace a file that is being read.
+                        assert!(cache.put("key", &entry(writer)).is_ok() || cfg!(windows));
                         let read = cache.get("key").expect("there is always a whole entry");
                         assert_eq!(read, entry(read.bytes[0]));
                     }
