@@ -135,7 +135,7 @@ pub fn select<T: Element, F: Element>(
 }
 
 fn declare_parts(device: &Device, launch: &mut Launch<'_>) {
-    let parts = if is_roomy(device) { 1 } else { 8 };
+    let parts = if is_roomy(device) { 1 } else { 4 };
     launch.declare(format_args!("const PARTS = {parts}u;"));
 }
 
@@ -174,7 +174,13 @@ fn declare_tiles<'a, W: Element + Wide>(
 ) -> usize {
     // The window and the cells of `scan_group`. A struct pads a 64-bit number and an index to 16 bytes.
     let other_bytes = 4 * (448 * monoid.words().next_power_of_two() + 288);
-    let run = run_length(device, 124 / size_of::<W>(), size_of::<W>(), other_bytes);
+    let run_bytes = if is_roomy(device) { 124 } else { 116 };
+    let run = run_length(
+        device,
+        run_bytes / size_of::<W>(),
+        size_of::<W>(),
+        other_bytes,
+    );
     let by_ticket = is_resident(device, shape);
     launch.include([wgsl!("tile"), wgsl!("look_back")]);
     launch.declare(format_args!(

@@ -6,18 +6,13 @@ use bytemuck::Pod;
 use gpu_core::{AsSlice, AsSliceMut, Buffer, NumberType, Result, SliceMut, Stream};
 
 use crate::algorithms::element::{Element, Kind};
-use crate::algorithms::launch::{
-    Launch, RESIDENT, THREADS, groups, is_resident, is_roomy, run_length,
-};
+use crate::algorithms::launch::{Launch, RESIDENT, THREADS, groups, is_resident, run_length};
 use crate::algorithms::operator::Monoid;
 use crate::algorithms::sequence::Shape;
 use crate::layout::misfit;
 
 /// The words before the states in a sort's tables.
 const TOTALS: usize = 5 * 256;
-
-/// The workgroup memory of `sort_scatter`, beside its tile.
-const OTHER_BYTES: usize = 4 * (9 * THREADS + 2 * 256 + 288 + 48);
 
 /// Items that a sort moves back and forth between their own memory and a spare copy.
 pub struct Array<'a> {
@@ -142,21 +137,21 @@ pub struct Radix<'a> {
 
 impl<'a> Radix<'a> {
     pub fn new(stream: &'a Stream, shape: Shape<'a>, arrays: usize) -> Self {
-        // Long tiles make long runs of stores, but there must be enough of them to go round. Several
-        // arrays need the longest, which only a larger workgroup has registers for.
+        // Long tiles make long runs of stores, but there must be enough of them to go round. On CUDA,
+        // which always has room for a large workgroup, longer runs would not be unrolled.
         let (device, limits) = (stream.device(), &stream.device().info().limits);
         let is_long = shape.len > 1 << 22 && shape.count.is_none();
-        let is_roomy = is_roomy(device) && limits.group_threads >= 512;
-        let (threads, run) = match is_long {
-            true if arrays == 1 => (THREADS, 31),
-            // With more, the kernel would be too large for CUDA's writer to unroll.
-            true => (
-                if is_roomy { 512 } else { THREADS },
-                if arrays == 2 { 21 } else { 15 },
-            ),
-            false => (THREADS, 15),
+        let may_be_large = limits.shared_bytes >= 64 << 10 && limits.group_threads >= 512;
+        let (threads, run) = match (is_long, arrays, may_be_large) {
+            (true, 1 | 2, false) => (THREADS, 35),
+            (true, 1, true) => (THREADS, 31),
+            (true, 2, true) => (512, 21),
+            (true, _, true) => (512, 15),
+            _ => (THREADS, 15),
         };
-        let run = run_length(device, run, 4, OTHER_BYTES);
+        // The workgroup memory of `sort_scatter`, beside its tile.
+        let other_bytes = 4 * (11 * threads + 336);
+        let run = run_length(device, run, 4 * threads / THREADS, other_bytes);
         let tiles = shape.len.div_ceil(threads * run);
         Self {
             stream,
