@@ -47,29 +47,21 @@ fn right_matrix(along: u32, deep: u32) -> Right {
     return coopLoadT<Right>(&halves[1][origin(along, deep, false)], EDGE / 4 + 2);
 }
 
-// Vectors as they were loaded, and how many elements of each exist. Clearing the others at once would wait for the
-// loads, which are meant to overlap the products of the slab before.
-struct Fetched { fours: array<array<vec4<f16>, SHARE>, 2>, counts: array<array<u32, SHARE>, 2> }
+const LANES = vec4u(0, 1, 2, 3);
 
-fn fetch(me: u32, matrix: u32, corner: vec2u, depth: u32, end: u32) -> Fetched {
-    var fetched: Fetched;
+// The buffer's first element stands in for those that do not exist. Loads under a branch would run one at a time.
+fn indices(found: vec2u) -> vec4u { return select(vec4u(), found.x + LANES, LANES < vec4(found.y)); }
+
+fn cleared(four: vec4<f16>, found: vec2u) -> vec4<f16> { return select(vec4<f16>(), four, LANES < vec4(found.y)); }
+
+fn fetch_slabs(me: u32, matrix: u32, corner: vec2u, depth: u32, end: u32) {
     for (var i = 0u; i < SHARE; i++) {
         let of_a = find(me, i, product.a, matrix, vec2(corner.y, depth), vec2(product.rows, end), !A_TRANSPOSED);
         let of_b = find(me, i, product.b, matrix, vec2(corner.x, depth), vec2(product.columns, end), B_TRANSPOSED);
-        fetched.fours[0][i] = stored_a(indices(of_a));
-        fetched.fours[1][i] = stored_b(indices(of_b));
-        fetched.counts[0][i] = of_a.y;
-        fetched.counts[1][i] = of_b.y;
+        halves[0][slot(me, i, !A_TRANSPOSED)] = cleared(stored_a(indices(of_a)), of_a);
+        halves[1][slot(me, i, B_TRANSPOSED)] = cleared(stored_b(indices(of_b)), of_b);
     }
-    return fetched;
 }
-
-const LANES = vec4u(0, 1, 2, 3);
-
-// The buffer's first element stands in for those that do not exist.
-fn indices(found: vec2u) -> vec4u { return select(vec4u(), found.x + LANES, LANES < vec4(found.y)); }
-
-fn cleared(four: vec4<f16>, count: u32) -> vec4<f16> { return select(vec4<f16>(), four, LANES < vec4(count)); }
 
 fn add_products(rows: Left, near: Right, far: Right, near_sums: ptr<function, Sums>, far_sums: ptr<function, Sums>) {
     *near_sums = coopMultiplyAdd(rows, near, *near_sums);
@@ -104,13 +96,8 @@ fn matmul_cooperative(
     var near1: Sums; var far1: Sums;
     var near2: Sums; var far2: Sums;
     var near3: Sums; var far3: Sums;
-    var next = fetch(me, matrix, corner, first, end);
     for (var depth = first; depth < end; depth += DEPTH) {
-        for (var i = 0u; i < SHARE; i++) {
-            halves[0][slot(me, i, !A_TRANSPOSED)] = cleared(next.fours[0][i], next.counts[0][i]);
-            halves[1][slot(me, i, B_TRANSPOSED)] = cleared(next.fours[1][i], next.counts[1][i]);
-        }
-        next = fetch(me, matrix, corner, depth + DEPTH, end);
+        fetch_slabs(me, matrix, corner, depth, end);
         workgroupBarrier();
         for (var k = 0u; k < DEPTH; k += SIDE) {
             if subgroup >= 8 { break; }
