@@ -39,6 +39,7 @@ impl Recipe {
 
 /// The kernel's struct of this name.
 #[derive(Clone, Copy, Pod, Zeroable, gpulane::Struct)]
+#[bytemuck(crate = "gpulane::bytemuck")]
 #[repr(C)]
 struct Settings {
     rate: f32,
