@@ -100,7 +100,8 @@ fn kill_a_process(device: &str, steps: usize, seed: u64) -> Result<()> {
         assert_eq!(
             output.status.success(),
             rank != victim,
-            "rank {rank}: {said}"
+            "rank {rank} ended with {}: {said}",
+            output.status
         );
     }
     let news = said.lines().find(|it| it.contains("2 of 3 ranks go on"));

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::Runtime;
 use crate::error::{Error, Result, error};
 use crate::settings::setting;
-use crate::sync::lock;
+use crate::sync::{at_exit, lock};
 
 const SETTING: &str = "GPULANE_EXIT_TIMEOUT";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -104,11 +104,8 @@ fn print(text: std::fmt::Arguments<'_>) {
     let _ = writeln!(std::io::stderr(), "gpulane: {text}");
 }
 
-/// Handlers run newest first, so this one runs before those of the drivers, which are loaded by now.
+/// The handler runs before those of the drivers, which are loaded by now.
 fn install() -> Result<(u32, Duration)> {
-    unsafe extern "C" {
-        fn atexit(handler: extern "C" fn()) -> std::ffi::c_int;
-    }
     let timeout = setting(SETTING).map_or(Ok(DEFAULT_TIMEOUT), |text| {
         let seconds = text.parse().ok();
         seconds
@@ -120,8 +117,7 @@ fn install() -> Result<(u32, Duration)> {
                 )
             })
     })?;
-    // SAFETY: this is the C library's signature, and the handler does not unwind.
-    unsafe { atexit(on_exit) };
+    at_exit(on_exit);
     Ok((std::process::id(), timeout))
 }
 

@@ -2,12 +2,14 @@
 //! library's own threads.
 
 mod defer;
+mod exit;
 mod forks;
 mod mutex;
 pub(crate) mod threads;
 mod wait_list;
 
 pub(crate) use defer::{CriticalSection, defer};
+pub use exit::at_exit;
 pub use forks::Forks;
 pub use mutex::lock;
 pub(crate) use mutex::{Mutex, MutexGuard, Rank, assert_unlocked};

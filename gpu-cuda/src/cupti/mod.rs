@@ -18,7 +18,6 @@ mod records;
 mod tickets;
 
 use std::any::Any;
-use std::ffi::c_int;
 use std::fmt;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
@@ -72,15 +71,11 @@ static SHUTTING_DOWN: AtomicBool = AtomicBool::new(false);
 /// Exit handlers run newest first. One that is older than this runs after CUPTI's own, as the
 /// profiler's does if the program queued no work.
 fn watch_for_exit() {
-    unsafe extern "C" {
-        fn atexit(handler: extern "C" fn()) -> c_int;
-    }
     extern "C" fn on_exit() {
         SHUTTING_DOWN.store(true, Ordering::SeqCst);
     }
     static WATCHING: Once = Once::new();
-    // SAFETY: this is the C library's signature, and the handler only stores to an atomic.
-    WATCHING.call_once(|| _ = unsafe { atexit(on_exit) });
+    WATCHING.call_once(|| gpu_core::internal::at_exit(on_exit));
 }
 
 /// CUPTI crashes once it has shut down. A forked child lacks its threads, for which a flush may wait.

@@ -6,17 +6,47 @@
 //! flag. Aborting the brake thus stops both, and frees only what no thread is in.
 
 use std::fmt;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, Once, PoisonError};
 use std::time::Duration;
 
-use gpu_core::internal::lock;
+use gpu_core::internal::{at_exit, lock};
 use gpu_core::{Error, Result};
 
 use super::api::{Comm, Nccl};
 use crate::context::{Context, Handle};
 
-/// How long anyone waits for a teardown.
+/// How long a drop waits for a teardown.
 const TEARDOWN: Duration = Duration::from_secs(3);
+
+/// How long the exit of the process waits for those that are left.
+const LAST_TEARDOWNS: Duration = Duration::from_secs(10);
+
+static UNDER_WAY: (Mutex<usize>, Condvar) = (Mutex::new(0), Condvar::new());
+
+/// Holds up the exit while it lives. NCCL and the driver shut down there, under any thread inside them.
+struct Teardown;
+
+impl Teardown {
+    fn begin() -> Self {
+        extern "C" fn wait() {
+            if crate::driver::check_not_forked().is_ok() {
+                let (count, ended) = &UNDER_WAY;
+                drop(ended.wait_timeout_while(lock(count), LAST_TEARDOWNS, |left| *left > 0));
+            }
+        }
+        static WAITING: Once = Once::new();
+        WAITING.call_once(|| at_exit(wait));
+        *lock(&UNDER_WAY.0) += 1;
+        Self
+    }
+}
+
+impl Drop for Teardown {
+    fn drop(&mut self) {
+        *lock(&UNDER_WAY.0) -= 1;
+        UNDER_WAY.1.notify_all();
+    }
+}
 
 pub(super) struct Communicator {
     pub nccl: &'static Nccl,
@@ -114,7 +144,7 @@ impl Communicator {
         let Some(Handles { raw, brake }) = lock(&self.state).handles.take() else {
             return;
         };
-        let this = self.clone();
+        let (this, teardown) = (self.clone(), Teardown::begin());
         let free = move |handle: Handle<Comm>, context: &Context| {
             if let Ok(_entered) = context.enter_anew() {
                 // SAFETY: each handle is freed once, when no thread is in it. NCCL ignores a null one.
@@ -129,6 +159,7 @@ impl Communicator {
             free(raw, this.context);
             lock(&this.state).torn_down = true;
             this.changed.notify_all();
+            drop((this, teardown));
         });
     }
 }

@@ -1,6 +1,5 @@
 //! The process: who it is, and the profile that `GPULANE_PROFILE` runs from its start to its exit.
 
-use std::ffi::c_int;
 use std::io::Write;
 use std::panic::catch_unwind;
 use std::sync::{Mutex, OnceLock};
@@ -60,12 +59,8 @@ pub(super) fn start_from_settings() -> Result<()> {
 /// Exit handlers run newest first, and a driver shuts down in one of its own. So this is called
 /// again once each device is in use, and the first handler to run does the work.
 pub(super) fn report_before_drivers_exit() {
-    unsafe extern "C" {
-        fn atexit(handler: extern "C" fn()) -> c_int;
-    }
     if OWNER.get().is_some() {
-        // SAFETY: this is the C library's signature, and `report` does not unwind.
-        unsafe { atexit(report) };
+        gpu_core::internal::at_exit(report);
     }
 }
 

@@ -1,7 +1,6 @@
 //! The start and the end of a device's two threads.
 
 use std::cell::Cell;
-use std::ffi::c_int;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::time::{Duration, Instant};
@@ -51,7 +50,7 @@ impl Threads {
         crews.retain(|crew| crew.strong_count() > 0);
         crews.push(Arc::downgrade(&threads.0));
         if OWNER.swap(process::id(), Ordering::Relaxed) == 0 {
-            atexit(end_all);
+            gpu_core::internal::at_exit(end_all);
         }
         Ok(threads)
     }
@@ -91,11 +90,6 @@ impl Crew {
             drop(self.ended.wait_timeout_while(running, left, |n| *n > 0));
         }
     }
-}
-
-// SAFETY: this is the C library's signature on every platform, and any function may be passed.
-unsafe extern "C" {
-    safe fn atexit(handler: extern "C" fn()) -> c_int;
 }
 
 /// Drivers tear themselves down at exit, and crash if another thread is still calling them. They
