@@ -144,7 +144,7 @@ impl Model {
         if graph
             .calls
             .iter()
-            .any(|call| matches!(call, Call::Relay { .. }))
+            .any(|call| matches!(call, Call::Relay { .. } | Call::Mix { indirect: true, .. }))
         {
             needs.needed.extend(&self.holds);
         }
