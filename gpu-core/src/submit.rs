@@ -122,10 +122,15 @@ fn try_admit<'a>(
     drop(queue);
 
     buffers.lock(runtime, Some(id));
-    if buffers.reserved_elsewhere().is_some() {
+    if buffers.is_reserved_elsewhere(Some(id)) {
         buffers.unlock();
         *turn = None;
-        *turn = Some(Reservation::for_call(runtime, submission.accesses, origin)?);
+        *turn = Some(Reservation::for_call(
+            runtime,
+            Some(id),
+            submission.accesses,
+            origin,
+        )?);
         return Ok(None);
     }
     let mut queue = handle.queue.lock();

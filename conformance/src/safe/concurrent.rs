@@ -13,6 +13,8 @@ cases! {
         two_streams_add_to_one_histogram,
         an_owned_view_is_shared_by_threads_and_gives_its_buffer_back,
         replays_keep_the_view_that_they_were_captured_with,
+        replays_on_one_stream_stay_whole_within_a_view,
+        a_long_read_of_a_view_is_one_call_to_its_stream,
         a_call_may_not_write_what_its_other_arguments_have,
         native_code_takes_a_view_only_if_it_is_declared_for_one,
         an_index_that_another_stream_changes_stays_in_bounds,
@@ -139,6 +141,48 @@ fn replays_keep_the_view_that_they_were_captured_with(lab: &Lab) -> Check {
     refused(b.download(&x), ErrorKind::Race, &[])?;
     drop(hold);
     same(&fetch(&a, &x)?, &[1, 2, 7, 7])
+}
+
+fn replays_on_one_stream_stay_whole_within_a_view(lab: &Lab) -> Check {
+    lab.require(Capability::ConcurrentViews)?;
+    let (bump, stream) = (bump(lab)?, lab.stream()?);
+    let x = stream.zeros::<u32>(2)?.into_concurrent();
+    // The events cut it into several commands.
+    let count = stream.capture(|s| {
+        s.copy(x.slice(..1)?, x.slice(1..)?)?;
+        s.wait(&s.record()?)?;
+        s.launch(&bump, Grid::threads(1), ([1u32, 2], &x))?;
+        s.wait(&s.record()?)?;
+        s.copy(x.slice(1..)?, x.slice(..1)?)
+    })?;
+    let shared = stream.clone();
+    let replay = move |_| Ok((0..300).try_for_each(|_| shared.replay(&count))?);
+    lab.host.threads(2, replay)?;
+    same(&fetch(&stream, &x)?, &[600, 600])
+}
+
+fn a_long_read_of_a_view_is_one_call_to_its_stream(lab: &Lab) -> Check {
+    const LEN: usize = 70_000;
+    lab.require(Capability::ConcurrentViews)?;
+    let stream = lab.stream()?;
+    let x = stream.zeros::<u32>(LEN)?.into_concurrent();
+    // So a read takes several chunks.
+    lab.device().pinned_pool().set_limit(Some(128 << 10));
+    lab.host.threads(2, move |thread| {
+        let mut values = vec![0; LEN];
+        for round in 0..20 {
+            match thread {
+                0 => (0..8).try_for_each(|k| stream.fill(&x, 8 * round + k))?,
+                _ => stream.read(&x, &mut values)?,
+            }
+            ensure!(
+                values[0] == values[LEN - 1],
+                "a fill came between the parts of a read"
+            );
+        }
+        Ok(())
+    })?;
+    Ok(())
 }
 
 fn a_call_may_not_write_what_its_other_arguments_have(lab: &Lab) -> Check {

@@ -2,9 +2,12 @@
 //! pinned memory apart.
 //!
 //! Most calls borrow their buffers, so the compiler keeps conflicting calls and guards away. A replay
-//! borrows nothing. Where a graph keeps a buffer, whoever needs its bytes for longer than one command
+//! borrows nothing, and a concurrent view is shared. Whoever needs such bytes for longer than one command
 //! therefore claims them in the buffer's state. Calls that conflict go in the order of their claims, so
 //! a thread that replays with no pause starves no other.
+//!
+//! A view lets different streams overlap, but not two calls on one stream. So a call names its `queue`,
+//! or `None` if it uses several.
 
 use std::panic::Location;
 
@@ -13,6 +16,7 @@ use smallvec::SmallVec;
 use super::{BufferAccess, LockedBuffers};
 use crate::backend::{Blocked, Origin};
 use crate::error::{Error, Result, error};
+use crate::id::QueueId;
 use crate::pool::{Block, BufferState, Claim, Claimant};
 use crate::sched::Runtime;
 use crate::sync::thread_id;
@@ -32,6 +36,7 @@ impl<'a> Reservation<'a> {
     /// It is refused while a conflicting guard lives.
     pub fn for_call(
         runtime: &Runtime,
+        queue: Option<QueueId>,
         accesses: &[BufferAccess<'a>],
         origin: &Origin,
     ) -> Result<Self> {
@@ -45,16 +50,18 @@ impl<'a> Reservation<'a> {
             return Err(guard_meets_replay(block, guard, origin.location));
         }
         // All the buffers are locked at once, so any two calls are in the same order in each.
-        let is_first = buffers.reserved_elsewhere().is_none();
-        let reservation = Self::claim(runtime, &mut buffers, Claimant::Call(thread_id()), origin);
+        let is_first = !buffers.is_reserved_elsewhere(queue);
+        let by = Claimant::Call(thread_id(), queue);
+        let reservation = Self::claim(runtime, &mut buffers, by, origin);
         drop(buffers);
         if !is_first {
-            (accesses.iter()).try_for_each(|access| Self::wait_for(runtime, access, origin))?;
+            (accesses.iter())
+                .try_for_each(|access| Self::wait_for(runtime, queue, access, origin))?;
         }
         Ok(reservation)
     }
 
-    /// Claims those of the bytes that a graph keeps.
+    /// Claims those of the bytes that a graph keeps or a view shares.
     pub(super) fn claim(
         runtime: &Runtime,
         buffers: &mut LockedBuffers<'a, '_>,
@@ -64,7 +71,7 @@ impl<'a> Reservation<'a> {
         let mut reservation = Self::default();
         buffers.for_each(|access, state| match state.claims.last_mut() {
             Some(claim) if claim.id == reservation.id => claim.bytes.push(access.bytes),
-            _ if state.graphs == 0 => {}
+            _ if state.graphs == 0 && access.bytes.extent.view.is_none() => {}
             _ => {
                 if reservation.blocks.is_empty() {
                     reservation.id = runtime.next_id();
@@ -81,20 +88,25 @@ impl<'a> Reservation<'a> {
         reservation
     }
 
-    /// Whether it claims nothing, since no graph keeps the buffers.
+    /// Whether it claims nothing, since the borrows are enough.
     pub fn is_empty(&self) -> bool {
         self.blocks.is_empty()
     }
 
     /// Blocks until no call ahead of this thread's claims bytes that `access` conflicts with.
     #[cold]
-    fn wait_for(runtime: &Runtime, access: &BufferAccess<'_>, origin: &Origin) -> Result<()> {
+    fn wait_for(
+        runtime: &Runtime,
+        queue: Option<QueueId>,
+        access: &BufferAccess<'_>,
+        origin: &Origin,
+    ) -> Result<()> {
         let explain = || format!("another thread's call on {}", access.block);
         let freed = runtime
             .scheduler()
             .block(&Blocked::new(*origin, &explain), &mut |waker| {
                 let state = &mut *access.block.lock();
-                let is_free = !is_claimed_ahead(state, &access.bytes);
+                let is_free = !is_claimed_ahead(state, queue, &access.bytes);
                 state.claim_waiters.ready_or_add(is_free, waker)
             });
         freed.map(drop)
@@ -113,27 +125,29 @@ impl Drop for Reservation<'_> {
     }
 }
 
-impl<'a, 'b> LockedBuffers<'a, 'b> {
-    /// An access that must wait for another thread's call.
+impl LockedBuffers<'_, '_> {
+    /// Whether an access must wait for another thread's call.
     #[inline]
-    pub fn reserved_elsewhere(&mut self) -> Option<&'b BufferAccess<'a>> {
-        self.find(|access, state| is_claimed_ahead(state, &access.bytes).then_some(access))
+    pub fn is_reserved_elsewhere(&mut self, queue: Option<QueueId>) -> bool {
+        self.find(|access, state| is_claimed_ahead(state, queue, &access.bytes).then_some(()))
+            .is_some()
     }
 }
 
 /// Whether another thread's call has a conflicting claim, ahead of any that this thread has.
 #[inline]
-fn is_claimed_ahead(state: &BufferState, bytes: &ByteAccess) -> bool {
-    let claims = state.claims.iter();
-    let mut ahead = claims.take_while(|claim| claim.by != Claimant::Call(thread_id()));
-    ahead.any(|claim| claim.by != Claimant::Host && conflicts(claim, bytes))
+fn is_claimed_ahead(state: &BufferState, queue: Option<QueueId>, bytes: &ByteAccess) -> bool {
+    let is_own = |by| matches!(by, Claimant::Call(thread, _) if thread == thread_id());
+    let mut ahead = state.claims.iter().take_while(|claim| !is_own(claim.by));
+    ahead.any(|claim| claim.by != Claimant::Host && conflicts(claim, queue, bytes))
 }
 
-fn conflicts(claim: &Claim, bytes: &ByteAccess) -> bool {
-    claim
-        .bytes
-        .iter()
-        .any(|theirs| theirs.conflicts_with(bytes))
+fn conflicts(claim: &Claim, queue: Option<QueueId>, bytes: &ByteAccess) -> bool {
+    let are_apart = matches!((claim.by, queue), (Claimant::Call(_, Some(a)), Some(b)) if a != b);
+    claim.bytes.iter().any(|theirs| {
+        let clash = (theirs.writes() || bytes.writes()) && theirs.extent.overlaps(&bytes.extent);
+        theirs.conflicts_with(bytes) || clash && !are_apart
+    })
 }
 
 #[inline]
@@ -143,7 +157,7 @@ pub(super) fn conflicting<'s>(
     by: impl Fn(Claimant) -> bool,
 ) -> Option<&'s Claim> {
     let mut claims = state.claims.iter();
-    claims.find(|claim| by(claim.by) && conflicts(claim, bytes))
+    claims.find(|claim| by(claim.by) && conflicts(claim, None, bytes))
 }
 
 pub(super) fn guard_meets_replay(

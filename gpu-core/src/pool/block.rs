@@ -86,8 +86,8 @@ pub(crate) struct Claim {
 pub(crate) enum Claimant {
     /// A guard of pinned memory.
     Host,
-    /// A call that the thread with this id is queuing in several parts.
-    Call(usize),
+    /// A call that the thread with this id is queuing in several parts, and its queue if it has but one.
+    Call(usize, Option<QueueId>),
 }
 
 impl Block {

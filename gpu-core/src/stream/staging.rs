@@ -254,7 +254,7 @@ impl Stream {
         queued.map(drop)
     }
 
-    /// Keeps other threads' replays from coming between the copies of a transfer that is `in_parts`.
+    /// Keeps other threads' calls from coming between the copies of a transfer that is `in_parts`.
     fn reserve_if<'a>(
         &self,
         in_parts: bool,
@@ -262,7 +262,12 @@ impl Stream {
         origin: &Origin,
     ) -> Result<Reservation<'a>> {
         match in_parts {
-            true => Reservation::for_call(self.device().runtime(), &[access], origin),
+            true => Reservation::for_call(
+                self.device().runtime(),
+                Some(self.queue().queue.id),
+                &[access],
+                origin,
+            ),
             false => Ok(Reservation::default()),
         }
     }

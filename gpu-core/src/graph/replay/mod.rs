@@ -111,7 +111,8 @@ impl<'a> Replay<'a> {
         }
         let accesses =
             (self.graph).with_scratch(self.graph.accesses.borrow(), self.graph.whole_slabs());
-        let _reservation = Reservation::for_call(&main.runtime, &accesses, self.origin)?;
+        let only = self.graph.sides.is_empty().then_some(main.queue.id);
+        let _reservation = Reservation::for_call(&main.runtime, only, &accesses, self.origin)?;
         self.check()?;
         self.take_scratch()?;
         if let Some(fused) = (self.graph.fused.as_ref()).filter(|_| !self.origin.is_profiled())
