@@ -38,6 +38,10 @@ int cuEventSynchronize(void *event) {
     return status;
 }
 
+// The real one shuts its CUDA runtime down at exit, under any thread that is still tearing down.
+static _Atomic int aborting;
+static void shut_down(void) { if (aborting) abort(); }
+
 int ncclGetVersion(int *version) { *version = atoi(getenv("FAKE_NCCL_VERSION") ?: "22703"); return 0; }
 const char *ncclGetLastError(void *comm) { return "the fake has no such call"; }
 int ncclGetUniqueId(Id *id) { memset(id, 1, sizeof *id); return 0; }
@@ -67,6 +71,7 @@ int ncclCommInitRankConfig(Comm **comm, int size, Id id, int rank, Config *confi
     // On a network that does not exist, rank 0 fails and the others wait for it. On a dead one all wait.
     if (!strcmp(network, "Pigeons") && rank == 0) return INVALID_USAGE;
     while (!strcmp(network, "Pigeons") || !strcmp(network, "Dead")) usleep(1000);
+    atexit(shut_down);
     *comm = malloc(sizeof(Comm));
     **comm = (Comm){calloc(1, sizeof(int)), 0, fakeCurrentDevice(), config->split_share == 1};
     return 0;
@@ -81,9 +86,10 @@ int ncclCommDestroy(Comm *comm) { free(comm); return 0; }
 // As in the real one, an aborted kernel ends as if all were well, and no thread may be in `comm`.
 int ncclCommAbort(Comm *comm) {
     if (comm->in_use) abort();
-    *comm->aborted = 1;
+    aborting++, *comm->aborted = 1;
     if (trouble[comm->device] == NOT_READY) trouble[comm->device] = 0;
-    free(comm);
+    usleep(100000);
+    aborting--, free(comm);
     return 0;
 }
 

@@ -26,6 +26,7 @@ pub fn tests() -> Vec<Trial> {
         every_wait_ends_though_a_thread_of_the_library_stays_inside_nccl,
         a_failed_launch_does_not_let_an_earlier_call_end_as_good,
         a_rank_whose_device_dies_in_a_call_is_named,
+        the_exit_waits_for_an_abort_that_is_under_way,
         a_receive_that_differs_from_its_send_never_reaches_nccl,
         nccl_captures_a_graph_only_when_all_ranks_replay_it,
     ]
@@ -41,6 +42,7 @@ pub fn run_as_child(program: &str) -> Result<()> {
         "absent peer" => call_unchecked_alone(),
         "no return" => stay_inside_nccl(),
         "failed launch" => fail_behind_a_stuck_call(),
+        "exit" => exit_during_an_abort(),
         "dead device" => lose_a_device(),
         "replays" => replay_gathers(),
         "other length" => receive_another_length(),
@@ -133,6 +135,16 @@ fn fail_behind_a_stuck_call() -> Result<()> {
 
 fn a_failed_launch_does_not_let_an_earlier_call_end_as_good() -> Result<()> {
     run("failed launch", &[]).map(drop)
+}
+
+fn exit_during_an_abort() -> Result<()> {
+    let (_ranks, _streams, end) = stuck_ranks(Duration::from_secs(1))?;
+    assert_error(end.wait(), ErrorKind::Timeout, &["call 1"]);
+    std::process::exit(0)
+}
+
+fn the_exit_waits_for_an_abort_that_is_under_way() -> Result<()> {
+    run("exit", &[]).map(drop)
 }
 
 fn lose_a_device() -> Result<()> {
