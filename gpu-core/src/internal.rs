@@ -8,7 +8,7 @@ pub use crate::backend::range_sinks::Starter;
 pub use crate::collective::WeakCollective;
 pub use crate::error::panic_text;
 pub use crate::sched::UnreportedError;
-pub use crate::sync::{Forks, at_exit, lock};
+pub use crate::sync::{Forks, at_exit, lock, run_exit_handlers};
 
 /// The failures of host functions on the backend of `device` that no call has returned, for a
 /// simulator to fail a test with.

@@ -9,7 +9,7 @@ pub(crate) mod threads;
 mod wait_list;
 
 pub(crate) use defer::{CriticalSection, defer};
-pub use exit::at_exit;
+pub use exit::{at_exit, run_exit_handlers};
 pub use forks::Forks;
 pub use mutex::lock;
 pub(crate) use mutex::{Mutex, MutexGuard, Rank, assert_unlocked};

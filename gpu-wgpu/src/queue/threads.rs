@@ -1,10 +1,11 @@
 //! The start and the end of a device's two threads.
 
 use std::cell::Cell;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::time::{Duration, Instant};
-use std::{process, thread};
+use std::{fs, process, thread};
 
 use gpu_core::internal::lock;
 use gpu_core::{Error, ErrorKind, Result};
@@ -103,7 +104,7 @@ extern "C" fn end_all() {
 }
 
 /// What a driver or a layer builds on first use is torn down even before [`end_all`] runs. The main
-/// thread's locals go first of all, so one of them lets the work finish. It says whether it is one.
+/// thread's locals go first of all, so one of them ends the work. It says whether its thread is named so.
 struct LastCall(bool);
 
 /// Makes the process wait for queued work when the calling thread ends, if that is the main thread.
@@ -113,9 +114,16 @@ pub fn finish_work_before_exit() {
 
 impl Drop for LastCall {
     fn drop(&mut self) {
+        if !self.0 {
+            return;
+        }
+        // Other threads must stop too, which cannot be undone. So it takes more than a name.
+        let is_leader = |task: PathBuf| task.ends_with(process::id().to_string());
+        if fs::read_link("/proc/thread-self").is_ok_and(is_leader) {
+            return gpu_core::internal::run_exit_handlers();
+        }
         let deadline = Instant::now() + PATIENCE;
-        let crews = if self.0 { crews() } else { Vec::new() };
-        for queue in crews.iter().filter_map(|crew| crew.queue.upgrade()) {
+        for queue in crews().iter().filter_map(|crew| crew.queue.upgrade()) {
             let last = lock(&queue.pending).last;
             while matches!(queue.is_done(last), Ok(false)) && Instant::now() < deadline {
                 thread::sleep(Duration::from_millis(1));
