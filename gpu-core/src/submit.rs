@@ -125,12 +125,7 @@ fn try_admit<'a>(
     if buffers.is_reserved_elsewhere(Some(id)) {
         buffers.unlock();
         *turn = None;
-        *turn = Some(Reservation::for_call(
-            runtime,
-            Some(id),
-            submission.accesses,
-            origin,
-        )?);
+        *turn = Some(Reservation::on_queue(handle, submission.accesses, origin)?);
         return Ok(None);
     }
     let mut queue = handle.queue.lock();

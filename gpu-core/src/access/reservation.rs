@@ -18,7 +18,7 @@ use crate::backend::{Blocked, Origin};
 use crate::error::{Error, Result, error};
 use crate::id::QueueId;
 use crate::pool::{Block, BufferState, Claim, Claimant};
-use crate::sched::Runtime;
+use crate::sched::{QueueHandle, Runtime};
 use crate::sync::thread_id;
 use crate::track::ByteAccess;
 
@@ -59,6 +59,15 @@ impl<'a> Reservation<'a> {
                 .try_for_each(|access| Self::wait_for(runtime, queue, access, origin))?;
         }
         Ok(reservation)
+    }
+
+    /// [`for_call`](Self::for_call), for one whose commands all go on `queue`.
+    pub fn on_queue(
+        queue: &QueueHandle,
+        accesses: &[BufferAccess<'a>],
+        origin: &Origin,
+    ) -> Result<Self> {
+        Self::for_call(&queue.runtime, Some(queue.queue.id), accesses, origin)
     }
 
     /// Claims those of the bytes that a graph keeps or a view shares.

@@ -289,12 +289,7 @@ impl Group<'_> {
         // With copies the group is several commands, which no other thread's replay may come between.
         let _reservation = match copies.is_empty() || stream.is_capturing() {
             true => Reservation::default(),
-            false => Reservation::for_call(
-                stream.device().runtime(),
-                Some(stream.queue().queue.id),
-                &accesses,
-                &plan.origin,
-            )?,
+            false => Reservation::on_queue(stream.queue(), &accesses, &plan.origin)?,
         };
         for (from, to) in copies.iter().filter(|(from, _)| from.view().len > 0) {
             // The copy claims all that the group uses, so that a race refuses it before anything is queued.

@@ -262,12 +262,7 @@ impl Stream {
         origin: &Origin,
     ) -> Result<Reservation<'a>> {
         match in_parts {
-            true => Reservation::for_call(
-                self.device().runtime(),
-                Some(self.queue().queue.id),
-                &[access],
-                origin,
-            ),
+            true => Reservation::on_queue(self.queue(), &[access], origin),
             false => Ok(Reservation::default()),
         }
     }

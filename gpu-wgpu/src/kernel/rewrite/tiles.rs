@@ -61,6 +61,13 @@ struct Tile {
     has_room: bool,
 }
 
+impl Tile {
+    /// The elements from its first to its last, if its rows are `stride` apart.
+    fn span(&self, stride: u32) -> u32 {
+        (self.side - 1) * stride + self.run
+    }
+}
+
 impl Rewriter<'_> {
     /// The base of an old pointer to a part, and the new form of its index.
     fn step(&mut self, function: &Function, pointer: Value) -> Option<(Value, Value)> {
@@ -143,7 +150,7 @@ impl Rewriter<'_> {
             stride = self.math(MathFunction::Max, stride, least);
         }
         if !tile.has_room {
-            let shortest = (tile.side - 1) * least + tile.run;
+            let shortest = tile.span(least);
             let [least, shortest, mask] =
                 [least, shortest, !(tile.alignment - 1)].map(|it| self.number(it));
             // A shorter slice is bound with zeros after it.
@@ -200,10 +207,7 @@ impl Rewriter<'_> {
         // Vulkan stores with no stride of zero.
         let least = tile.alignment;
         tile.has_room &= self.facts.range(data.stride).is_positive();
-        if tile
-            .fixed
-            .is_none_or(|length| length >= (tile.side - 1) * least + tile.run)
-        {
+        if tile.fixed.is_none_or(|length| length >= tile.span(least)) {
             let (data, target) = (self.place(&tile, least, data), self.new_value(matrix));
             self.emit(start..self.expressions.len() as u32, block);
             block.push(Statement::CooperativeStore { target, data }, self.span);
