@@ -23,13 +23,15 @@ pub struct Sample([Option<usize>; MEASURES.len()]);
 
 impl Sample {
     /// The device pools' caches follow the sizes of the moment and would hide a leak, so they are freed.
+    /// A leak can also hide in the room that a block has left, so live buffers count a second time.
     pub fn take(devices: &[Device]) -> Self {
         devices.iter().for_each(|device| _ = device.pool().trim());
         let reserved = |pool: fn(&Device) -> Pool| {
             Some(
                 devices
                     .iter()
-                    .map(|it| pool(it).stats().reserved)
+                    .map(|it| pool(it).stats())
+                    .map(|stats| stats.reserved + stats.in_use)
                     .sum::<usize>()
                     >> 10,
             )
