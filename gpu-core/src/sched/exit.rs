@@ -34,8 +34,8 @@ static STATE: Mutex<State> = Mutex::new(State {
 });
 static ENDED: Condvar = Condvar::new();
 
-/// The process that has the handler, and how long that waits.
-static HANDLER: OnceLock<Result<(u32, Duration)>> = OnceLock::new();
+/// How long the exit waits. It is set once the handler is installed.
+static TIMEOUT: OnceLock<Result<Duration>> = OnceLock::new();
 
 /// A host function that the exit of the process waits for, until this is dropped.
 pub(crate) struct Unfinished(u64);
@@ -45,7 +45,7 @@ impl Unfinished {
     ///
     /// `InvalidArgument` if the setting for the timeout is mistyped.
     pub fn new(location: &'static Location<'static>) -> Result<Self> {
-        HANDLER.get_or_init(install).clone()?;
+        TIMEOUT.get_or_init(install).clone()?;
         let state = &mut *lock(&STATE);
         state.added += 1;
         state.queued.insert(state.added, (location, None));
@@ -105,7 +105,7 @@ fn print(text: std::fmt::Arguments<'_>) {
 }
 
 /// The handler runs before those of the drivers, which are loaded by now.
-fn install() -> Result<(u32, Duration)> {
+fn install() -> Result<Duration> {
     let timeout = setting(SETTING).map_or(Ok(DEFAULT_TIMEOUT), |text| {
         let seconds = text.parse().ok();
         seconds
@@ -118,14 +118,11 @@ fn install() -> Result<(u32, Duration)> {
             })
     })?;
     at_exit(on_exit);
-    Ok((std::process::id(), timeout))
+    Ok(timeout)
 }
 
 extern "C" fn on_exit() {
-    // A forked child has none of the threads, and maybe a lock that one of them held.
-    if let Some(&Ok((process, timeout))) = HANDLER.get()
-        && process == std::process::id()
-    {
+    if let Some(&Ok(timeout)) = TIMEOUT.get() {
         let _ = std::panic::catch_unwind(|| finish(timeout));
     }
 }

@@ -1,14 +1,21 @@
 //! Work for the end of the process.
 
+use std::process;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::lock;
 
 /// Those that have not run, oldest first.
 static HANDLERS: Mutex<Vec<extern "C" fn()>> = Mutex::new(Vec::new());
 
-/// Has `handler` run at a normal exit. Handlers run newest first, so before those of every library
-/// that is loaded by now.
+/// The process that they belong to.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+
+/// Has `handler` run at a normal exit of this process. Handlers run newest first, so before those of
+/// every library that is loaded by now.
+///
+/// A forked child does not run it. That has none of the threads, and maybe a lock that one of them held.
 pub fn at_exit(handler: extern "C" fn()) {
     // SAFETY: this is the C library's signature on every platform, and any function may be passed.
     unsafe extern "C" {
@@ -18,6 +25,9 @@ pub fn at_exit(handler: extern "C" fn()) {
         take_newest().inspect(|handler| handler());
     }
     let mut handlers = lock(&HANDLERS);
+    if OWNER.swap(process::id(), Relaxed) != process::id() {
+        handlers.clear();
+    }
     handlers.push(handler);
     atexit(run_one);
 }
@@ -28,5 +38,5 @@ pub fn run_exit_handlers() {
 }
 
 fn take_newest() -> Option<extern "C" fn()> {
-    lock(&HANDLERS).pop()
+    (OWNER.load(Relaxed) == process::id()).then(|| lock(&HANDLERS).pop())?
 }

@@ -29,10 +29,8 @@ struct Teardown;
 impl Teardown {
     fn begin() -> Self {
         extern "C" fn wait() {
-            if crate::driver::check_not_forked().is_ok() {
-                let (count, ended) = &UNDER_WAY;
-                drop(ended.wait_timeout_while(lock(count), LAST_TEARDOWNS, |left| *left > 0));
-            }
+            let (count, ended) = &UNDER_WAY;
+            drop(ended.wait_timeout_while(lock(count), LAST_TEARDOWNS, |left| *left > 0));
         }
         static WAITING: Once = Once::new();
         WAITING.call_once(|| at_exit(wait));

@@ -59,16 +59,13 @@ pub(super) fn start_from_settings() -> Result<()> {
 /// Exit handlers run newest first, and a driver shuts down in one of its own. So this is called
 /// again once each device is in use, and the first handler to run does the work.
 pub(super) fn report_before_drivers_exit() {
-    if OWNER.get().is_some() {
+    if OWNER.get() == Some(&std::process::id()) {
         gpu_core::internal::at_exit(report);
     }
 }
 
 extern "C" fn report() {
     let _ = catch_unwind(|| {
-        if OWNER.get() != Some(&std::process::id()) {
-            return;
-        }
         // A signal that comes meanwhile must let the files be finished.
         let mut asked = lock(&AT_EXIT);
         if let Some((profiler, options)) = asked.take() {

@@ -2,8 +2,7 @@
 
 use std::cell::Cell;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Condvar, Mutex, Weak};
+use std::sync::{Arc, Condvar, Mutex, Once, Weak};
 use std::time::{Duration, Instant};
 use std::{fs, process, thread};
 
@@ -11,6 +10,7 @@ use gpu_core::internal::lock;
 use gpu_core::{Error, ErrorKind, Result};
 
 use super::Queue;
+use crate::context::FORKS;
 use crate::exit;
 
 /// How long a drop, or the exit of the process, waits for work that is still running.
@@ -23,9 +23,6 @@ thread_local! {
 
 /// Every device whose threads may still run.
 static CREWS: Mutex<Vec<Weak<Crew>>> = Mutex::new(Vec::new());
-
-/// The process that started them. A forked child has none of them.
-static OWNER: AtomicU32 = AtomicU32::new(0);
 
 /// Ends the threads when it is dropped. They first see all queued work through.
 pub struct Threads(Arc<Crew>);
@@ -50,9 +47,8 @@ impl Threads {
         let mut crews = lock(&CREWS);
         crews.retain(|crew| crew.strong_count() > 0);
         crews.push(Arc::downgrade(&threads.0));
-        if OWNER.swap(process::id(), Ordering::Relaxed) == 0 {
-            gpu_core::internal::at_exit(end_all);
-        }
+        static WATCHING: Once = Once::new();
+        WATCHING.call_once(|| gpu_core::internal::at_exit(end_all));
         Ok(threads)
     }
 
@@ -96,9 +92,7 @@ impl Crew {
 /// Drivers tear themselves down at exit, and crash if another thread is still calling them. They
 /// were loaded before this was registered, so it runs before they do.
 extern "C" fn end_all() {
-    if OWNER.load(Ordering::Relaxed) == process::id() {
-        exit::close(Instant::now() + PATIENCE);
-    }
+    exit::close(Instant::now() + PATIENCE);
     let deadline = Instant::now() + PATIENCE;
     crews().iter().for_each(|crew| crew.end(deadline));
 }
@@ -132,8 +126,9 @@ impl Drop for LastCall {
     }
 }
 
+/// A forked child has none.
 fn crews() -> Vec<Arc<Crew>> {
-    if OWNER.load(Ordering::Relaxed) != process::id() {
+    if FORKS.check().is_err() {
         return Vec::new();
     }
     lock(&CREWS).iter().filter_map(Weak::upgrade).collect()
