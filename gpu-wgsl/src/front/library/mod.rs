@@ -12,8 +12,6 @@ mod functions;
 mod log;
 mod probe;
 
-use naga::{Module, TypeInner};
-
 use self::calls::{Kind, Survey};
 pub(crate) use self::edits::Edited;
 use self::edits::Edits;
@@ -40,8 +38,8 @@ fn gpulane_float(bits: u64) -> f64 { return bitcast<f64>(bits); }
 ";
 
 #[cfg(any(feature = "cuda", feature = "interpreter"))]
-pub(crate) fn is_atomic_f64(module: &Module, pointer: &naga::proc::TypeResolution) -> bool {
-    matches!(*pointer.inner_with(&module.types), TypeInner::Pointer { base, .. }
+pub(crate) fn is_atomic_f64(module: &naga::Module, pointer: &naga::proc::TypeResolution) -> bool {
+    matches!(*pointer.inner_with(&module.types), naga::TypeInner::Pointer { base, .. }
         if module.types[base].name.as_deref() == Some(ATOMIC_F64))
 }
 
