@@ -115,6 +115,14 @@ fn put(matrix: u32, row: u32, column: u32, sums: vec4<Sum>) {
     store_c(at, left, result);
 }
 
+// NVIDIA's Vulkan would not unroll so large a loop, and would keep the sums in memory for its sake.
+fn put_block(matrix: u32, row: u32, column: u32, sums: Block) {
+    put(matrix, row, column, sums[0]);
+    put(matrix, row + 1, column, sums[1]);
+    put(matrix, row + 2, column, sums[2]);
+    put(matrix, row + 3, column, sums[3]);
+}
+
 @compute @workgroup_size(TILE * 8)
 fn matmul(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) me: u32) {
     let corner = group.xy * 4 * TILE;
@@ -139,19 +147,19 @@ fn matmul(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) 
         next_a = fetch_a(of_a, depth + 4 * SLAB, end);
         next_b = fetch_b(of_b, depth + 4 * SLAB, end);
         workgroupBarrier();
-        for (var k = 0u; k < 4 * SLAB; k++) {
-            let line = k / 4 * PITCH + k % 4 * TILE;
-            let from_a = slabs[line + y];
-            near += outer(from_a, slabs[SLAB * PITCH + line + x]);
-            if BLOCKS == 2 { far += outer(from_a, slabs[SLAB * PITCH + line + x + 8]); }
+        for (var deep = 0u; deep < SLAB; deep++) {
+            for (var k = 0u; k < 4; k++) {
+                let line = deep * PITCH + k * TILE;
+                let from_a = slabs[line + y];
+                near += outer(from_a, slabs[SLAB * PITCH + line + x]);
+                if BLOCKS == 2 { far += outer(from_a, slabs[SLAB * PITCH + line + x + 8]); }
+            }
         }
         workgroupBarrier();
     }
 
-    for (var i = 0u; i < 4; i++) {
-        put(group.z, corner.y + 4 * y + i, corner.x + 4 * x, near[i]);
-        if BLOCKS == 2 { put(group.z, corner.y + 4 * y + i, corner.x + 4 * x + 32, far[i]); }
-    }
+    put_block(group.z, corner.y + 4 * y, corner.x + 4 * x, near);
+    if BLOCKS == 2 { put_block(group.z, corner.y + 4 * y, corner.x + 4 * x + 32, far); }
 }
 
 // Finishes `c` from the parts that `matmul` has left in `a`. With no parts, the product is zero.
