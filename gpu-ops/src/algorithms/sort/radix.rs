@@ -229,7 +229,7 @@ impl<'a> Radix<'a> {
             );
             let _ = write!(
                 carries,
-                "for (var word = 0u; word < {words}; word++) {{ carry(first, {at}, word); }} "
+                "for (var word = 0u; word < {words}; word++) {{ carry(first, {at}, word, word + 1 == {words}); }} "
             );
             array.bind(&mut launch, at, pass, true)?;
         }

@@ -1,8 +1,6 @@
 var<workgroup> bins: array<atomic<u32>, 256 * WORD_BYTES>;
 
-fn count_word(word: u32) {
-    for (var byte = 0u; byte < WORD_BYTES; byte++) { atomicAdd(&bins[256 * byte + ((word >> (8 * byte)) & 255)], 1u); }
-}
+fn count_digit(word: u32, byte: u32) { atomicAdd(&bins[256 * byte + ((word >> (8 * byte)) & 255)], 1u); }
 
 @compute @workgroup_size(THREADS)
 fn sort_count(
@@ -17,10 +15,15 @@ fn sort_count(
             for (var part = tile * TILE; part < tile * TILE + TILE; part += RUN * THREADS) {
                 var words: array<u32, RUN>;
                 for (var k = 0u; k < RUN; k++) { words[k] = flipped_word(part + me + k * THREADS); }
-                for (var k = 0u; k < RUN; k++) { count_word(words[k]); }
+                for (var byte = 0u; byte < WORD_BYTES; byte++) {
+                    for (var k = 0u; k < RUN; k++) { count_digit(words[k], byte); }
+                }
             }
         } else {
-            for (var i = tile * TILE + me; i < len; i += THREADS) { count_word(flipped_word(i)); }
+            for (var i = tile * TILE + me; i < len; i += THREADS) {
+                let word = flipped_word(i);
+                for (var byte = 0u; byte < WORD_BYTES; byte++) { count_digit(word, byte); }
+            }
         }
     }
     workgroupBarrier();

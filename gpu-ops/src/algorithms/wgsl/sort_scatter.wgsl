@@ -99,14 +99,24 @@ fn take_tile() -> u32 {
     return workgroupUniformLoad(&ticket);
 }
 
-// Moves one word of each item of an array to where its entry went.
-fn carry(first: u32, which: u32, word: u32) {
+// One word of each item of the tile, in its old order.
+var<private> fetched: array<u32, RUN>;
+
+fn fetch(first: u32, which: u32, word: u32) {
     forget_indices();
-    var loaded: array<u32, RUN>;
-    for (var k = 0u; k < RUN; k++) { loaded[k] = load_word(which, min(first + me + k * THREADS, len - 1), word); }
-    for (var k = 0u; k < RUN; k++) { staged[k * THREADS + me] = loaded[k]; }
+    for (var k = 0u; k < RUN; k++) { fetched[k] = load_word(which, min(first + me + k * THREADS, len - 1), word); }
+}
+
+// Moves the fetched words to where their entries went. The next ones are on their way meanwhile.
+fn carry(first: u32, which: u32, word: u32, ends_item: bool) {
+    for (var k = 0u; k < RUN; k++) { staged[k * THREADS + me] = fetched[k]; }
+    fetch(first, which + u32(ends_item), select(word + 1, 0, ends_item));
     workgroupBarrier();
+    forget_indices();
+    // Likewise for what is worked out from the entries, which would crowd out the fetched words.
+    let nothing = atomicLoad(&zero);
     for (var k = 0u; k < RUN; k++) {
+        entries[k] += nothing;
         let place = bases[entry_digit(entries[k])] + k * THREADS + me;
         let moved = staged[rotate_right(entries[k], DIGIT + 8) & 0xffff];
         if place < len { store_word(which, place, word, moved); }
@@ -152,6 +162,7 @@ fn sort_scatter(@builtin(local_invocation_index) thread: u32) {
                 if place < len { store_word(0, place, 0, key_of(entries[k])); }
             }
         } else {
+            fetch(first, 0, 0);
             carry_all(first);
         }
         if !RESIDENT { break; }
