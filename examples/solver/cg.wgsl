@@ -6,7 +6,7 @@
 const PLANE = N * N;
 
 // The place in its plane of a thread's point `k`.
-fn place(group: vec3u, me: u32, k: u32) -> u32 { return (group.x * RUN + k) * THREADS + me; }
+fn place(group: vec2u, me: u32, k: u32) -> u32 { return (group.x * RUN + k) * THREADS + me; }
 
 // If the workgroups cover a plane exactly, the compiler drops these tests and shares neighbours' loads.
 fn is_inside(place: u32) -> bool { return PLANE % (RUN * THREADS) == 0 || place < PLANE; }
@@ -15,27 +15,34 @@ fn is_inside(place: u32) -> bool { return PLANE % (RUN * THREADS) == 0 || place 
 fn ratio(a: Real, b: Real, running: bool) -> Real { return select(0, a / select(1, b, running), running); }
 
 // Each kernel takes those of these that it uses.
-@group(0) @binding(0) var<uniform> goal: Real;
-@group(0) @binding(1) var<storage> r_dot_r: Real;
-@group(0) @binding(2) var<storage> p_dot_q: Real;
-@group(0) @binding(3) var<storage> next_r_dot_r: Real;
-@group(0) @binding(4) var<storage, read_write> x: array<Real>;
-@group(0) @binding(5) var<storage, read_write> r: array<Real>;
-@group(0) @binding(6) var<storage, read_write> p: array<Real>;
-@group(0) @binding(7) var<storage, read_write> q: array<Real>;
-@group(0) @binding(8) var<storage, read_write> shares: array<Real>;
-@group(0) @binding(8) var<storage, read_write> iterations: u32;
+@group(0) @binding(0) var<uniform> backward: u32;
+@group(0) @binding(1) var<uniform> goal: Real;
+@group(0) @binding(2) var<storage> r_dot_r: Real;
+@group(0) @binding(3) var<storage> p_dot_q: Real;
+@group(0) @binding(4) var<storage> next_r_dot_r: Real;
+@group(0) @binding(5) var<storage, read_write> x: array<Real>;
+@group(0) @binding(6) var<storage, read_write> r: array<Real>;
+@group(0) @binding(7) var<storage, read_write> p: array<Real>;
+@group(0) @binding(8) var<storage, read_write> q: array<Real>;
+@group(0) @binding(9) var<storage, read_write> shares: array<Real>;
+@group(0) @binding(9) var<storage, read_write> iterations: u32;
+
+struct Grid { @builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) size: vec3u }
+
+// The workgroup's part of a plane, and that plane. Each kernel goes through the planes the other way
+// from the last, and so starts with what is still in the cache.
+fn group_in(grid: Grid) -> vec2u { return select(grid.id.xy, grid.size.xy - 1 - grid.id.xy, backward != 0); }
 
 // A thread stores none of its results until it has made all its loads, so that those overlap.
 var<private> results: array<Real, RUN>;
 var<workgroup> sums: array<Real, THREADS>;
 
-fn store_share(group: vec3u, me: u32, mine: Real) {
+fn store_share(group: vec2u, me: u32, mine: Real) {
     sums[me] = mine;
     workgroupBarrier();
     if me < 16 {
         var sum = mine;
-        for (var at = me + 16; at < THREADS; at += 16) { sum += sums[at]; }
+        for (var row = 1u; row < THREADS / 16; row++) { sum += sums[16 * row + me]; }
         sums[me] = sum;
     }
     workgroupBarrier();
@@ -48,7 +55,8 @@ fn store_share(group: vec3u, me: u32, mine: Real) {
 
 // q = A p, and p . q. Here `p` has one more plane on each side.
 @compute @workgroup_size(THREADS)
-fn apply_stencil(@builtin(local_invocation_index) me: u32, @builtin(workgroup_id) group: vec3u) {
+fn apply_stencil(@builtin(local_invocation_index) me: u32, grid: Grid) {
+    let group = group_in(grid);
     var sum: Real;
     for (var k = 0u; k < RUN; k++) {
         let at = select(0, place(group, me, k), is_inside(place(group, me, k)));
@@ -65,11 +73,10 @@ fn apply_stencil(@builtin(local_invocation_index) me: u32, @builtin(workgroup_id
     store_share(group, me, sum);
 }
 
-// r -= alpha q, and r . r. It goes from the last plane to the first, so that both it and the next
-// kernel start with what is still in the cache.
+// r -= alpha q, and r . r.
 @compute @workgroup_size(THREADS)
-fn step_residual(@builtin(local_invocation_index) me: u32, @builtin(workgroup_id) id: vec3u) {
-    let group = vec3(id.x, arrayLength(&r) / PLANE - 1 - id.y, 0);
+fn step_residual(@builtin(local_invocation_index) me: u32, grid: Grid) {
+    let group = group_in(grid);
     let alpha = ratio(r_dot_r, p_dot_q, r_dot_r > goal);
     var sum: Real;
     for (var k = 0u; k < RUN; k++) {
@@ -85,7 +92,8 @@ fn step_residual(@builtin(local_invocation_index) me: u32, @builtin(workgroup_id
 
 // x += alpha p, and p = r + beta p.
 @compute @workgroup_size(THREADS)
-fn step_solution(@builtin(local_invocation_index) me: u32, @builtin(workgroup_id) group: vec3u) {
+fn step_solution(@builtin(local_invocation_index) me: u32, grid: Grid) {
+    let group = group_in(grid);
     let running = r_dot_r > goal;
     let alpha = ratio(r_dot_r, p_dot_q, running);
     let beta = ratio(next_r_dot_r, r_dot_r, running);
@@ -104,5 +112,5 @@ fn step_solution(@builtin(local_invocation_index) me: u32, @builtin(workgroup_id
             p[i] = results[k];
         }
     }
-    if all(group == vec3()) && me == 0 { iterations += u32(running); }
+    if all(group == vec2()) && me == 0 { iterations += u32(running); }
 }

@@ -11,7 +11,7 @@ use gpulane::{
 pub trait Real: Float + Element<Wide = Self> {}
 impl<T: Float + Element<Wide = T>> Real for T {}
 
-/// The iterations in one graph. It is even, since the two residuals take turns.
+/// The iterations in one graph. It is even, since the two residuals and the two directions take turns.
 pub const BATCH: usize = 16;
 
 /// The vectors that an iteration reads and writes, and its FLOPs for each point, kernel by kernel.
@@ -32,6 +32,8 @@ pub struct Solver<'a, T> {
     planes: Range<usize>,
     /// The workgroups in a plane.
     groups: usize,
+    /// Whether the last kernel went from the last plane to the first.
+    backward: bool,
     goal: T,
     pub x: Buffer<T>,
     r: Buffer<T>,
@@ -57,7 +59,7 @@ impl<'a, T: Real> Solver<'a, T> {
     ) -> Result<Self> {
         let (plane, planes) = (n * n, planes_of(world, n));
         let threads = plane.next_power_of_two().min(256);
-        let run = plane.div_ceil(threads).min(32 / size_of::<T>());
+        let run = plane.div_ceil(threads).min(16 / size_of::<T>());
         let groups = plane.div_ceil(threads * run);
         let mut source = Source::new()
             .file("examples/solver/cg.wgsl", include_str!("cg.wgsl"))
@@ -79,6 +81,7 @@ impl<'a, T: Real> Solver<'a, T> {
             plane,
             planes,
             groups,
+            backward: false,
             goal: T::from_f64(f64::INFINITY),
             x: s.zeros(b.len())?.named("x"),
             p: s.zeros(b.len() + 2 * plane)?.named("p"),
@@ -125,6 +128,7 @@ impl<'a, T: Real> Solver<'a, T> {
     fn apply_stencil(&mut self, s: &Stream) -> Result<()> {
         range!("stencil");
         let count = self.planes.len();
+        self.backward ^= true;
         if self.world.size() == 1 {
             self.apply_to(s, 0..count)?;
         } else {
@@ -169,17 +173,24 @@ impl<'a, T: Real> Solver<'a, T> {
         s.launch(
             &self.kernels[0],
             grid,
-            (p, self.q.slice_mut(points)?, self.shares.slice_mut(shares)?),
+            (
+                u32::from(self.backward),
+                p,
+                self.q.slice_mut(points)?,
+                self.shares.slice_mut(shares)?,
+            ),
         )
     }
 
     fn step_residual(&mut self, s: &Stream) -> Result<()> {
         range!("residual");
+        self.backward ^= true;
         let planes = 0..self.planes.len();
         let (grid, shares) = self.tiling(&planes);
         self.workload(1, &planes).declare(|| {
             let shares = self.shares.slice_mut(shares)?;
             let arguments = (
+                u32::from(self.backward),
                 self.goal,
                 &self.r_dot_r[0],
                 &self.p_dot_q,
@@ -194,6 +205,7 @@ impl<'a, T: Real> Solver<'a, T> {
 
     fn step_solution(&mut self, s: &Stream) -> Result<()> {
         range!("solution");
+        self.backward ^= true;
         let planes = 0..self.planes.len();
         let (grid, _) = self.tiling(&planes);
         let _declared = self.workload(2, &planes).enter();
@@ -202,6 +214,7 @@ impl<'a, T: Real> Solver<'a, T> {
             self.p.slice_mut(self.plane..self.plane + self.r.len())?,
         );
         let arguments = (
+            u32::from(self.backward),
             self.goal,
             this,
             &self.p_dot_q,
