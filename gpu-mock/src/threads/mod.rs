@@ -14,7 +14,7 @@ mod turns;
 mod watch;
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -40,6 +40,7 @@ pub(crate) struct Threads {
     clock: Arc<Clock>,
     /// How many threads are running device work, which may take long with no call.
     working: AtomicUsize,
+    has_blocked: Arc<AtomicBool>,
 }
 
 type Locked<'a> = MutexGuard<'a, Turns>;
@@ -95,6 +96,7 @@ impl Threads {
             turns: Mutex::new(Turns::new(schedule)),
             clock,
             working: AtomicUsize::new(0),
+            has_blocked: watch::has_blocked(),
         })
     }
 

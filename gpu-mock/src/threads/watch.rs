@@ -1,10 +1,11 @@
 //! Keeps the others going when the member with the turn blocks on a lock, a channel or a barrier.
 //!
-//! The simulator is told nothing of such a wait, so a thread watches. Where the system shows that
-//! the member sleeps, it loses the turn within milliseconds; elsewhere, after a long silence.
+//! The simulator is told nothing of such a wait, so a thread watches, and takes the turn away after a
+//! long silence. Once a test has blocked like that, a member that is seen to sleep loses it within
+//! milliseconds. Until then a short sleep is more likely the system's own, and must not spoil a replay.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -18,13 +19,19 @@ const INTERVAL: Duration = Duration::from_millis(1);
 /// How many looks in a row must find a member asleep.
 const ASLEEP: u32 = 3;
 
-/// How long a member may go with no call, if it is seen to compute and if nothing can be seen.
+/// How long a member may go with no call, and how long if it is seen to compute.
+const SILENCE: Duration = Duration::from_millis(100);
 const BUSY_SILENCE: Duration = Duration::from_secs(2);
-const BLIND_SILENCE: Duration = Duration::from_millis(100);
 
 /// How long a stray that was woken gets to come back, and how many strays are worth looking at.
 const SETTLING: Duration = Duration::from_millis(200);
 const SETTLING_STRAYS: usize = 16;
+
+/// Whether a member has blocked in any simulator that the calling thread has built.
+pub(super) fn has_blocked() -> Arc<AtomicBool> {
+    thread_local!(static HAS_BLOCKED: Arc<AtomicBool> = Arc::default());
+    HAS_BLOCKED.try_with(Arc::clone).unwrap_or_default()
+}
 
 /// Makes sure of a watcher for as long as there are several members.
 pub(super) fn ensure(threads: &Arc<Threads>, turns: &mut Turns) {
@@ -59,16 +66,14 @@ fn watch(threads: &Arc<Threads>) {
 
         let seen = probe.and_then(|probe| probe.is_asleep());
         asleep = if seen == Some(true) { asleep + 1 } else { 0 };
-        let patience = if seen.is_some() {
-            BUSY_SILENCE
-        } else {
-            BLIND_SILENCE
+        let patience = match seen {
+            Some(_) if asleep < ASLEEP => BUSY_SILENCE,
+            Some(_) if threads.has_blocked.load(Ordering::Relaxed) => Duration::ZERO,
+            _ => SILENCE,
         };
         let mut turns = lock(&threads.turns);
-        if (asleep >= ASLEEP || silent_since.elapsed() > patience)
-            && turns.calls == calls
-            && turns.running == Some(id)
-        {
+        if silent_since.elapsed() >= patience && turns.calls == calls && turns.running == Some(id) {
+            threads.has_blocked.store(true, Ordering::Relaxed);
             turns.strayed = true;
             turns.calls += 1;
             turns.set_status(id, Status::Astray);

@@ -15,6 +15,10 @@ use crate::{assert_fails, next_line};
 
 /// The order in which two threads and a host function got to run.
 fn interleaving(seed: u64) -> String {
+    interleaving_with_pauses(seed, Duration::ZERO)
+}
+
+fn interleaving_with_pauses(seed: u64, pause: Duration) -> String {
     let (mock, log) = (
         Mock::builder().seed(seed).build(),
         std::sync::Arc::new(Mutex::new(String::new())),
@@ -26,6 +30,7 @@ fn interleaving(seed: u64) -> String {
             scope.spawn(move || {
                 for _ in 0..2 {
                     stream.record().unwrap();
+                    std::thread::sleep(pause);
                     log.lock().unwrap().push(letter);
                 }
             });
@@ -45,6 +50,18 @@ fn a_seed_fixes_the_interleaving_and_seeds_reach_all_thirty() {
     let found: Vec<_> = (0..1_000).map(interleaving).collect();
     assert_eq!(found[..200], (0..200).map(interleaving).collect::<Vec<_>>());
     assert_eq!(found.iter().collect::<HashSet<_>>().len(), 30);
+}
+
+/// A thread may sleep on a lock of the allocator's, or of an emulator's.
+#[test]
+fn a_short_sleep_does_not_change_what_a_seed_gives() {
+    let pause = Duration::from_millis(10);
+    // On a thread of its own, since the harness may reuse one on which a test has blocked.
+    let compare = move || {
+        (0..6)
+            .for_each(|seed| assert_eq!(interleaving_with_pauses(seed, pause), interleaving(seed)))
+    };
+    std::thread::spawn(compare).join().unwrap();
 }
 
 #[test]
